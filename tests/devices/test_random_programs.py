@@ -20,7 +20,7 @@ from isobrew.devices.cpu import contraction, loop
 from isobrew.devices.cpu.device import CpuDevice
 from isobrew.devices.cpu.isa import choose, neon
 from isobrew.errors import ModelError
-from isobrew.ops import primitives, windows
+from isobrew.ops import convolution, primitives, windows
 
 SEEDS = {"program": (14, 3000), "net": (2, 300), "guarded": (6, 1000), "opencl": (2, 100)}  # quick, thorough
 
@@ -80,6 +80,20 @@ def test_kernels_stay_between_guard_pages(guarded_seed, small_tasks):
         assert_all_same(case.results(device, compile=compile_apart), expected)
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3, 5, 27, 29, 30, 33])
+def test_a_tile_that_takes_several_products_a_turn_keeps_to_its_chains_and_rows(channels):
+    """From 29 channels on, a 3x3 kernel's sum has a second chain, which starts in the middle of a row of taps."""
+
+    def record(pixels, weights):
+        sliding = windows.Sliding((3, 3), (2, 2), (1, 1), (1, 1))
+        return [convolution.convolve(pixels.transpose(0, 3, 1, 2), weights, sliding)]
+
+    rng = np.random.default_rng(channels)
+    given = rng.standard_normal((1, 7, 9, channels), np.float32), rng.standard_normal((5, channels, 3, 3), np.float32)
+    device = CpuDevice(choose("native")._replace(tile_steps=(2, 3)), 1)
+    assert_all_same(run(device, record, *given), run("reference", record, *given))
+
+
 def test_a_store_outside_an_axis_of_extent_one_is_dropped_when_fused(device):
     """Pooling's gradient on an image one pixel wide, and then a map."""
 
@@ -105,8 +119,8 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
     for _ in range(20_000 if request.config.getoption("thorough") else 500):
         groups, rows, columns, depth = (int(most ** rng.random()) for most in (40, 5000, 1100, 5000))
         threads, width = rng.choice([1, 2, 3, 4, 5, 7, 16, 64]), contraction.panel_width(columns, isa)
-        kernel = SimpleNamespace(extents=(groups, rows, columns), product=SimpleNamespace(depth=depth, width=width))
-        plan = contraction.schedule(kernel, isa, threads)
+        product = SimpleNamespace(depth=depth, width=width, left=SimpleNamespace(depth=((depth, 1),)))
+        plan = contraction.schedule(SimpleNamespace(extents=(groups, rows, columns), product=product), isa, threads)
         _, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands = plan.numbers
         assert tiles * height + taller == rows
         assert 1 <= plan.short.rows <= plan.tall.rows <= isa.tile_rows[plan.variant.vectors - 1]

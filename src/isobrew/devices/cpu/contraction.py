@@ -4,10 +4,11 @@ The left factor is read in place through two tables of offsets, so convolutions 
 and matrix products are all this one kernel.
 """
 
+import math
 from typing import NamedTuple
 
 from ...ops.nodes import CHAIN
-from ...plan.kernels import Form, Kernel
+from ...plan.kernels import Form, Kernel, Product
 from .access import PARAMETERS, Arguments, Position
 from .expressions import fma
 from .ir import Function, Int
@@ -27,7 +28,8 @@ _TILE_PARAMETERS = (
 class Tile(NamedTuple):
     rows: int
     vectors: int
-    prefetches: int  # cache lines of the next chain's right factor to ask for at each step
+    steps: int  # products in a turn of its loop, whose left factors lie side by side
+    prefetches: int  # cache lines of the next chain's right factor to ask for at each turn
 
 
 class Variant(NamedTuple):
@@ -80,14 +82,22 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     else:
         bands = 1
     panel_parts = min(panels, -(-wanted // row_parts))
-    prefetches = -(-4 * width // (LINE * (tiles // row_parts)))
+    steps = _steps(kernel.product, isa)
+    prefetches = -(-4 * width * steps // (LINE * (tiles // row_parts)))
     return Schedule(
         Variant(columns % isa.lanes != 0, vectors),
-        Tile(height, vectors, prefetches),
-        Tile(height + bool(taller), vectors, prefetches),
+        Tile(height, vectors, steps, prefetches),
+        Tile(height + bool(taller), vectors, steps, prefetches),
         [depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands],
         groups * row_parts * panel_parts,
     )
+
+
+def _steps(product: Product, isa: InstructionSet) -> int:
+    """Longer turns spend fewer instructions on the loop, which counts most on a core that two threads share."""
+    extent, stride = product.left.depth[-1] if product.left.depth else (1, 0)
+    side_by_side = extent if product.depth <= CHAIN else math.gcd(extent, CHAIN)
+    return next((steps for steps in isa.tile_steps if stride == 1 and side_by_side % steps == 0), 1)
 
 
 def tile_source(tile: Tile, isa: InstructionSet) -> str:
@@ -98,16 +108,17 @@ def tile_source(tile: Tile, isa: InstructionSet) -> str:
     for line in chains:
         for chain in line:
             f.store(f.floats, "zeroinitializer", chain)
-    with f.loop(0, "%count") as k:
+    with f.loop(0, "%count", tile.steps) as k:
         offset, panel = f.table("%depth", k), f.at("%right", f.multiply(k, width))
         ahead = f.at("%ahead", f.multiply(k, "%pace"), "i8")
         for i in range(tile.prefetches):
             f.prefetch(f.at(ahead, i * LINE, "i8"), 2)
-        rights = [f.load(f.floats, f.at(panel, vector * isa.lanes)) for vector in range(tile.vectors)]
-        for row, line in zip(rows, chains, strict=True):
-            left = f.splat("float", f.load("float", f.at(row, offset)))
-            for right, chain in zip(rights, line, strict=True):
-                f.store(f.floats, fma(f, left, right, f.load(f.floats, chain)), chain)
+        for step in range(tile.steps):
+            rights = [f.load(f.floats, f.at(panel, step * width + i * isa.lanes)) for i in range(tile.vectors)]
+            for row, line in zip(rows, chains, strict=True):
+                left = f.splat("float", f.load("float", f.at(f.at(row, offset), step)))
+                for right, chain in zip(rights, line, strict=True):
+                    f.store(f.floats, fma(f, left, right, f.load(f.floats, chain)), chain)
     for i, chain in enumerate(chain for line in chains for chain in line):
         total = f.let(f"fadd {f.floats} {f.load(f.floats, f.at('%before', i * isa.lanes))}, {f.load(f.floats, chain)}")
         f.store(f.floats, total, f.at("%after", i * isa.lanes))
@@ -168,12 +179,20 @@ def _finish_tile(
 ) -> None:
     f, width = arguments.f, variant.vectors * arguments.f.lanes
     end = f.least(f.add(column, width), arguments[arguments.form.extents[2]])
-    last_row = f.integer("sub", arguments[arguments.form.extents[1]], 1)
     with f.loop(column, end, f.lanes) as at:
         walks, tail = arguments.advance(walks, 2, at), arguments.lanes_left(at) if variant.has_tail else None
         totals = f.at(totals, f.integer("sub", at, column))
         with f.loop(0, rows) as i:
             total = f.load(f.floats, f.at(totals, f.multiply(i, width)))
-            Position(arguments, arguments.advance(walks, 1, f.add(row, i)), tail).finish({0: total})
-            below = f.least(f.add(f.add(row, rows), i), last_row)  # the next tile's, which is multiplied meanwhile
-            Position(arguments, arguments.advance(walks, 1, below), tail).prefetch()
+            Position(arguments, _at_row(arguments, walks, row, i), tail).finish({0: total})
+            below = _at_row(arguments, walks, f.add(row, rows), i)  # the next tile's, which is multiplied meanwhile
+            Position(arguments, below, tail).prefetch()
+
+
+def _at_row(arguments: Arguments, walks: list[Int], first: Int, further: Int) -> list[Int]:
+    """Past the last row a stride gives an address that is fit to prefetch, but a table must not be read."""
+    f, form = arguments.f, arguments.form
+    if any(along_rows[0] == "t" for _, along_rows, _ in form.walks):
+        last = f.integer("sub", arguments[form.extents[1]], 1)
+        return arguments.advance(walks, 1, f.least(f.add(first, further), last))
+    return arguments.advance(arguments.advance(walks, 1, first), 1, further)  # so the first part leaves the loop

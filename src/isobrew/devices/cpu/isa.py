@@ -16,6 +16,7 @@ class InstructionSet(NamedTuple):
     lanes: int  # floats in a vector
     tile_rows: tuple[int, ...]  # the rows of a contraction's tile that fit in registers, for 1, 2, ... vectors a row
     has_fma: bool = True
+    tile_steps: tuple[int, ...] = ()  # longer turns that a tile's loop may take; with 16 registers they spill
 
     @property
     def is_x86(self) -> bool:
@@ -36,7 +37,7 @@ def choose(cap: str) -> InstructionSet:
         return neon(triple)
     has = llvm.get_host_cpu_features() if triple.startswith("x86_64") else {}
     if cap == "native" and all(has.get(f"avx512{part}") for part in ("f", "vl", "dq", "bw")):
-        return InstructionSet("avx512", triple, "x86-64-v4", "+prfchw", 16, (8, 8, 8, 6))
+        return InstructionSet("avx512", triple, "x86-64-v4", "+prfchw", 16, (8, 8, 8, 6), tile_steps=(2, 3))
     if cap != "generic" and has.get("avx2") and has.get("fma"):
         return InstructionSet("avx2", triple, "x86-64", "+avx2,+fma,+fast-gather,+prfchw", 8, (8, 6, 4))
     return InstructionSet("generic", triple, "", "", 4, (4, 2), has_fma=False)
