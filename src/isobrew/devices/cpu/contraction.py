@@ -19,6 +19,7 @@ BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stay
 TASK_PRODUCTS = 2**17  # what makes a task worth handing to another thread
 TASKS_PER_THREAD = 8
 LINE = 64  # bytes
+POINTERS = 9  # to a tile's rows and streams; with more, x86 runs out of registers and LLVM spills the chains too
 _TILE_PARAMETERS = (
     "ptr noalias %left, ptr noalias %rows, ptr noalias %depth, ptr noalias %right, i64 %count,"
     " ptr %before, ptr %after, ptr %ahead, i64 %pace"
@@ -110,9 +111,7 @@ def tile_source(tile: Tile, isa: InstructionSet) -> str:
             f.store(f.floats, "zeroinitializer", chain)
     with f.loop(0, "%count", tile.steps) as k:
         offset, panel = f.table("%depth", k), f.at("%right", f.multiply(k, width))
-        ahead = f.at("%ahead", f.multiply(k, "%pace"), "i8")
-        for i in range(tile.prefetches):
-            f.prefetch(f.at(ahead, i * LINE, "i8"), 2)
+        _prefetch_share(f, tile, k)
         for step in range(tile.steps):
             rights = [f.load(f.floats, f.at(panel, step * width + i * isa.lanes)) for i in range(tile.vectors)]
             for row, line in zip(rows, chains, strict=True):
@@ -123,6 +122,16 @@ def tile_source(tile: Tile, isa: InstructionSet) -> str:
         total = f.let(f"fadd {f.floats} {f.load(f.floats, f.at('%before', i * isa.lanes))}, {f.load(f.floats, chain)}")
         f.store(f.floats, total, f.at("%after", i * isa.lanes))
     return f.text()
+
+
+def _prefetch_share(f: Function, tile: Tile, k: Int) -> None:
+    """Asks for a turn's part of the next chain, in several streams, which memory delivers faster than one."""
+    streams = max(n for n in range(1, POINTERS - tile.rows + 1) if tile.prefetches % n == 0)
+    pace = f.integer("udiv", f.add("%pace", streams - 1), streams)
+    for stream in range(streams):
+        ahead = f.at("%ahead", f.multiply(f.add(k, f.multiply("%count", stream)), pace), "i8")
+        for line in range(tile.prefetches // streams):
+            f.prefetch(f.at(ahead, line * LINE, "i8"), 2)
 
 
 def source(form: Form, variant: Variant, isa: InstructionSet) -> str:
