@@ -1,5 +1,6 @@
 """What a recorded program is made of. Every primitive lowers to these, and they fix the order of all arithmetic."""
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,8 +13,19 @@ from .tensor import INTEGERS, SERIALS, Shape, Tensor, Value
 CHAIN = 256  # products in one fma chain of a contraction
 
 
+class _Reader:
+    """Once a node is handed on, only its targets may still be set."""
+
+    def reads(self) -> list[Tensor]:
+        return []
+
+    @functools.cached_property
+    def _values_read(self) -> tuple[Value, ...]:
+        return tuple({tensor.value: None for tensor in self.reads() if tensor.value is not INTEGERS})
+
+
 @dataclass(eq=False, kw_only=True)
-class Loop:
+class Loop(_Reader):
     """For each position in `shape`, independently: fold over `depth` in row-major order, then store.
 
     An operand spans `shape`, followed by `depth` if the fold reads it. A store that points outside its value
@@ -47,7 +59,7 @@ class Loop:
         return states
 
     def live_operands(self) -> tuple[int, ...]:
-        steps = tuple(self.steps[i] for i in self.live_states())
+        steps = tuple([self.steps[i] for i in self.live_states()]) if self.steps else ()
         return leaves(self.results + steps)[0]
 
     def reads(self) -> list[Tensor]:
@@ -82,7 +94,7 @@ class Scatter(Loop):
 
 
 @dataclass(eq=False)
-class Reshape:
+class Reshape(_Reader):
     """The same elements, in row-major order, under another shape."""
 
     source: Tensor
@@ -93,7 +105,7 @@ class Reshape:
 
 
 @dataclass(eq=False)
-class Assembly:
+class Assembly(_Reader):
     """One value made of pieces that do not overlap, with zeros wherever there is none."""
 
     pieces: tuple[Tensor, ...]
@@ -104,14 +116,11 @@ class Assembly:
 
 
 @dataclass(eq=False)
-class Literal:
+class Literal(_Reader):
     """Numbers worked out on the host while recording."""
 
     array: Array
     targets: tuple[Tensor, ...] = ()
-
-    def reads(self) -> list[Tensor]:
-        return []
 
 
 Node = Loop | Reshape | Assembly | Literal
@@ -129,9 +138,9 @@ def nodes_behind(tensors: Iterable[Tensor]) -> list[Node]:
     return sorted(found, key=lambda node: node.targets[0].value.serial)
 
 
-def values_read(node: Node) -> list[Value]:
-    return list(dict.fromkeys(tensor.value for tensor in node.reads() if tensor.value is not INTEGERS))
+def values_read(node: Node) -> tuple[Value, ...]:
+    return node._values_read
 
 
-def values_written(node: Node) -> list[Value]:
-    return list(dict.fromkeys(tensor.value for tensor in node.targets))
+def values_written(node: Node) -> tuple[Value, ...]:
+    return tuple({tensor.value: None for tensor in node.targets})

@@ -4,6 +4,7 @@ A number depends on where it is used and not on what was drawn before, so any de
 produce any of them.
 """
 
+import functools
 import hashlib
 import math
 from collections.abc import Callable, Sequence
@@ -45,6 +46,7 @@ def key_array(seed: int, draw: int) -> Array:
     return np.array([seed % 2**64, draw % 2**64], "<u8").view("<u2").astype(np.float32)
 
 
+@functools.lru_cache(maxsize=16)  # every filler of a net asks for the same hundreds of nodes
 def _words(position: Scalar, stream: Scalar, *pieces: Scalar) -> Words:
     joined = [to_int(low) | (to_int(high) << 16) for low, high in zip(pieces[::2], pieces[1::2], strict=True)]
     return philox((position, stream, *joined[2:]), joined[:2])
@@ -73,6 +75,7 @@ def uniform(words: Words) -> Scalar:
     return to_float(words[0] >> 8) * 2.0**-24
 
 
+@functools.lru_cache(maxsize=16)
 def normal(words: Words) -> Scalar:
     """Box and Muller's method, with the angle kept in [-pi/2, pi/2] where a short series gives its sine."""
     radius = sqrt(-2 * log(to_float((words[0] >> 8) + 1) * 2.0**-24))

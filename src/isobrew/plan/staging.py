@@ -38,7 +38,7 @@ class Stage:
     scratch_size: int
 
 
-def touched(loop: Loop) -> list[Value]:
+def touched(loop: Loop) -> tuple[Value, ...]:
     return values_read(loop) + values_written(loop)
 
 

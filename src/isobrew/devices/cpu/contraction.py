@@ -18,6 +18,7 @@ MAX_TILES = 24  # in a block of rows, whose running totals lie on the stack
 BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stays in the level 2 cache
 TASK_PRODUCTS = 2**17  # what makes a task worth handing to another thread
 TASKS_PER_THREAD = 8
+SMALL_FACTOR = 2**13  # elements of a right factor too small to be worth a tile with more prefetches
 LINE = 64  # bytes
 POINTERS = 9  # to a tile's rows and streams; with more, x86 runs out of registers and LLVM spills the chains too
 _TILE_PARAMETERS = (
@@ -84,7 +85,8 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
         bands = 1
     panel_parts = min(panels, -(-wanted // row_parts))
     steps = _steps(kernel.product, isa)
-    prefetches = -(-4 * width * steps // (LINE * (tiles // row_parts)))
+    is_large = groups * depth * columns > SMALL_FACTOR
+    prefetches = -(-4 * width * steps // (LINE * (tiles // row_parts))) if is_large else 1
     return Schedule(
         Variant(columns % isa.lanes != 0, vectors),
         Tile(height, vectors, steps, prefetches),
