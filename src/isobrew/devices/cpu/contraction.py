@@ -1,37 +1,23 @@
-"""The CPU's kernel for contractions: a tile function that keeps one chain in registers, and a driver around it.
+"""The CPU's kernel for contractions: how its work is cut into tiles and tasks, and the driver that calls the tiles.
 
 The left factor is read in place through two tables of offsets, so convolutions of any shape, their gradients
 and matrix products are all this one kernel.
 """
 
-import math
 from typing import NamedTuple
 
 from ...ops.nodes import CHAIN
-from ...plan.kernels import Form, Kernel, Product
+from ...plan.kernels import Form, Kernel
 from .access import PARAMETERS, Arguments, Position
-from .expressions import fma
 from .ir import Function, Int
 from .isa import InstructionSet
+from .tile import LINE, Tile, steps_per_turn
 
 MAX_TILES = 24  # in a block of rows, whose running totals lie on the stack
 BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stays in the level 2 cache
 TASK_PRODUCTS = 2**17  # what makes a task worth handing to another thread
 TASKS_PER_THREAD = 8
 SMALL_FACTOR = 2**13  # elements of a right factor too small to be worth a tile with more prefetches
-LINE = 64  # bytes
-POINTERS = 9  # to a tile's rows and streams; with more, x86 runs out of registers and LLVM spills the chains too
-_TILE_PARAMETERS = (
-    "ptr noalias %left, ptr noalias %rows, ptr noalias %depth, ptr noalias %right, i64 %count,"
-    " ptr %before, ptr %after, ptr %ahead, i64 %pace"
-)
-
-
-class Tile(NamedTuple):
-    rows: int
-    vectors: int
-    steps: int  # products in a turn of its loop, whose left factors lie side by side
-    prefetches: int  # cache lines of the next chain's right factor to ask for at each turn
 
 
 class Variant(NamedTuple):
@@ -84,7 +70,7 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     else:
         bands = 1
     panel_parts = min(panels, -(-wanted // row_parts))
-    steps = _steps(kernel.product, isa)
+    steps = steps_per_turn(kernel.product, isa)
     is_large = groups * depth * columns > SMALL_FACTOR
     prefetches = -(-4 * width * steps // (LINE * (tiles // row_parts))) if is_large else 1
     return Schedule(
@@ -94,46 +80,6 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
         [depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands],
         groups * row_parts * panel_parts,
     )
-
-
-def _steps(product: Product, isa: InstructionSet) -> int:
-    """Longer turns spend fewer instructions on the loop, which counts most on a core that two threads share."""
-    extent, stride = product.left.depth[-1] if product.left.depth else (1, 0)
-    side_by_side = extent if product.depth <= CHAIN else math.gcd(extent, CHAIN)
-    return next((steps for steps in isa.tile_steps if stride == 1 and side_by_side % steps == 0), 1)
-
-
-def tile_source(tile: Tile, isa: InstructionSet) -> str:
-    """after = before + one chain of `count` products."""
-    f, width = Function(isa, _TILE_PARAMETERS), tile.vectors * isa.lanes
-    rows = [f.at("%left", f.table("%rows", row)) for row in range(tile.rows)]
-    chains = [[f.variable(f.floats) for _ in range(tile.vectors)] for _ in rows]
-    for line in chains:
-        for chain in line:
-            f.store(f.floats, "zeroinitializer", chain)
-    with f.loop(0, "%count", tile.steps) as k:
-        offset, panel = f.table("%depth", k), f.at("%right", f.multiply(k, width))
-        _prefetch_share(f, tile, k)
-        for step in range(tile.steps):
-            rights = [f.load(f.floats, f.at(panel, step * width + i * isa.lanes)) for i in range(tile.vectors)]
-            for row, line in zip(rows, chains, strict=True):
-                left = f.splat("float", f.load("float", f.at(f.at(row, offset), step)))
-                for right, chain in zip(rights, line, strict=True):
-                    f.store(f.floats, fma(f, left, right, f.load(f.floats, chain)), chain)
-    for i, chain in enumerate(chain for line in chains for chain in line):
-        total = f.let(f"fadd {f.floats} {f.load(f.floats, f.at('%before', i * isa.lanes))}, {f.load(f.floats, chain)}")
-        f.store(f.floats, total, f.at("%after", i * isa.lanes))
-    return f.text()
-
-
-def _prefetch_share(f: Function, tile: Tile, k: Int) -> None:
-    """Asks for a turn's part of the next chain, in several streams, which memory delivers faster than one."""
-    streams = max(n for n in range(1, POINTERS - tile.rows + 1) if tile.prefetches % n == 0)
-    pace = f.integer("udiv", f.add("%pace", streams - 1), streams)
-    for stream in range(streams):
-        ahead = f.at("%ahead", f.multiply(f.add(k, f.multiply("%count", stream)), pace), "i8")
-        for line in range(tile.prefetches // streams):
-            f.prefetch(f.at(ahead, line * LINE, "i8"), 2)
 
 
 def source(form: Form, variant: Variant, isa: InstructionSet) -> str:

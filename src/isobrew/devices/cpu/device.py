@@ -18,6 +18,7 @@ from ..base import Buffer, HostDevice, KernelDevice, Launch, Resolve
 from . import contraction, loop, slices, threads
 from .isa import InstructionSet
 from .jit import address_of
+from .tile import tile_source
 
 STRETCH = 2**33  # products, or a few tenths of a second, for each thread between two chances to see Ctrl-C
 CACHE = 2**18  # elements in a core's level 2 cache
@@ -139,7 +140,7 @@ class _Bound:
             variant, parts = loop.schedule(kernel, self._isa, thread_count)
             return Call(_compiled(loop.source, kernel.form, variant, self._isa), words + parts, math.prod(parts))
         (left, right, *_), plan = kernel.product, contraction.schedule(kernel, self._isa, thread_count)
-        words += [_compiled(contraction.tile_source, tile, self._isa) for tile in (plan.short, plan.tall)]
+        words += [_compiled(tile_source, tile, self._isa) for tile in (plan.short, plan.tall)]
         words += [self._address(left.region, thread, left.offset)]
         words += map(self._table, (left.groups, left.rows, left.depth))
         words += [self._address(right.region, thread, right.offset), self._table(right.groups), *plan.numbers]

@@ -1,0 +1,64 @@
+"""The innermost function of a contraction on the CPU, which keeps one chain of each of its outputs in registers."""
+
+import math
+from typing import NamedTuple
+
+from ...ops.nodes import CHAIN
+from ...plan.kernels import Product
+from .expressions import fma
+from .ir import Function, Int
+from .isa import InstructionSet
+
+LINE = 64  # bytes
+POINTERS = 9  # to a tile's rows and streams; with more, x86 runs out of registers and LLVM spills the chains too
+_TILE_PARAMETERS = (
+    "ptr noalias %left, ptr noalias %rows, ptr noalias %depth, ptr noalias %right, i64 %count,"
+    " ptr %before, ptr %after, ptr %ahead, i64 %pace"
+)
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+    steps: int  # products in a turn of its loop, whose left factors lie side by side
+    prefetches: int  # cache lines of the next chain's right factor to ask for at each turn
+
+
+def steps_per_turn(product: Product, isa: InstructionSet) -> int:
+    """Longer turns spend fewer instructions on the loop, which counts most on a core that two threads share."""
+    extent, stride = product.left.depth[-1] if product.left.depth else (1, 0)
+    side_by_side = extent if product.depth <= CHAIN else math.gcd(extent, CHAIN)
+    return next((steps for steps in isa.tile_steps if stride == 1 and side_by_side % steps == 0), 1)
+
+
+def tile_source(tile: Tile, isa: InstructionSet) -> str:
+    """after = before + one chain of `count` products."""
+    f, width = Function(isa, _TILE_PARAMETERS), tile.vectors * isa.lanes
+    rows = [f.at("%left", f.table("%rows", row)) for row in range(tile.rows)]
+    chains = [[f.variable(f.floats) for _ in range(tile.vectors)] for _ in rows]
+    for line in chains:
+        for chain in line:
+            f.store(f.floats, "zeroinitializer", chain)
+    with f.loop(0, "%count", tile.steps) as k:
+        offset, panel = f.table("%depth", k), f.at("%right", f.multiply(k, width))
+        _prefetch_share(f, tile, k)
+        for step in range(tile.steps):
+            rights = [f.load(f.floats, f.at(panel, step * width + i * isa.lanes)) for i in range(tile.vectors)]
+            for row, line in zip(rows, chains, strict=True):
+                left = f.splat("float", f.load("float", f.at(f.at(row, offset), step)))
+                for right, chain in zip(rights, line, strict=True):
+                    f.store(f.floats, fma(f, left, right, f.load(f.floats, chain)), chain)
+    for i, chain in enumerate(chain for line in chains for chain in line):
+        total = f.let(f"fadd {f.floats} {f.load(f.floats, f.at('%before', i * isa.lanes))}, {f.load(f.floats, chain)}")
+        f.store(f.floats, total, f.at("%after", i * isa.lanes))
+    return f.text()
+
+
+def _prefetch_share(f: Function, tile: Tile, k: Int) -> None:
+    """Asks for a turn's part of the next chain, in several streams, which memory delivers faster than one."""
+    streams = max(n for n in range(1, POINTERS - tile.rows + 1) if tile.prefetches % n == 0)
+    pace = f.integer("udiv", f.add("%pace", streams - 1), streams)
+    for stream in range(streams):
+        ahead = f.at("%ahead", f.multiply(f.add(k, f.multiply("%count", stream)), pace), "i8")
+        for line in range(tile.prefetches // streams):
+            f.prefetch(f.at(ahead, line * LINE, "i8"), 2)
