@@ -59,7 +59,7 @@ class Loop(_Reader):
         return states
 
     def live_operands(self) -> tuple[int, ...]:
-        steps = tuple([self.steps[i] for i in self.live_states()]) if self.steps else ()
+        steps = tuple(self.steps[i] for i in self.live_states())
         return leaves(self.results + steps)[0]
 
     def reads(self) -> list[Tensor]:
