@@ -82,6 +82,12 @@ def test_locations_are_decoded(settings, box):
     np.testing.assert_allclose(detect(settings, [[[0, 1]]], [2, -2, 0, 2], PRIORS[2:3])[0, 3:], box, rtol=1e-6)
 
 
+def test_clip_clamps_boxes_before_they_are_compared():
+    priors, confidences = np.array([[-3, 0, 0.5, 1], [0, 0, 0.5, 4]]), [[[0, 2], [0, 1]]]
+    assert len(detect("", confidences, priors=priors)) == 2
+    assert detect("clip: 1", confidences, priors=priors).tolist() == [[0, 1, 2, 0, 0, 0.5, 1]]
+
+
 def test_each_class_may_have_its_own_locations():
     rows = detect("share_location: false", [[[0, 1, 1]]], np.repeat([0, 2, 4], 4), PRIORS[:1])
     assert rows[:, 3:].tolist() == [[1, 1, 5, 5], [2, 2, 6, 6]]

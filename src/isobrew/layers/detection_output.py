@@ -1,13 +1,16 @@
 """SSD's DetectionOutput. It runs on the host, in float32 operations that have one correct result each."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..devices.blob import Blob
 from ..formats.schema import pb
 from ..ops.evaluate import Array, compute
 from ..ops.functions import exp
+from ..ops.tensor import Shape
 from .base import HostLayer, count, register, require
-from .suppression import most_confident, suppress
+from .suppression import LAST_PIXEL, most_confident, suppress
 
 ROW = 7  # image, class, confidence, xmin, ymin, xmax, ymax
 
@@ -35,10 +38,20 @@ class DetectionOutput(HostLayer):
         require(0 < settings.nms_param.eta <= 1, "eta must be above 0 and at most 1")
         self.location_sets = 1 if settings.share_location else settings.num_classes
 
+    def far_corner(self, shapes: Sequence[Shape]) -> tuple[int, int]:
+        """The largest x and y that `clip` leaves."""
+        if self.settings.normalized_bbox:
+            return 1, 1
+        require(
+            len(shapes) == 4 and len(shapes[3]) == 4, "to clip boxes in pixels, it needs the images as a 4th bottom"
+        )
+        return shapes[3][3] - 1, shapes[3][2] - 1
+
     def reshape(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         locations, confidences, priors = (blob.shape for blob in bottoms[:3])
+        rows = (1, 2) if self.settings.variance_encoded_in_target else (2,)
         require(
-            len(priors) >= 3 and priors[0] and priors[1] == 2 and count(priors, 2) % 4 == 0,
+            len(priors) >= 3 and priors[0] and priors[1] in rows and count(priors, 2) % 4 == 0,
             f"its priors have shape {priors}, but must have shape (1, 2, 4 * boxes)",
         )
         boxes = count(priors, 2) // 4
@@ -51,16 +64,18 @@ class DetectionOutput(HostLayer):
                 len(shape) >= 2 and shape[0] == locations[0] and count(shape, 1) == boxes * each,
                 f"its {what} have shape {shape}, but each image needs {each} for each of {boxes} priors",
             )
+        if self.settings.clip:
+            self.limits = np.array(self.far_corner([blob.shape for blob in bottoms]) * 2, np.float32)
         tops[0].reshape(1, 1, 1, ROW)
 
     def forward(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         locations, confidences, priors = (b.data_cell.peek(b.shape).astype(np.float32) for b in bottoms[:3])
-        priors = priors[0].reshape(2, priors[0].size // 8, 4)
+        priors = priors[0].reshape(priors.shape[1], count(priors.shape, 2) // 4, 4)
         images, boxes = len(locations), priors.shape[1]
         locations = locations.reshape(images, boxes, self.location_sets, 4)
         confidences = confidences.reshape(images, boxes, self.settings.num_classes)
         with np.errstate(all="ignore"):
-            found = [self._detect(k, locations[k], confidences[k], *priors) for k in range(images)]
+            found = [self._detect(k, locations[k], confidences[k], priors[0], priors[-1]) for k in range(images)]
         rows = np.vstack([np.empty((0, ROW)), *found])
         if not len(rows):
             rows = np.column_stack([np.arange(images), np.full((images, ROW - 1), -1)])
@@ -79,12 +94,19 @@ class DetectionOutput(HostLayer):
         # The candidates of all classes are decoded together, and no other prior is.
         classes, at = np.array(labels, np.intp), np.concatenate(chosen)
         offsets = locations[at, 0 if settings.share_location else classes]
+        if settings.loc_pred_transposed:
+            offsets = offsets[:, [1, 0, 3, 2]]
         if not settings.variance_encoded_in_target:
             offsets = offsets * variances[at]
-        boxes = _decode(settings.code_type, offsets, priors[at])
+        in_pixels = not settings.normalized_bbox
+        needs_outlines = in_pixels and settings.code_type == pb.PriorBoxParameter.CENTER_SIZE
+        boxes = _decode(settings.code_type, offsets, priors[at] + LAST_PIXEL if needs_outlines else priors[at])
+        if settings.clip:
+            boxes = np.where(boxes < 0, 0, np.where(boxes > self.limits, self.limits, boxes))
         kept = np.zeros(len(at), bool)
         for label in np.unique(classes):
             (own,) = np.nonzero(classes == label)
-            kept[own[suppress(boxes[own], nms.nms_threshold, nms.eta)]] = True
+            kept[own[suppress(boxes[own], nms.nms_threshold, nms.eta, inclusive=in_pixels)]] = True
         rows = np.column_stack([np.full(len(at), image), classes, confidences[at, classes], boxes])[kept]
-        return np.asarray(rows[np.sort(most_confident(rows[:, 2], settings.keep_top_k))])
+        best = most_confident(rows[:, 2], settings.keep_top_k)
+        return np.asarray(rows[np.sort(best) if settings.group_by_classes else best])

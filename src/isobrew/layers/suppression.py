@@ -7,6 +7,7 @@ import numpy as np
 from ..ops.evaluate import Array
 
 BLOCK = 32  # boxes whose overlaps with the rest are worked out at once
+LAST_PIXEL = np.array([0, 0, 1, 1], np.float32)  # added to inclusive corners, it gives a box's outline
 
 
 def most_confident(scores: Array, limit: int) -> Array:
@@ -14,14 +15,17 @@ def most_confident(scores: Array, limit: int) -> Array:
     return np.argsort(-scores, kind="stable")[: limit if limit >= 0 else None]
 
 
-def suppress(boxes: Array, threshold: float, eta: float = 1, most: float = math.inf) -> list[int]:
+def suppress(
+    boxes: Array, threshold: float, eta: float = 1, most: float = math.inf, inclusive: bool = False
+) -> list[int]:
     """Goes down the boxes, keeping each whose intersection over union with all kept so far is within the threshold."""
     limit, worst = np.float32(threshold), np.zeros(len(boxes), np.float32)
+    measure = _pixel_overlaps if inclusive else _overlaps
     kept: list[int] = []
     waiting = np.arange(len(boxes))
     while len(waiting) and len(kept) < most:
         so_far = worst[waiting]
-        for k, overlaps in enumerate(_overlaps(boxes[waiting[:BLOCK]], boxes[waiting])):
+        for k, overlaps in enumerate(measure(boxes[waiting[:BLOCK]], boxes[waiting])):
             if so_far[k] <= limit and len(kept) < most:
                 kept.append(waiting[k])
                 np.maximum(so_far, overlaps, out=so_far)
@@ -40,3 +44,9 @@ def _overlaps(some: Array, others: Array) -> Array:
     shared = width * height
     union = (right - left) * (bottom - top) + (rights - lefts) * (bottoms - tops) - shared
     return np.where((width > 0) & (height > 0), shared / union, 0)
+
+
+def _pixel_overlaps(some: Array, others: Array) -> Array:
+    """The same for inclusive corners, by OpenCV's rule: boxes with any gap between them share nothing."""
+    meet = (np.minimum(some[:, None, 2:], others[:, 2:]) >= np.maximum(some[:, None, :2], others[:, :2])).all(axis=2)
+    return np.where(meet, _overlaps(some + LAST_PIXEL, others + LAST_PIXEL), 0)

@@ -8,6 +8,7 @@ from ..devices import open_device
 from ..formats.schema import Message, pb
 from ..layers.base import Call, require
 from ..layers.detection_output import ROW
+from ..layers.suppression import LAST_PIXEL
 from ..ops.scalar import FLOAT_MAX
 from ..ops.tensor import Value
 from ..plan.program import Program
@@ -29,7 +30,11 @@ def prior_box(g: Graph, use: Use) -> Edge:
 
 def _decode(g: Graph, settings: Message, offsets: Edge, priors: Edge) -> Edge:
     """The corners of the boxes. The last two axes of `offsets` are the prior and the four numbers."""
-    corners, variances = (g("Gather", priors, np.array(k, np.int64)) for k in (0, 1))
+    corners, variances = (g("Gather", priors, np.array(k, np.int64)) for k in (0, -1))
+    if not settings.normalized_bbox and settings.code_type == pb.PriorBoxParameter.CENTER_SIZE:
+        corners = g("Add", corners, LAST_PIXEL)
+    if settings.loc_pred_transposed:
+        offsets = g("Gather", offsets, [1, 0, 3, 2], axis=-1)
     offsets = offsets if settings.variance_encoded_in_target else g("Mul", offsets, variances)
     low, high = g.many("Split", 2, corners, axis=-1)
     size = g("Sub", high, low)
@@ -59,7 +64,10 @@ def detection_output(g: Graph, use: Use) -> Edge:
     require(each, "its top_k of 0 leaves no boxes")
 
     offsets = g("Transpose", g.reshape(locations, (None, count, use.layer.location_sets, 4)), perm=[0, 2, 1, 3])
-    boxes = _decode(g, settings, offsets, g.reshape(g("Slice", priors, [0], [1]), (2, count, 4)))
+    boxes = _decode(g, settings, offsets, g.reshape(g("Slice", priors, [0], [1]), (None, count, 4)))
+    if settings.clip:
+        shapes = [(1, 1, *fixed(shape[2:])) for shape in use.shapes]
+        boxes = g("Min", g("Relu", boxes), np.array(use.layer.far_corner(shapes) * 2, np.float32))
     scores = g("Transpose", g.reshape(confidences, (None, count, classes)), perm=[0, 2, 1])
     is_background = (np.arange(classes) == settings.background_label_id)[:, None]
     scores, places = g.many("TopK", 2, g("Where", is_background, NO_SCORE, scores), [each])
@@ -67,7 +75,8 @@ def detection_output(g: Graph, use: Use) -> Edge:
     boxes = g("GatherElements", g("Expand", boxes, [1, classes, 1, 1]), places, axis=2)
 
     floor = settings.confidence_threshold if settings.HasField("confidence_threshold") else -FLOAT_MAX
-    by_class = g.reshape(boxes, (None, each, 4)), g.reshape(scores, (None, 1, each))
+    outlines = boxes if settings.normalized_bbox else g("Add", boxes, LAST_PIXEL)
+    by_class = g.reshape(outlines, (None, each, 4)), g.reshape(scores, (None, 1, each))
     limits = (np.array([limit], np.float32) for limit in (min(nms.nms_threshold, 1), floor))
     chosen = g("NonMaxSuppression", *by_class, [each], *limits)
     kept = _only(g, g.reshape(scores, (None,)), g("ReduceSum", g("Mul", chosen, [each, 0, 1]), [1], keepdims=0), 0)
@@ -80,6 +89,10 @@ def detection_output(g: Graph, use: Use) -> Edge:
     numbers = g.reshape(images, (None, 1, 1)), np.arange(classes, dtype=np.float32)[:, None]
     columns = [g.reshape(x, (None, 1)) for x in (*(g("Expand", n, g("Shape", scores)) for n in numbers), scores)]
     rows = g("Concat", *columns, g.reshape(boxes, (None, 4)), axis=1)
+    if not settings.group_by_classes:
+        kept, order = g.many("TopK", 2, kept, [classes * each])
+        order = g("Expand", g("Unsqueeze", order, [2]), [1, 1, ROW])
+        rows = g.reshape(g("GatherElements", g.reshape(rows, (None, classes * each, ROW)), order, axis=1), (None, ROW))
     # With no box at all, Caffe gives each image a row of -1.
     blanks = g("Pad", g.reshape(images, (None, 1)), [0, 0, 0, ROW - 1], -1)
     is_empty = g("Expand", g("Equal", g("ReduceMax", kept, keepdims=0), NO_SCORE), g("Shape", images))
