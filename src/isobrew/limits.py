@@ -12,6 +12,7 @@ MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_LAYERS = 100_000
 MAX_NESTING = 32  # of groups in an HDF5 file
 MAX_ELEMENTS = 2**31 - 1  # kernels index a value with 32-bit integers
+MAX_PIXELS = 2**30  # of an image file, as in OpenCV
 MAX_AXES = 32
 MAX_STEPS = 2**45  # in one operation: its results, times the terms of each
 MAX_UNROLLED = 10_000  # parts that a layer records one by one, such as time steps
@@ -42,10 +43,10 @@ def _free_bytes(root: Path = Path("/")) -> float:
     """Memory and swap, within a container's cap. Where the system does not say, there is no bound."""
     free = float("inf")
     with contextlib.suppress(OSError, KeyError, ValueError):  # a cgroup without a cap says "max"
-        kib = dict(re.findall(r"(\w+): +(\d+)", (root / "proc/meminfo").read_text()))
+        kib = dict(re.findall(r"(\w+): +(\d+)", (root / "proc/meminfo").read_text("ascii")))
         swap = 1024 * int(kib["SwapFree"])
         free = 1024 * int(kib["MemAvailable"]) + swap
-        cap = int((root / "sys/fs/cgroup/memory.max").read_text())
-        used = dict(map(str.split, (root / "sys/fs/cgroup/memory.stat").read_text().splitlines()))["anon"]
+        cap = int((root / "sys/fs/cgroup/memory.max").read_text("ascii"))
+        used = dict(map(str.split, (root / "sys/fs/cgroup/memory.stat").read_text("ascii").splitlines()))["anon"]
         free = min(free, cap - int(used) + swap)
     return free
