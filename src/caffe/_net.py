@@ -18,6 +18,7 @@ from isobrew.mode import MODE
 from isobrew.net import net as engine
 from isobrew.net.weights import load_weights, save_weights, share_weights
 from isobrew.ops.evaluate import Array
+from isobrew.ops.float_mode import default_float_mode
 
 from ._structure import Structure
 from ._workers import NCCL
@@ -31,6 +32,7 @@ class Net(Structure):
     Every named blob stays readable after a pass.
     """
 
+    @default_float_mode()  # settings are rounded as they are parsed
     def __init__(
         self,
         network_file: StrPath,

@@ -6,6 +6,7 @@ from typing import ClassVar
 from isobrew.formats.files import StrPath
 from isobrew.formats.schema import Message
 from isobrew.formats.text import read_solver
+from isobrew.ops.float_mode import default_float_mode
 from isobrew.train import solver as engine
 
 from ._net import Net
@@ -20,6 +21,7 @@ class Solver:
 
     _type: ClassVar[str | None] = None  # overrides the file's
 
+    @default_float_mode()  # settings are rounded as they are parsed
     def __init__(self, filename: StrPath) -> None:
         param = read_solver(filename)
         param.type = self._type or param.type

@@ -128,6 +128,7 @@ def is_onnx(model: StrPath) -> bool:
 
 
 @explaining_memory()
+@default_float_mode()  # settings are rounded as they are parsed
 def open_net(model: StrPath, weights: StrPath | None, device: Device, *, allow_python: bool = False) -> Net:
     """A prototxt in the TEST phase, or an .onnx file, as a net on that device.
 

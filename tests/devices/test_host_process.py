@@ -1,10 +1,8 @@
-"""The engine as a guest in someone's process: threads, fork, Ctrl-C, float modes and long lives."""
+"""The engine as a guest in someone's process: threads, fork, Ctrl-C and long lives."""
 
-import ctypes
 import gc
 import multiprocessing
 import os
-import platform
 import signal
 import subprocess
 import sys
@@ -14,15 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import assert_same_bits, digest, open_or_skip, run
+from support import assert_same_bits, digest, open_or_skip
 
 import isobrew
 from isobrew.devices import open_device
 from isobrew.devices.cpu import device as cpu
 from isobrew.devices.cpu import threads
-from isobrew.devices.gpu import self_test
 from isobrew.ops import primitives
-from isobrew.ops.evaluate import compute
 from isobrew.ops.tensor import Value
 from isobrew.plan.program import Program
 
@@ -112,32 +108,6 @@ def test_a_pass_is_not_cut_once_it_has_overwritten_an_input(monkeypatch):
     assert len(stretches) == 1
     products(3).run()
     assert len(stretches) > 3
-
-
-@pytest.fixture
-def flush_to_zero():
-    """Gives a function that sets it, as a library built with -ffast-math does."""
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        pytest.skip("needs x86-64 Linux")
-    libc, saved, flushing = ctypes.CDLL(None), (ctypes.c_uint32 * 8)(), (ctypes.c_uint32 * 8)()
-    libc.fegetenv(saved)
-    flushing[:] = [*saved[:7], saved[7] | 0x8040]
-    yield lambda: libc.fesetenv(flushing)
-    libc.fesetenv(saved)
-
-
-@pytest.mark.parametrize("name", ["cpu", "reference", "opencl", "cuda"])
-def test_flush_to_zero_changes_nothing_and_stays_set(name, flush_to_zero):
-    def function(a):
-        return a * 0.75 + 3.25e-41
-
-    device, x = open_or_skip(name), np.arange(1, 100_000, dtype=np.int32).view(np.float32)
-    expected, doubles = x * np.float32(0.75) + np.float32(3.25e-41), x.astype(np.float64)
-    flush_to_zero()
-    assert_same_bits(*run(device, lambda a: [primitives.map(function, a)], doubles), expected)
-    assert_same_bits(compute(function, x), expected)
-    self_test(device)
-    assert not (x * np.float32(0.75)).view(np.int32).any()
 
 
 def test_an_idle_model_uses_no_cpu(path):

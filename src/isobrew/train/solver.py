@@ -12,6 +12,7 @@ from ..net.net import Net
 from ..net.step import blame
 from ..net.weights import load_weights, share_weights, split_paths
 from ..ops.evaluate import Array
+from ..ops.float_mode import default_float_mode
 from . import snapshots
 from .diagnosis import diagnose
 from .gradients import Gradients
@@ -34,6 +35,7 @@ class _StopRequested(Exception):
 
 
 class Solver:
+    @default_float_mode()
     def __init__(
         self, param: Message, path: str, device: Callable[[], Device] = MODE.device, readable: bool = False
     ) -> None:
@@ -129,6 +131,7 @@ class Solver:
             self.test()
         log("Optimization stopped early." if self._asked().stop else "Optimization Done.", "solver.cpp:315")
 
+    @default_float_mode()
     def step(self, count: int, after_iteration: Callback = lambda: None) -> None:
         param, end = self.param, self.iter + count
         if self.iter == self._displayed[1]:
@@ -175,6 +178,7 @@ class Solver:
             callback()
         self.apply_update()
 
+    @default_float_mode()
     def apply_update(self) -> None:
         """Updates the weights from their diffs, which ends the iteration."""
         param, rate, displays = self.param, self.rate, self._is_due(self.param.display)
