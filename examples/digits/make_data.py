@@ -6,9 +6,9 @@ The argument is the file sklearn/datasets/data/digits.csv.gz in scikit-learn's p
 import sys
 from pathlib import Path
 
-import cv2
 import h5py
 import numpy as np
+from PIL import Image
 
 FOLDER = Path(__file__).parent
 PICTURES = {"two": 2, "four": 4, "seven": 7}
@@ -26,7 +26,7 @@ def main(csv: str) -> None:
                 file.create_dataset(key, data=array, chunks=array.shape, compression="gzip", track_times=False)
         (FOLDER / f"{name}.txt").write_text(f"examples/digits/{name}.h5\n")
     for name, digit in PICTURES.items():
-        cv2.imwrite(str(FOLDER / f"{name}.png"), images[held_out & (labels == digit)][0, 0])
+        Image.fromarray(images[held_out & (labels == digit)][0, 0]).save(FOLDER / f"{name}.png")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from isobrew.ops.evaluate import Array
 from .proto import caffe_pb2
 
 Extents = Sequence[int] | Array
+_NOT_FOR_PILLOW = ".tif", ".tiff", ".lsm", ".stk", ".dcm"
 
 
 def blobproto_to_array(blob: Message, return_diff: bool = False) -> Array:
@@ -60,12 +61,16 @@ def datum_to_array(datum: Message) -> Array:
 
 def load_image(filename: StrPath, color: bool = True) -> Array:
     """A picture in float32, with three channels or, without `color`, one. Transparency is dropped."""
+    from imageio.v3 import imread as read_with
     from skimage.color import rgb2gray, rgba2rgb
     from skimage.io import imread
     from skimage.util import img_as_float
 
+    path = os.fspath(filename)
     try:
-        image = np.atleast_3d(img_as_float(imread(os.fspath(filename))))
+        # Left to choose, scikit-image's reader hands some files to whichever OpenCV is installed.
+        pixels = imread(path) if path.lower().endswith(_NOT_FOR_PILLOW) else read_with(path, plugin="pillow")
+        image = np.atleast_3d(img_as_float(pixels))
     except (OSError, ValueError) as error:
         if os.path.isfile(filename):  # a note, since scripts catch scikit-image's own exceptions
             error.add_note(f"{filename} is {identify(read_bytes(filename)).value}, and could not be decoded")

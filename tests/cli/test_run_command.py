@@ -1,9 +1,9 @@
 import shutil
 
-import cv2
 import numpy as np
 import pytest
 from cli_support import DIGITS, MODEL, WEIGHTS, call, fails, layer, succeeds, write_net
+from PIL import Image
 
 import isobrew
 
@@ -27,7 +27,7 @@ def test_prints_the_top_classes_with_labels(tmp_path):
 
 def test_prepares_pictures_as_told(tmp_path, copying):
     pixels = np.random.default_rng(0).integers(256, size=(3, 5, 3), dtype=np.uint8)
-    cv2.imwrite(str(picture := tmp_path / "picture.png"), pixels)
+    Image.fromarray(pixels[..., ::-1]).save(picture := tmp_path / "picture.png")
     settings = "--mean", "1, 2, 3", "--scale", "1/4", "--channels", "rgb", "--size", "original"
     succeeds("run", copying, picture, *settings, "--save", tmp_path / "out")
     expected = (pixels[..., ::-1] - np.array([1, 2, 3])) / 4

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-import cv2
 import h5py
 import lmdb
 import numpy as np
 import pytest
+from PIL import Image
 
 from isobrew.devices import open_device
 from isobrew.formats.blobs import array_to_blob
@@ -70,9 +70,14 @@ def write_database(records, backend="LMDB"):
     return f'source: "db" backend: {backend}'
 
 
+def write_image(path, image):
+    """From planes in BGR order, or a grey one."""
+    Image.fromarray(image[0] if len(image) == 1 else image[::-1].transpose(1, 2, 0)).save(path)
+
+
 def write_images(images, name="image {}.png"):
     for i, image in enumerate(images):
-        cv2.imwrite(name.format(i), image.transpose(1, 2, 0))
+        write_image(name.format(i), image)
     Path("list.txt").write_text("".join(f"{name.format(i)} {i}\n" for i in range(len(images))))
     return 'source: "list.txt"'
 
@@ -87,7 +92,7 @@ def write_hdf5(images, cuts=(), name="part {}.h5"):
 
 
 def write_windows(image, *windows):
-    cv2.imwrite("a scene.png", image.transpose(1, 2, 0))
+    write_image("a scene.png", image)
     lines = ["# 0", "a scene.png", *map(str, image.shape), str(len(windows)), *windows]
     Path("list.txt").write_text("\n".join(lines) + "\n")
     return 'source: "list.txt"'

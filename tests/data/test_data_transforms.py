@@ -1,16 +1,20 @@
-import cv2
 import numpy as np
 import pytest
 from data_support import noise, source_net, take, write_database, write_images, write_mean, write_windows
 from numpy.testing import assert_array_equal
 from support import assert_same_bits
 
+from isobrew.data.resizing import resize
 from isobrew.errors import Error, InputError, ModelWarning
 from isobrew.formats.schema import pb
 
 IMAGES = noise(2, 3, 5, 6)
 MEAN = np.random.default_rng(1).uniform(90, 130, IMAGES.shape[1:]).astype(np.float32)
 SCALE = np.float32(0.017)
+
+
+def resized(image, height, width):
+    return np.array([resize(plane[:, :, None], height, width)[:, :, 0] for plane in image])
 
 
 @pytest.fixture(autouse=True)
@@ -50,7 +54,7 @@ def test_images_of_different_sizes_are_cropped_or_resized():
     x, _ = take(source_net("ImageData", settings, "crop_size: 4", phase=pb.TEST))
     assert_array_equal(x, [images[0][:, :4, 1:5], images[1][:, 2:6]])
     x, _ = take(source_net("ImageData", settings + " new_height: 3 new_width: 7"))
-    assert_array_equal(x, [[cv2.resize(plane, (7, 3)) for plane in image] for image in images])
+    assert_array_equal(x, [resized(image, 3, 7) for image in images])
 
 
 def test_grey_and_colour():
@@ -95,7 +99,7 @@ def test_context_outside_the_image_is_zero():
     settings = write_windows(image, "1 1 0 0 3 3") + " batch_size: 20 fg_fraction: 1 context_pad: 2"
     x, _ = take(source_net("WindowData", settings, "crop_size: 8 mean_value: 0.5 mirror: true"))
     expected = np.zeros((3, 8, 8), np.float32)
-    expected[:, 2:, 2:] = np.array([cv2.resize(plane[:7, :7], (6, 6)) for plane in image]) - 0.5
+    expected[:, 2:, 2:] = resized(image[:, :7, :7], 6, 6) - 0.5
     assert {row.tobytes() for row in x} == {expected.tobytes(), expected[..., ::-1].tobytes()}
 
 

@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import cv2
 import numpy as np
+from PIL import Image
 
 import isobrew
 
@@ -25,5 +25,5 @@ def test_training_reaches_97_percent_and_gives_the_shipped_weights(tmp_path):
 
 def test_the_shipped_weights_read_the_pictures():
     model = isobrew.load(EXAMPLE / "deploy.prototxt", EXAMPLE / "digits.caffemodel")
-    pictures = [[cv2.imread(str(EXAMPLE / f"{name}.png"), cv2.IMREAD_GRAYSCALE)] for name in ("two", "four", "seven")]
+    pictures = [[np.asarray(Image.open(EXAMPLE / f"{name}.png"))] for name in ("two", "four", "seven")]
     assert model(np.array(pictures))["prob"].argmax(1).tolist() == [2, 4, 7]

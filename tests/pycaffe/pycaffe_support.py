@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 import caffe
 
@@ -41,5 +41,5 @@ def noise(*shape, seed=0):
 def write_picture(path, *shape, seed=0):
     """Returns its pixels, in OpenCV's order."""
     pixels = (noise(*shape, seed=seed) * 256).astype(np.uint8)
-    Path(path).write_bytes(cv2.imencode(Path(path).suffix, pixels)[1])
+    Image.fromarray(pixels[:, :, {1: 0, 3: [2, 1, 0], 4: [2, 1, 0, 3]}[shape[2]]]).save(path)
     return pixels

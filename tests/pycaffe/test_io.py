@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -96,3 +98,13 @@ def test_a_transformer_goes_there_and_back_and_spares_its_argument():
 def test_settings_that_do_not_fit(method, name, value, message):
     with pytest.raises(InputError, match=message):
         getattr(io.Transformer({"data": (1, 3, 4, 5)}), method)(name, value)
+
+
+def test_no_picture_is_left_to_opencv(tmp_path):
+    (tmp_path / "cv2.py").write_text("raise SystemExit('OpenCV was imported')")
+    (tmp_path / "a.pbm").write_bytes(b"P4 2 1 \x80")
+    (tmp_path / "b.png").write_bytes(b"no picture")
+    script = "import caffe; print(caffe.io.load_image('a.pbm', False).ravel()); caffe.io.load_image('b.png')"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.strip() == "[0. 1.]"
+    assert "could not be decoded" in done.stderr and "OpenCV" not in done.stderr

@@ -80,6 +80,16 @@ def test_encoded_grey_and_resized(pixels):
     assert all(datum.data.startswith(b"\xff\xd8") for datum in records("small").values())
 
 
+@pytest.mark.parametrize(("flags", "channels"), [("", 3), ("-gray", 1)])
+def test_an_encode_type_gives_all_records_the_same_channels(pixels, flags, channels):
+    write_picture("pics/é 1.png", 4, 5, 1)
+    write_picture("pics/é 2.png", 4, 5, 4)
+    call(f"convert_imageset {flags} -encode_type png pics/ list files")
+    call(f"convert_imageset {flags} pics/ list raw")
+    assert images("files").shape == (4, channels, 4, 5)
+    np.testing.assert_array_equal(images("files"), images("raw"))
+
+
 def test_leveldb(pixels):
     pytest.importorskip("plyvel")
     call("convert_imageset -backend leveldb pics/ list db")
@@ -111,6 +121,9 @@ def test_a_bad_picture_is_named_and_left_out(pixels):
         ("pics/ list pics", 1, "already exists"),
         ("pics/ list no/db", 1, "cannot make the folder"),
         ("-encode_type doc pics/ list db", 1, 'type "doc"'),
+        ("-encode_type pgm pics/ list db", 1, "3 channel(s) cannot be written as pgm"),
+        ("-encode_type webp -resize_width 20000 -resize_height 1 pics/ list db", 1, "line 1 of list: an image of"),
+        ("-encode_type jpg -resize_width 70000 -resize_height 1 pics/ list db", 1, "cannot be written as jpg"),
         ("-resize_width 4 pics/ list db", 2, "or neither"),
     ],
 )

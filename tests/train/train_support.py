@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-import cv2
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 import caffe
 from isobrew.devices.cpu.device import CpuDevice
@@ -73,7 +73,7 @@ def write_rows(data=None, label=None):
 
 def write_pictures():
     for i, picture in enumerate(np.random.default_rng(0).integers(0, 256, (10, 9, 9, 3), np.uint8)):
-        cv2.imwrite(f"{i}.png", picture)
+        Image.fromarray(picture[:, :, ::-1]).save(f"{i}.png")
     Path("pictures.txt").write_text("".join(f"{i}.png {i % 3}\n" for i in range(10)))
 
 

@@ -111,6 +111,8 @@ class OpenCV(Runtime):
     """It reads the model's own files, since its importers are where many of its faults lie."""
 
     def __init__(self, flow: Flow, inputs: Inputs, weights: Path | None) -> None:
+        if not importlib.util.find_spec("cv2"):
+            raise Error('a comparison with OpenCV needs one to be installed: pip install "opencv-python-headless<5"')
         import cv2
 
         if not is_onnx(flow.net.path) and not hasattr(cv2.dnn, "readNetFromCaffe"):

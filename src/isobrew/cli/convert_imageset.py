@@ -5,13 +5,16 @@ import random
 from dataclasses import dataclass
 
 import click
+import numpy as np
 
 from .. import log
 from ..data.image_list import read_image_list
-from ..data.images import decode, encode, resize
+from ..data.images import decode, encode
+from ..data.resizing import resize
 from ..data.writing import new_database
-from ..errors import InputError
+from ..errors import Error, InputError
 from ..formats.schema import Message, pb
+from ..ops.evaluate import Array
 from ..ops.tensor import Shape
 from . import tools
 
@@ -40,9 +43,17 @@ class Converter:
             return pb.Datum(channels=channels, height=height, width=width, data=data, encoded=False), image.shape
         own = os.path.splitext(path)[1]
         wanted = self.encode_type or own
-        if self.height or _format(wanted) != _format(own):
+        if self.height or _format(wanted) != _format(own) or (self.encode_type and not _holds(content, image)):
             content = encode(image, _format(wanted))
         return pb.Datum(data=content, encoded=True), image.shape
+
+
+def _holds(content: bytes, image: Array) -> bool:
+    """Whether a Data layer would get these very pixels from the file, so that encoding it again could only lose."""
+    try:
+        return np.array_equal(decode(content, None), image)
+    except InputError:  # it has 16 bits
+        return False
 
 
 def _format(extension: str) -> str:
@@ -99,6 +110,8 @@ def command(
             except InputError as error:
                 click.echo(f"Warning: left out {where}: {error}", err=True)
                 continue
+            except Error as error:
+                raise Error(f"{where}: {error}") from None
             first_shape = first_shape or shape
             if check_size and shape != first_shape:
                 raise InputError(f"{where}: its shape is {shape}, but the first image's is {first_shape}")

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.images import decode
+from ..data.resizing import LINEAR_EXACT, resize
 from ..errors import Error, InputError
 from ..formats.blobs import read_blob
 from ..ops.evaluate import Array
@@ -90,25 +92,16 @@ class Reader:
         return Sample({name: arrays[name][None] if lacks else arrays[name] for name, lacks in lacks_batch.items()})
 
     def _picture(self, path: Path) -> Sample:
-        import cv2
-
         (name, shape), *others = self.inputs.items()
         if others:
             raise InputError(f"the net has the inputs {', '.join(self.inputs)}: give it an .npz with those arrays")
         if len(shape) != 4 or shape[1] not in (1, 3):
             raise InputError(f'input "{name}" of shape {shape} takes neither grey nor colour pictures: give it an .npy')
-        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-        content = np.frombuffer(path.read_bytes(), np.uint8)
-        try:
-            pixels = cv2.imdecode(content, cv2.IMREAD_COLOR if shape[1] == 3 else cv2.IMREAD_GRAYSCALE)
-        except cv2.error:  # an empty file, or an absurd size in its header
-            pixels = None
-        if pixels is None:
-            raise InputError("this is not a picture that OpenCV can read")
+        pixels = decode(path.read_bytes(), shape[1] == 3)
         own, size = (pixels.shape[1], pixels.shape[0]), self.size or (shape[3], shape[2])
         if all(size):
-            pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR_EXACT)  # the same on every platform
-        planes = np.atleast_3d(pixels).transpose(2, 0, 1)
+            pixels = resize(pixels, size[1], size[0], LINEAR_EXACT)
+        planes = pixels.transpose(2, 0, 1)
         return Sample({name: (planes[::-1] if self.rgb else planes)[None]}, own)
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from ..errors import InputError, ModelError, ModelWarning
 from ..formats.schema import Message
 from ..ops.tensor import Shape
-from .images import read_image, resize
+from .images import read_image
 from .lists import read_lines
+from .resizing import resize
 from .source import Batch, Chance, spans
 from .transform import Transform
 
@@ -61,11 +62,9 @@ class ImageListSource:
         def describe(row: int) -> str:
             return f'"{paths[row]}", line {self._lines[entries[row]]} of {settings.source}'
 
-        images = []
+        images, color, size = [], settings.is_color, (settings.new_height, settings.new_width)
         for row, path in enumerate(paths):
-            image = read_image(os.path.join(self._folder, path), settings.is_color, describe(row))
-            if settings.new_height:
-                image = resize(image, settings.new_height, settings.new_width)
-            images.append(image.transpose(2, 0, 1))
+            image = read_image(os.path.join(self._folder, path), color, describe(row))
+            images.append((resize(image, *size) if all(size) else image).transpose(2, 0, 1))
         labels = np.array([self._labels[entry] for entry in entries], np.float32)
         return Batch([self._transform(images, index, describe), labels], describe)

@@ -11,7 +11,8 @@ from ..formats.schema import Message
 from ..limits import MAX_ELEMENTS, within
 from ..ops.evaluate import Array
 from ..ops.tensor import Shape
-from .images import read_image, resize
+from .images import read_image
+from .resizing import resize
 from .source import Batch, Chance, below
 from .transform import Transform
 from .window_file import Window, read_windows
