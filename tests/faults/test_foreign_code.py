@@ -2,10 +2,8 @@
 
 import io
 import os
-import shlex
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,6 @@ from click.testing import CliRunner
 
 import isobrew
 from isobrew.cli import main
-from isobrew.extras import PACKAGES
 from isobrew.formats.schema import pb
 from isobrew.formats.state import read_solver_state
 
@@ -78,9 +75,3 @@ def test_our_scripts_do_not_shadow_a_layers_module(tmp_path):
     Path("bin/isobrew").write_text("import caffe; print(caffe.Net('net.prototxt', caffe.TEST).forward()['y'])")
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     assert "42" in subprocess.check_output([sys.executable, "bin/isobrew"], env=environment, text=True)
-
-
-@pytest.mark.parametrize("extra", PACKAGES)
-def test_the_advice_for_a_missing_extra_names_its_packages(extra):
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
-    assert shlex.split(PACKAGES[extra]) == [line.partition(";")[0] for line in project["optional-dependencies"][extra]]

@@ -14,10 +14,13 @@ def _load() -> Any:
     """The names that protoc's Python module would have."""
     compiled = descriptor_pb2.FileDescriptorSet.FromString(Path(__file__).with_name("schema.binpb").read_bytes())
     # Other packages put their own caffe.proto in protobuf's default pool, where a name can be defined only once.
-    file = descriptor_pool.DescriptorPool().AddSerializedFile(compiled.file[0].SerializeToString())
+    pool = descriptor_pool.DescriptorPool()
+    file = pool.AddSerializedFile(compiled.file[0].SerializeToString())
+    factory: Any = message_factory  # protobuf 4.22 replaced the method by the function
+    class_of = getattr(factory, "GetMessageClass", None) or factory.MessageFactory(pool).GetPrototype
     names: dict[str, Any] = {"DESCRIPTOR": file}
     for name, descriptor in file.message_types_by_name.items():
-        names[name] = message_factory.GetMessageClass(descriptor)
+        names[name] = class_of(descriptor)
         names[name].__module__ = "caffe.proto.caffe_pb2"  # where pickle looks the class up
     for name, enum in file.enum_types_by_name.items():
         names[name] = EnumTypeWrapper(enum)
