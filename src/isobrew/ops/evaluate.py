@@ -19,7 +19,8 @@ def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
         return np.asarray(a * b + c)
     # The product is exact in float64 but the sum is not, and rounding it twice can go the wrong way.
     # Rounding the first time to an odd last bit keeps what the second rounding needs to know.
-    product = a.astype(np.float64) * b
+    a, b, c = (each.astype(np.float64) for each in (a, b, c))  # NumPy 1 lets no lone number widen an array
+    product = a * b
     total = np.asarray(product + c)
     share = total - product
     error = (product - (total - share)) + (c - share)
@@ -46,7 +47,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "xor": operator.xor,
     "shl": operator.lshift,
     "shr": lambda a, count: a.view(np.uint32) >> count.view(np.uint32),
-    "mulhi": lambda a, b: a.view(np.uint32).astype(np.uint64) * b.view(np.uint32) >> np.uint64(32),
+    "mulhi": lambda a, b: np.multiply(a.view(np.uint32), b.view(np.uint32), dtype=np.uint64) >> np.uint64(32),
     "truncate": np.trunc,
     "convert": lambda a: a,
     "bits": lambda a: a.astype(np.float32).view(np.int32),
