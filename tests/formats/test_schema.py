@@ -19,8 +19,16 @@ def python(*arguments):
 
 
 def test_compiled_schema_is_current(tmp_path):
+    pytest.importorskip("grpc_tools")
     python(ROOT / "tools" / "compile_schema.py", tmp_path / "fresh")
     assert (tmp_path / "fresh").read_bytes() == Path(schema.__file__).with_name("schema.binpb").read_bytes()
+
+
+def test_float_defaults_are_float32_in_pure_python_protobuf(monkeypatch):
+    monkeypatch.setenv("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "python")
+    assert python("-c", "from isobrew.formats.schema import pb; print(pb.SolverParameter().momentum2)") == (
+        "0.9990000128746033"
+    )
 
 
 def test_another_caffe_proto_can_share_the_process():

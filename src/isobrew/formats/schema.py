@@ -1,5 +1,6 @@
 """The messages and enums of caffe.proto, as the attributes of `pb`."""
 
+import ctypes
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -10,9 +11,19 @@ from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 Message: TypeAlias = Any
 
 
+def _round_defaults(messages: Any) -> None:
+    """To float32. Protobuf in pure Python would leave them doubles, and what is computed from them would differ."""
+    for message in messages:
+        _round_defaults(message.nested_type)
+        for field in message.field:
+            if field.type == field.TYPE_FLOAT and field.default_value:
+                field.default_value = repr(ctypes.c_float(float(field.default_value)).value)
+
+
 def _load() -> Any:
     """The names that protoc's Python module would have."""
     compiled = descriptor_pb2.FileDescriptorSet.FromString(Path(__file__).with_name("schema.binpb").read_bytes())
+    _round_defaults(compiled.file[0].message_type)
     # Other packages put their own caffe.proto in protobuf's default pool, where a name can be defined only once.
     pool = descriptor_pool.DescriptorPool()
     file = pool.AddSerializedFile(compiled.file[0].SerializeToString())
