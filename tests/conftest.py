@@ -1,7 +1,14 @@
+import functools
+import inspect
+
 import pytest
+from click.testing import CliRunner
 from support import open_or_skip
 
 from isobrew.mode import MODE
+
+if "mix_stderr" in inspect.signature(CliRunner).parameters:  # before click 8.2, which always keeps the streams apart
+    CliRunner.__init__ = functools.partialmethod(CliRunner.__init__, mix_stderr=False)
 
 
 def pytest_addoption(parser):

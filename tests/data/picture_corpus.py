@@ -113,7 +113,7 @@ for mode in "L", "CMYK":
     add(f"jpeg-{mode}", saved, "JPEG", mode)
 add("jpeg-YCCK", lambda: saved("JPEG", "CMYK").replace(b"Adobe\0d\0\0\0\0\0", b"Adobe\0d\0\0\0\0\2"))
 add("jpeg-CMYK-unmarked", lambda: saved("JPEG", "CMYK").replace(b"Adobe", b"Other"))
-add("jpeg-stored-as-RGB", saved, "JPEG", "RGB", keep_rgb=True, subsampling=0)
+add("jpeg-stored-as-RGB", lambda: jpeg(b"\xff\xee\0\x0eAdobe\0d\0\0\0\0\0").replace(b"JFIF", b"None"))
 add("jpeg-with-a-trailer", lambda: jpeg() + b"trailer")
 add("jpeg-with-padding", jpeg, app1(b"x") + b"junk\xff\xff")
 add("jpeg-with-a-thumbnail", lambda: jpeg(app1(b"Exif\0\0" + exif(6) + saved("JPEG", "L"))))

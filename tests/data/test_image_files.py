@@ -21,7 +21,7 @@ ONE_LEVEL_OFF = {"tiff-16-little-zlib-planes", "tiff-16-big-zlib-planes"}
 THREE_CHANNELS = {"bmp-masks", "bmp-masks-no-alpha", "gif-animated", *(n for n in CORPUS if n.endswith("unspecified"))}
 # Of OpenCV 4.14's pixels, in each of its three modes
 DIGESTS = {
-    "jpeg": "878c5ae071a7d689",
+    "jpeg": "956203278622d85a",
     "png": "db90694d9d2cdb9a",
     "netpbm": "0ab6928974f1519f",
     "bmp": "2f9bce81e5a85ea3",
