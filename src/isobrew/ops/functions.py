@@ -1,7 +1,7 @@
-"""exp, log, pow and tanh, built from the scalar language so that no platform's library has a say.
+"""Functions of numbers, built from the scalar language so that no platform's library has a say.
 
-A call is recorded as one node, and `expanded` replaces it by its float32 definition. Evaluation in float64
-skips that step and uses the true function.
+A call of exp, log, pow or tanh is recorded as one node, and `expanded` replaces it by its float32 definition.
+Evaluation in float64 skips that step and uses the true function.
 """
 
 import functools
@@ -33,6 +33,9 @@ LOG2_E = 1.4426950408889634
 ROUNDER = 1.5 * 2**23  # adding this leaves the nearest whole number in the low bits
 SQRT_HALF_BITS = 0x3F3504F3
 TWO_THIRDS = 11184811 / 2**24  # the nearest float32
+ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(11)]
+# A least-squares fit of erfc(x) e^(x^2) for x from 1 to 4, in powers of 1 / x - 0.625.
+ERFC_FIT = [0.305953, 0.38228378, -0.17239751, 0.043781213, 0.023420127, -0.04754536, 0.04271996, -0.019729057]
 
 
 def exp(x: Operand) -> Scalar:
@@ -58,6 +61,67 @@ def power(x: Operand, y: Operand) -> Scalar:
 
 def sigmoid(x: Scalar) -> Scalar:
     return 1 / (1 + exp(-x))
+
+
+def truncate(x: Scalar) -> Scalar:
+    return select(abs(x) < 2.0**31, to_float(to_int(x)), x)
+
+
+def floor(x: Scalar) -> Scalar:
+    return select(truncate(x) > x, truncate(x) - 1, truncate(x))
+
+
+def ceil(x: Scalar) -> Scalar:
+    return -floor(-x)
+
+
+def nearest(x: Scalar) -> Scalar:
+    """A tie goes to the even number."""
+    below = floor(x)
+    is_odd = (to_int(below) & 1).equals(1)
+    return select((x - below > 0.5) | ((x - below).equals(0.5) & is_odd), below + 1, below)
+
+
+def erf(x: Scalar) -> Scalar:
+    size = minimum(abs(x), 4.0)  # from where it rounds to 1
+    far = fma(-exp(-size * size), polynomial(1 / size - 0.625, ERFC_FIT), 1.0)
+    return select(size < 1, x * polynomial(x * x, ERF_SERIES), select(x < 0, -far, far))
+
+
+def larger(a: Scalar, b: Scalar) -> Scalar:
+    """A NaN on either side stays."""
+    return select((a < b) | ~b.equals(b), b, a)
+
+
+def smaller(a: Scalar, b: Scalar) -> Scalar:
+    return select((a > b) | ~b.equals(b), b, a)
+
+
+def hard_sigmoid(x: Scalar, alpha: float, beta: float) -> Scalar:
+    return maximum(minimum(fma(x, alpha, beta), 1.0), 0.0)
+
+
+def hard_swish(x: Scalar) -> Scalar:
+    return x * hard_sigmoid(x, 1 / 6, 0.5)
+
+
+def gelu(x: Scalar) -> Scalar:
+    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+
+def gelu_by_tanh(x: Scalar) -> Scalar:
+    return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * fma(0.044715, x * x * x, x)))
+
+
+def log1p(x: Scalar) -> Scalar:
+    """ln(1 + x) for finite x. The second term restores what rounding took from 1 + x, which may be all of x."""
+    rounded = 1 + x
+    return log(rounded) + (x - (rounded - 1)) / rounded
+
+
+def softplus(x: Scalar) -> Scalar:
+    """ln(1 + e^x), computed so that it cannot overflow."""
+    return maximum(x, 0.0) + log1p(exp(-abs(x)))
 
 
 def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:

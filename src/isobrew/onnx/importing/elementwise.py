@@ -1,12 +1,28 @@
 """Operators that apply one function to each element, broadcasting as NumPy does."""
 
 import functools
-import math
 from collections.abc import Callable
 
 from ...layers.base import require
 from ...ops import primitives
-from ...ops.functions import exp, log, polynomial, power, sigmoid, tanh
+from ...ops.functions import (
+    ceil,
+    erf,
+    exp,
+    floor,
+    gelu,
+    gelu_by_tanh,
+    hard_sigmoid,
+    hard_swish,
+    larger,
+    log,
+    nearest,
+    power,
+    sigmoid,
+    smaller,
+    tanh,
+    truncate,
+)
 from ...ops.primitives import Function
 from ...ops.scalar import (
     Operand,
@@ -25,40 +41,6 @@ from ...ops.scalar import (
 from ...ops.tensor import Tensor
 from .file import Type
 from .operator import Use, operator, through_layer
-
-ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(11)]
-# A least-squares fit of erfc(x) e^(x^2) for x from 1 to 4, in powers of 1 / x - 0.625.
-ERFC_FIT = [0.305953, 0.38228378, -0.17239751, 0.043781213, 0.023420127, -0.04754536, 0.04271996, -0.019729057]
-
-
-def truncate(x: Scalar) -> Scalar:
-    return select(abs(x) < 2.0**31, to_float(to_int(x)), x)
-
-
-def floor(x: Scalar) -> Scalar:
-    return select(truncate(x) > x, truncate(x) - 1, truncate(x))
-
-
-def nearest(x: Scalar) -> Scalar:
-    """A tie goes to the even number."""
-    below = floor(x)
-    is_odd = (to_int(below) & 1).equals(1)
-    return select((x - below > 0.5) | ((x - below).equals(0.5) & is_odd), below + 1, below)
-
-
-def erf(x: Scalar) -> Scalar:
-    size = minimum(abs(x), 4.0)  # from where it rounds to 1
-    far = fma(-exp(-size * size), polynomial(1 / size - 0.625, ERFC_FIT), 1.0)
-    return select(size < 1, x * polynomial(x * x, ERF_SERIES), select(x < 0, -far, far))
-
-
-def larger(a: Scalar, b: Scalar) -> Scalar:
-    """A NaN on either side stays."""
-    return select((a < b) | ~b.equals(b), b, a)
-
-
-def smaller(a: Scalar, b: Scalar) -> Scalar:
-    return select((a > b) | ~b.equals(b), b, a)
 
 
 def held_as(x: Scalar, dtype: Type) -> Scalar:
@@ -96,15 +78,11 @@ def _chain(function: Callable[[Scalar, Scalar], Scalar]) -> Function:
     return lambda *elements: functools.reduce(function, elements)
 
 
-def _hard_sigmoid(x: Scalar, alpha: float, beta: float) -> Scalar:
-    return maximum(minimum(fma(x, alpha, beta), 1.0), 0.0)
-
-
 FUNCTIONS: dict[str, Function] = {
     "Abs": abs,
     "Add": Scalar.__add__,
     "And": lambda a, b: (a > 0) & (b > 0),
-    "Ceil": lambda x: -floor(-x),
+    "Ceil": ceil,
     "Div": Scalar.__truediv__,
     "Equal": Scalar.equals,
     "Erf": erf,
@@ -112,7 +90,7 @@ FUNCTIONS: dict[str, Function] = {
     "Floor": floor,
     "Greater": Scalar.__gt__,
     "GreaterOrEqual": Scalar.__ge__,
-    "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
+    "HardSwish": hard_swish,
     "IsNaN": lambda x: ~x.equals(x),
     "Less": Scalar.__lt__,
     "LessOrEqual": Scalar.__le__,
@@ -140,7 +118,7 @@ FUNCTIONS: dict[str, Function] = {
 }
 for _name, _plain in FUNCTIONS.items():
     _function(_name, _plain)
-_function("HardSigmoid", _hard_sigmoid, "alpha beta")
+_function("HardSigmoid", hard_sigmoid, "alpha beta")
 _function("ThresholdedRelu", lambda x, alpha: select(x > alpha, x, 0.0), "alpha")
 _function(
     "IsInf",
@@ -206,10 +184,8 @@ def remainder(use: Use) -> Tensor:
 
 
 @operator("Gelu", choices={"approximate": ("none", "tanh")})
-def gelu(use: Use) -> Tensor:
-    if use["approximate"] == "tanh":
-        return _apply(use, lambda x: 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * fma(0.044715, x * x * x, x))))
-    return _apply(use, lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))))
+def gaussian_unit(use: Use) -> Tensor:
+    return _apply(use, gelu_by_tanh if use["approximate"] == "tanh" else gelu)
 
 
 @operator("LeakyRelu", "alpha")

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 
 from ...layers.base import axis_of, require
 from ...ops import primitives
+from ...ops.functions import larger, smaller
 from ...ops.primitives import number, reshape
 from ...ops.reduction import Combine, largest, last_where, reduce, sum_of, total
 from ...ops.scalar import Scalar, from_bits, maximum, select, sqrt
 from ...ops.tensor import Tensor, replaced
-from .elementwise import held_as, larger, smaller
+from .elementwise import held_as
 from .operator import Use, operator
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]
