@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import isobrew
+from isobrew.extend import elementwise
+from isobrew.layers.base import LAYER_TYPES
+from isobrew.layers.opencv.activations import FUNCTIONS
 
 pytest.importorskip("onnxruntime")
 from isobrew.onnx.check import relative_error, run_onnxruntime
@@ -13,6 +16,7 @@ from isobrew.onnx.graph import EXPORTERS
 IMAGES = (2, 4, 7, 6)
 ONE, TWO = [IMAGES], [IMAGES] * 2
 CONV = "num_output: 6 kernel_size: 3"
+SIDES = "pad_t: 0 pad_l: 2 pad_b: 1 pad_r: 0"
 FIELDS = {
     "Deconvolution": "convolution",
     "Im2col": "convolution",
@@ -31,6 +35,12 @@ FIELDS = {
     "ROIPooling": "roi_pooling",
     "PSROIPooling": "psroi_pooling",
     "LSTM": "recurrent",
+    "HardSigmoid": "hard_sigmoid",
+    "CropAndResize": "crop_and_resize",
+    "MaxUnpool": "max_unpool",
+    "SpaceToDepth": "space_to_depth",
+    "DepthToSpace": "depth_to_space",
+    "PriorBoxClustered": "prior_box",
 }
 
 
@@ -156,8 +166,46 @@ CASES = [
             (1, "code_type: CORNER background_label_id: -1 confidence_threshold: 0.05"),
             (3, "code_type: CORNER_SIZE share_location: false variance_encoded_in_target: true"),
             (1, "confidence_threshold: 2"),
+            (1, "code_type: CENTER_SIZE clip: true loc_pred_transposed: true group_by_classes: false keep_top_k: 5"),
+            (1, "code_type: CENTER_SIZE normalized_bbox: false nms_param { nms_threshold: 0.8 }"),
         ]
     ),
+    # OpenCV's
+    *map(case, sorted(FUNCTIONS)),
+    *map(case, ["ChannelsPReLU", "NormalizeBBox", "SoftMax", "ChannelNorm", "DataAugmentation"]),
+    case("HardSigmoid", "alpha: 0.5 beta: 0.25"),
+    case("Shrink", "bias: 0.25 lambd: 1"),
+    case("Shift", "", [IMAGES, (2, 4, 1, 1)]),
+    case("Resize", "interpolation: nearest zoom_factor: 1.5"),
+    case("Resize", "interpolation: opencv_linear", [IMAGES, (2, 1, 4, 9)]),
+    case("Resample", "height: 9 width: 6"),
+    case("Accum", "", [IMAGES, (2, 1, 4, 9)]),
+    case("FlowWarp", "", [IMAGES, (2, 2, 7, 6)]),
+    case("CropAndResize", "height: 3 width: 4", [(1, 4, 7, 6), (1, 1, 9, 7)]),
+    case("MaxUnpool", "", [*TWO, (2, 4, 14, 11)], draw="mask"),
+    case("Correlation", "pad: 3 kernel_size: 3 max_displacement: 3 stride_1: 2 stride_2: 2", TWO),
+    *(case("Reorg", text, [(2, 4, 6, 4)]) for text in ("", "reverse: true")),
+    case("SpaceToDepth", "blocksize: 2", [(2, 3, 6, 4)]),
+    case("DepthToSpace", "blocksize: 2 mode: CRD", [(2, 8, 3, 2)]),
+    case("PriorBoxClustered", "width: 2 height: 3", [(2, 1, 3, 2), IMAGES]),
+    case("Proposal", "ratio: 1 scale: 1.5 min_size: 12", [(1, 2, 4, 5), (1, 4, 4, 5), (1, 3)], draw="regions"),
+    case("ReLU6", "min_value: -1 max_value: 0.5"),
+    case("Softmax", "log_softmax: true"),
+    *(case("Eltwise", f"operation: {name}", [IMAGES] * 3) for name in ("DIV", "MIN")),
+    *(case("LRN", f"bias: 2 norm_by_size: false {text}") for text in ("", "norm_region: WITHIN_CHANNEL")),
+    *(
+        case("Pooling", f"pool: {method} kernel_size: 3 stride: 2 {pads}")
+        for method in ("MAX", "AVE", "SUM")
+        for pads in (SIDES, "pad_mode: SAME", "pad: 1 ave_pool_padded_area: false")
+    ),
+    case("Pooling", "pool: AVE kernel_size: 3 stride: 2 pad_t: 2 pad_l: 0 pad_b: 1 pad_r: 2"),
+    case("Pooling", "pool: SUM global_pooling: true"),
+    *(
+        case(kind, f"{CONV} stride: 2 {pads}")
+        for kind in ("Convolution", "Deconvolution")
+        for pads in (SIDES, "pad_mode: SAME")
+    ),
+    *(case("Deconvolution", f"{CONV} stride: 2 {text}") for text in ("adj: 1", "pad: 1 adj_w: 1")),
 ]
 
 
@@ -165,8 +213,8 @@ def drawn(rng, shape, draw):
     if draw == "boxes" and len(shape) == 3:
         corners = rng.uniform(0, 0.4, (6, 2))
         return np.stack([np.hstack([corners, corners + 0.5]), np.full((6, 4), 0.2)]).reshape(shape)
-    if draw == "regions" and shape == (1, 4):
-        return np.array([[60, 75, 1, 1.5]])
+    if draw == "regions" and shape in ((1, 3), (1, 4)):
+        return np.array([[60, 75, 1.25, 1.5][: shape[1]]])
     if draw == "regions" and len(shape) == 2:
         return np.column_stack([rng.integers(2, size=9), rng.uniform(-3, 8, (9, 2)), rng.uniform(6, 18, (9, 2))])
     return {
@@ -201,6 +249,36 @@ def test_layer_agrees(tmp_path, kind, settings, bottoms, tops, draw):
         pairs = zip(run_onnxruntime(tmp_path / "net.onnx", inputs), model(**inputs).values(), strict=True)
         for got, expected in pairs:
             np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*batch size is fixed")
+def test_detections_are_exported_when_proposals_are_their_priors(tmp_path):
+    (tmp_path / "net.prototxt").write_text("""
+    input: ["scores", "deltas", "info"] input_shape [{ dim: [1, 2, 4, 5] }, { dim: [1, 4, 4, 5] }, { dim: [1, 3] }]
+    layer { name: "a" type: "Proposal" bottom: ["scores", "deltas", "info"] top: ["rois", "conf"]
+            proposal_param { ratio: 1 scale: 2 nms_thresh: 0.5 } }
+    layer { name: "b" type: "Slice" bottom: "rois" top: ["images", "boxes"] slice_param { slice_point: 1 } }
+    layer { name: "c" type: "Reshape" bottom: "boxes" top: "priors" reshape_param { shape { dim: [1, 1, -1] } } }
+    layer { name: "d" type: "Reshape" bottom: "conf" top: "row" reshape_param { shape { dim: [1, -1] } } }
+    layer { name: "e" type: "Power" bottom: "priors" top: "moves" power_param { scale: 0.01 } }
+    layer { name: "f" type: "DetectionOutput" bottom: ["moves", "row", "priors"] top: "y" detection_output_param {
+            num_classes: 1 background_label_id: 1 nms_param { top_k: 99 } keep_top_k: 3 code_type: CENTER_SIZE
+            variance_encoded_in_target: true normalized_bbox: false } }""")
+    model, rng = isobrew.load(tmp_path / "net.prototxt", device="reference", outputs=["y"]), np.random.default_rng(0)
+    save(export(model._net, ["y"]), tmp_path / "net.onnx")
+    inputs = {name: drawn(rng, shape, "regions").astype(np.float32) for name, shape in model.inputs.items()}
+    (got,) = run_onnxruntime(tmp_path / "net.onnx", inputs)
+    assert got.shape == (1, 1, 3, 7)
+    np.testing.assert_allclose(got, model(**inputs)["y"], rtol=1e-4)
+
+
+def test_a_users_type_is_not_exported_as_the_built_in_one_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.setitem(LAYER_TYPES, "Mish", LAYER_TYPES["Mish"])
+    elementwise("Mish")(lambda x: x + 1)
+    layer = 'layer { name: "it" type: "Mish" bottom: "x" top: "y" }'
+    (tmp_path / "net.prototxt").write_text(f'input: "x" input_shape {{ dim: 2 }} {layer}')
+    with pytest.raises(isobrew.ModelError, match="Mish cannot be exported"):
+        export(isobrew.load(tmp_path / "net.prototxt")._net, ["y"])
 
 
 def test_every_exporter_has_a_case():

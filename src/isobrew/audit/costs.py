@@ -17,6 +17,9 @@ def flops(step: Step) -> int:
     if kind in ("InnerProduct", "onnx::Gemm"):
         top = step.tops[0]  # (rows * depth) * (depth * columns) / (rows * columns) is the depth squared
         return 2 * top.count * math.isqrt(operands[0].count * operands[1].count // max(top.count, 1))
+    if kind == "Correlation":
+        taps = step.layer.spec.correlation_param.kernel_size**2
+        return int(2 * step.tops[0].count * taps * step.bottoms[0].shape[1])
     if kind == "onnx::MatMul":
         return 2 * step.tops[0].count * operands[0].shape[-1]
     if kind in ("RNN", "LSTM"):

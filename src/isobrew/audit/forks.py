@@ -2,6 +2,13 @@
 
 import re
 
+from ..layers.opencv import OPENCV_TYPES
+
+FLOWNET = ("Accum", "ChannelNorm", "Correlation", "DataAugmentation", "FlowWarp", "Resample")
+OPENCV_FIELDS = """
+    adj adj_h adj_w ave_pool_padded_area group_by_classes loc_pred_transposed log_softmax max_value min_value
+    norm_by_size normalized_bbox offset_h offset_w pad_b pad_l pad_r pad_t
+"""
 # Layer types and fields that BVLC's release 1.0 lacks. Many forks have copied them from the one named here.
 FORKS = {
     "BVLC's master, after 1.0": "Clip Swish round_mode",
@@ -22,6 +29,8 @@ FORKS = {
     "BVLC's pull request 3057": "ceil_mode",
     "Intel Caffe (intel/caffe)": "quantization_param avg_include_pad",
     "NVCaffe (NVIDIA/caffe)": "default_forward_type default_forward_math forward_type forward_math scale_bias",
+    "FlowNet2 (lmb-freiburg/flownet2)": " ".join(FLOWNET),
+    "OpenCV's DNN module": " ".join([*sorted(OPENCV_TYPES - {*FLOWNET}), OPENCV_FIELDS]),
 }
 # Two forks gave these names to unrelated layers, and such fields say which is meant.
 SETTLED_BY = {

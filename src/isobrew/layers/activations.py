@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..ops import primitives
 from ..ops.evaluate import compute
-from ..ops.functions import exp, log, power, sigmoid, tanh
+from ..ops.functions import exp, log, power, sigmoid, softplus, tanh
 from ..ops.scalar import Operand, Scalar, constant, fma, maximum, minimum, select, sign, sqrt, to_float
 from ..ops.tensor import Shape, Tensor
 from .base import Elementwise, Parameter, register, require
@@ -48,14 +48,21 @@ class ReLU(Elementwise):
 
 @register("ReLU6")
 class ReLU6(Elementwise):
-    """y = min(ReLU(x), 6)."""
+    """y = min(ReLU(x), 6). OpenCV's min_value and max_value stand in for 0 and 6."""
+
+    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
+        settings = self.spec.relu6_param
+        self.slope, self.low, self.high = settings.negative_slope, settings.min_value, settings.max_value
+        require(self.low <= self.high, f"min_value {self.low:g} is above max_value {self.high:g}")
+        require(not (self.low and self.slope), "give either negative_slope or min_value, not both")
+        return ()
 
     def function(self, x: Scalar) -> Operand:
-        return minimum(leaky(x, self.spec.relu6_param.negative_slope), 6.0)
+        return minimum(maximum(x, self.low) if self.low else leaky(x, self.slope), self.high)
 
     def gradient(self, x: Scalar, y: Scalar, dy: Scalar) -> Operand:
-        slope = self.spec.relu6_param.negative_slope
-        return select(y < 6, leaky_back(y if slope >= 0 else x, dy, slope), 0.0)
+        above = select(y > self.low, dy, 0.0) if self.low else leaky_back(y if self.slope >= 0 else x, dy, self.slope)
+        return select(y < self.high, above, 0.0)
 
 
 @register("ELU")
@@ -151,13 +158,10 @@ class TanH(Elementwise):
 
 @register("BNLL")
 class BNLL(Elementwise):
-    """y = ln(1 + e^x), computed so that it cannot overflow."""
+    """y = ln(1 + e^x)."""
 
     def function(self, x: Scalar) -> Operand:
-        small = exp(-abs(x))
-        rounded = 1 + small
-        # The second term restores what rounding took from 1 + small, which for x below -17 is all of it.
-        return maximum(x, 0.0) + (log(rounded) + (small - (rounded - 1)) / rounded)
+        return softplus(x)
 
     def gradient(self, x: Scalar, y: Scalar, dy: Scalar) -> Operand:
         return dy * sigmoid(x)

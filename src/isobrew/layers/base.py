@@ -84,6 +84,7 @@ class Layer:
     is_loss: ClassVar[bool] = False  # then the first top may go unnamed, and its loss weight is 1 by default
     works_in_place: ClassVar[bool] = True
     has_settings: ClassVar[bool] = False  # whether it reads the field `setting`
+    ignores_weights: ClassVar[bool] = False  # whether what a weights file holds for it is passed over
     # As in Caffe, the tops of Split, Reshape and the like are the bottom's own storage under another name.
     shares: Literal["nothing", "data", "data and diff"] = "nothing"
 
@@ -162,6 +163,7 @@ class Elementwise(DeviceLayer):
 
 
 LAYER_TYPES: dict[str, type[Layer]] = {}
+REFUSED_TYPES: dict[str, str] = {}  # names that other software knows, and why they are missing here
 LayerType = TypeVar("LayerType", bound=type[Layer])
 
 
@@ -175,6 +177,7 @@ def register(*names: str) -> Callable[[LayerType], LayerType]:
 
 def layer_class(name: str) -> type[Layer]:
     if name not in LAYER_TYPES:
+        require(name not in REFUSED_TYPES, f'isobrew has no layer type "{name}": {REFUSED_TYPES.get(name)}')
         known = {type_name.lower(): type_name for type_name in LAYER_TYPES}
         nearest = difflib.get_close_matches(name.lower(), known, n=1)
         raise ModelError(f'unknown layer type "{name}"' + (f'; did you mean "{known[nearest[0]]}"?' if nearest else ""))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..formats.schema import Message
+from ..formats.schema import Message, pb
 from ..ops import primitives
 from ..ops.convolution import convolve, input_gradient, weight_gradient, without_subnormals
 from ..ops.primitives import add, matmul, reshape
@@ -12,6 +12,7 @@ from ..ops.tensor import Shape, Tensor
 from ..ops.windows import Sliding, patches
 from .activations import FusedReLU
 from .base import MANY, Call, DeviceLayer, Parameter, axis_of, count, register, require
+from .uneven_pads import uneven_pads
 
 
 def read_sliding(settings: Message, rank: int) -> Sliding:
@@ -86,13 +87,29 @@ class Convolution(DeviceLayer):
     def weight_matrix(self) -> Shape:
         return self.filters, self.channels // self.groups
 
+    def pads(self, size: Shape) -> tuple[Shape, Shape]:
+        """Before and after an input of that size."""
+        settings = self.spec.convolution_param
+        require(not (settings.adj or settings.adj_h or settings.adj_w), "adj belongs to the type Deconvolution")
+        return uneven_pads(settings, self.sliding, size) or (self.sliding.pad, self.sliding.pad)
+
+    def _padded(self, x: Tensor) -> tuple[Tensor, Shape]:
+        """With any pads that `sliding` does not hold written out, and where x lies in that."""
+        before, after = self.pads(x.shape[2:])
+        if before == after == self.sliding.pad:
+            return x, ()
+        size = map(sum, zip(before, x.shape[2:], after, strict=True))
+        return primitives.copy(primitives.pad(x, (0, 0, *before), (*x.shape[:2], *size))), (0, 0, *before)
+
     def apply(self, x: Tensor, weights: Tensor) -> Tensor:
+        x = self._padded(x)[0]
         _window_count(self.sliding, x.shape[2:])
         return convolve(x, weights, self.sliding, self.groups)
 
     def gradients(self, x: Tensor, weights: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
-        dx = input_gradient(dy, weights, self.sliding, x.shape[2:], self.groups)
-        return dx, weight_gradient(x, dy, self.sliding, self.groups)
+        padded, origin = self._padded(x)
+        dx = input_gradient(dy, weights, self.sliding, padded.shape[2:], self.groups)
+        return dx.crop(origin, x.shape) if origin else dx, weight_gradient(padded, dy, self.sliding, self.groups)
 
     def _as_images(self, x: Tensor) -> Tensor:
         return reshape(x, (count(x.shape, 0, self.axis), *x.shape[self.axis :]))
@@ -126,13 +143,30 @@ class Deconvolution(Convolution):
     def weight_matrix(self) -> Shape:
         return self.channels, self.filters // self.groups
 
+    def pads(self, size: Shape) -> tuple[Shape, Shape]:
+        """What is cut from either end of the top. OpenCV's adj gives some back, so the second may be negative."""
+        settings, sliding = self.spec.convolution_param, self.sliding
+        adj = (settings.adj_h, settings.adj_w) if settings.adj_h or settings.adj_w else (settings.adj,) * sliding.rank
+        require(len(adj) == sliding.rank, f"adj_h and adj_w need 2 spatial axes, but there are {sliding.rank}")
+        require(all(map(int.__lt__, adj, sliding.stride)), f"adj {adj} must be less than the stride {sliding.stride}")
+        same = tuple((n - 1) * stride + 1 + more for n, stride, more in zip(size, sliding.stride, adj, strict=True))
+        before, after = uneven_pads(settings, sliding, same) or (sliding.pad, sliding.pad)
+        if settings.pad_mode == pb.ConvolutionParameter.SAME:
+            after = tuple(kernel - 1 - pad for kernel, pad in zip(sliding.kernel, before, strict=True))
+        return before, tuple(map(int.__sub__, after, adj))
+
     def apply(self, x: Tensor, weights: Tensor) -> Tensor:
-        size = tuple(n - 2 * pad for n, pad in zip(self.sliding.covered(x.shape[2:]), self.sliding.pad, strict=True))
-        require(min(size, default=1) > 0, f"pad {self.sliding.pad} leaves nothing of an input of size {x.shape[2:]}")
-        return input_gradient(x, weights, self.sliding, size, self.groups)
+        before, after = self.pads(x.shape[2:])
+        size = tuple(n - a - b for n, a, b in zip(self.sliding.covered(x.shape[2:]), before, after, strict=True))
+        require(min(size, default=1) > 0, f"pad {before} leaves nothing of an input of size {x.shape[2:]}")
+        return input_gradient(x, weights, self.sliding._replace(pad=before), size, self.groups)
 
     def gradients(self, x: Tensor, weights: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
-        return convolve(dy, weights, self.sliding, self.groups), weight_gradient(dy, x, self.sliding, self.groups)
+        sliding, (before, after) = self.sliding, self.pads(x.shape[2:])
+        if not before == after == sliding.pad:
+            dy = primitives.copy(primitives.pad(dy, (0, 0, *before), (*dy.shape[:2], *sliding.covered(x.shape[2:]))))
+            sliding = sliding._replace(pad=(0,) * sliding.rank)
+        return convolve(dy, weights, sliding, self.groups), weight_gradient(dy, x, sliding, self.groups)
 
 
 @register("Im2col")
@@ -142,6 +176,8 @@ class Im2col(DeviceLayer):
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         self.axis = axis_of(bottoms[0], self.spec.convolution_param.axis)
         self.sliding = read_sliding(self.spec.convolution_param, len(bottoms[0]) - self.axis - 1)
+        given = uneven_pads(self.spec.convolution_param, self.sliding, bottoms[0][self.axis + 1 :])
+        require(not given, "it takes neither pad_mode nor a pad for each side")
         return ()
 
     def forward(self, call: Call) -> Sequence[Tensor]:

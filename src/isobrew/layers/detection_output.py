@@ -10,7 +10,7 @@ from ..ops.evaluate import Array, compute
 from ..ops.functions import exp
 from ..ops.tensor import Shape
 from .base import HostLayer, count, register, require
-from .suppression import LAST_PIXEL, most_confident, suppress
+from .suppression import LAST_PIXEL, clipped, most_confident, suppress
 
 ROW = 7  # image, class, confidence, xmin, ymin, xmax, ymax
 
@@ -102,7 +102,7 @@ class DetectionOutput(HostLayer):
         needs_outlines = in_pixels and settings.code_type == pb.PriorBoxParameter.CENTER_SIZE
         boxes = _decode(settings.code_type, offsets, priors[at] + LAST_PIXEL if needs_outlines else priors[at])
         if settings.clip:
-            boxes = np.where(boxes < 0, 0, np.where(boxes > self.limits, self.limits, boxes))
+            boxes = clipped(boxes, self.limits)
         kept = np.zeros(len(at), bool)
         for label in np.unique(classes):
             (own,) = np.nonzero(classes == label)

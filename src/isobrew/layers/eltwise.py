@@ -36,7 +36,7 @@ def _maximum(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 @register("Eltwise")
 class Eltwise(DeviceLayer):
-    """The sum of coeff * x over the bottoms, their product or their maximum."""
+    """The sum of coeff * x over the bottoms, their product or their maximum; from OpenCV, quotient or minimum."""
 
     bottom_count = (2, MANY)
 
@@ -47,6 +47,7 @@ class Eltwise(DeviceLayer):
             len(self.coefficients) == len(bottoms), f"it has {len(settings.coeff)} coeff for {len(bottoms)} bottoms"
         )
         require(not settings.coeff or self.operation != pb.EltwiseParameter.PROD, "PROD takes no coeff")
+        require(not settings.coeff or self.operation <= pb.EltwiseParameter.MAX, "DIV and MIN take no coeff")
         return ()
 
     def forward(self, call: Call) -> Sequence[Tensor]:
@@ -56,8 +57,11 @@ class Eltwise(DeviceLayer):
             return [primitives.add(*map(_times, call.bottoms, self.coefficients))]
         if self.operation == pb.EltwiseParameter.PROD:
             return [_product(call.bottoms)]
-        y, call.saved["winner"] = _maximum(call.bottoms)
-        return [y]
+        if self.operation == pb.EltwiseParameter.DIV:
+            return [functools.reduce(functools.partial(primitives.map, Scalar.__truediv__), call.bottoms)]
+        side = -1 if self.operation == pb.EltwiseParameter.MIN else 1
+        y, call.saved["winner"] = _maximum([_times(x, side) for x in call.bottoms])
+        return [_times(y, side)]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         xs, (dy,) = call.bottoms, top_diffs
@@ -65,6 +69,9 @@ class Eltwise(DeviceLayer):
             return [_times(dy, coefficient) for coefficient in self.coefficients]
         if self.operation == pb.EltwiseParameter.PROD:
             return [_product([*xs[:k], *xs[k + 1 :], dy]) for k in range(len(xs))]
+        if self.operation == pb.EltwiseParameter.DIV:
+            for_divisors = (primitives.map(lambda x, y, dy: -dy * y / x, x, call.tops[0], dy) for x in xs[1:])
+            return [primitives.map(Scalar.__truediv__, dy, _product(xs[1:])), *for_divisors]
         return primitives.map_many(
             lambda winner, dy: [select(winner.equals(k), dy, 0.0) for k in range(len(xs))], call.saved["winner"], dy
         )

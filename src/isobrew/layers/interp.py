@@ -1,11 +1,13 @@
 """Interp, from DeepLab and PSPNet."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from ..limits import MAX_COUNT, within
 from ..ops import primitives
+from ..ops.evaluate import Array
 from ..ops.primitives import literal, merged, scatter_add
 from ..ops.scalar import Scalar, fma, to_int
 from ..ops.tensor import STILL, Shape, Tensor
@@ -13,26 +15,36 @@ from .base import Call, DeviceLayer, Parameter, register, require
 from .lookups import map_with_lookups
 
 
-def _blend(low: Scalar, high: Scalar, share: Scalar) -> Scalar:
+def blend(low: Scalar, high: Scalar, share: Scalar) -> Scalar:
     return fma(high, share, low * (1 - share))
 
 
-def _samples(given: int, wanted: int, axis: int) -> list[Tensor]:
+class Samples(NamedTuple):
     """For each output along an axis: the input at or before it, the one at or after it, and the latter's share."""
+
+    low: Array
+    high: Array
+    share: Array
+
+    def along(self, axis: int) -> list[Tensor]:
+        return [literal(array.reshape(-1, *[1] * (3 - axis))) for array in self]
+
+
+def aligned(given: int, wanted: int) -> Samples:
     gaps = max(wanted - 1, 1)
-    low, rest = np.divmod(np.arange(wanted).reshape(-1, *[1] * (3 - axis)) * (given - 1), gaps)
-    return [literal(low), literal(low + (rest > 0)), literal(rest.astype(np.float32) / np.float32(gaps))]
+    low, rest = np.divmod(np.arange(wanted) * (given - 1), gaps)
+    return Samples(low, low + (rest > 0), rest.astype(np.float32) / np.float32(gaps))
 
 
-def _resampled(x: Tensor, axis: int, wanted: int) -> Tensor:
+def resampled(x: Tensor, axis: int, samples: Samples) -> Tensor:
     def sample(read: Callable[[Scalar], Scalar], low: Scalar, high: Scalar, share: Scalar) -> list[Scalar]:
-        return [_blend(read(to_int(low)), read(to_int(high)), share)]
+        return [blend(read(to_int(low)), read(to_int(high)), share)]
 
-    return map_with_lookups(sample, x, axis, *_samples(x.shape[axis], wanted, axis), inner=1)[0]
+    return map_with_lookups(sample, x, axis, *samples.along(axis), inner=1)[0]
 
 
-def _resampled_back(dy: Tensor, axis: int, given: int) -> Tensor:
-    low, high, share = _samples(given, dy.shape[axis], axis)
+def resampled_back(dy: Tensor, axis: int, samples: Samples, given: int) -> Tensor:
+    low, high, share = samples.along(axis)
     to_low, to_high = primitives.map_many(lambda dy, share: [dy * (1 - share), dy * share], dy, share)
     return primitives.add(scatter_add(to_low, axis, low, given), scatter_add(to_high, axis, high, given))
 
@@ -46,7 +58,7 @@ def _zoomed(x: Tensor, zoom: Shape, size: Shape) -> Tensor:
         literal(np.arange(n, dtype=np.float32) / n).broadcast(shape, a) for n, a in [(zoom[0], 3), (zoom[1], 5)]
     )
     blocks = primitives.map(
-        lambda a, b, c, d, down, across: _blend(_blend(a, b, across), _blend(c, d, across), down),
+        lambda a, b, c, d, down, across: blend(blend(a, b, across), blend(c, d, across), down),
         *(*corners, down, across),
         inner=1,
     )
@@ -90,10 +102,12 @@ class Interp(DeviceLayer):
             return [x.view((*x.shape[:2], *size), list(enumerate((1, 1, *steps))))]
         if zoom := _ratios(size, x.shape[2:]):
             return [_zoomed(x, zoom, size)]
-        return [_resampled(_resampled(x, 3, size[1]), 2, size[0])]
+        rows, columns = map(aligned, x.shape[2:], size)
+        return [resampled(resampled(x, 3, columns), 2, rows)]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         (x,), margin = call.bottoms, -self.settings.pad_beg
         height, width = self._cropped(x).shape[2:]
-        dx = _resampled_back(_resampled_back(top_diffs[0], 2, height), 3, width)
+        rows, columns = map(aligned, (height, width), top_diffs[0].shape[2:])
+        dx = resampled_back(resampled_back(top_diffs[0], 2, rows, height), 3, columns, width)
         return [dx if dx.shape == x.shape else primitives.copy(primitives.pad(dx, (0, 0, margin, margin), x.shape))]

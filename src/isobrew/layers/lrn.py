@@ -22,7 +22,11 @@ class LRN(DeviceLayer):
         across = settings.norm_region == pb.LRNParameter.ACROSS_CHANNELS
         self.axes = (1,) if across else (2, 3)
         self.k: float = settings.k if across else 1.0  # Caffe ignores k within a channel
-        self.weight = settings.alpha / self.size ** len(self.axes)
+        if settings.HasField("bias"):
+            self.k = settings.bias
+        taps = self.size ** len(self.axes)
+        self.alpha = settings.alpha if settings.norm_by_size else settings.alpha * taps
+        self.weight = self.alpha / taps
         return ()
 
     def _neighbourhood_sum(self, step: primitives.Function, x: Tensor) -> Tensor:

@@ -20,7 +20,9 @@ from .pooling_windows import (
     max_pool,
     route_back,
     sample_pool,
+    window_sums,
 )
+from .uneven_pads import uneven_pads
 
 PLAIN_FIELDS = {"kernel_size", "kernel_h", "kernel_w", "stride", "stride_h", "stride_w", "pad", "pad_h", "pad_w"}
 SHAPE_FIELDS = {"kernel_shape", "stride_shape", "pad_shape"}
@@ -64,7 +66,7 @@ def _pair(settings: Message, field: str, prefix: str) -> Shape:
 
 @register("Pooling")
 class Pooling(DeviceLayer):
-    """The MAX, AVE or STOCHASTIC choice of each window. MAX may have a second top: the index of the maximum."""
+    """The MAX, AVE or STOCHASTIC choice of each window, or its SUM. MAX may have a second top: the maximum's index."""
 
     top_count = (1, 2)
 
@@ -104,8 +106,17 @@ class Pooling(DeviceLayer):
         axes = 2 + self.sliding.rank
         require(len(image) == axes, f"its input has shape {image}, but must have {axes} axes")
         sliding = self.sliding._replace(kernel=image[2:]) if self.settings.global_pooling else self.sliding
-        windows = Windows.over(image, sliding, self.rounds_up)._replace(counts_padding=self.settings.avg_include_pad)
-        starts = ((n - 1) * s - p for n, s, p in zip(windows.grid, sliding.stride, sliding.pad, strict=True))
+        if pads := uneven_pads(self.settings, sliding, image[2:]):
+            require(not self.settings.global_pooling, "global_pooling takes no stride or pad")
+            require(self.settings.pool != pb.PoolingParameter.STOCHASTIC, "STOCHASTIC pooling takes no pad")
+            has_mode = self.settings.HasField("pad_mode")
+            windows = Windows.between(image, sliding, *pads, self.rounds_up and not has_mode)
+            if has_mode:  # OpenCV leaves the odd pixel of SAME's padding out of an average
+                windows = windows._replace(uneven_end=())
+        else:
+            windows = Windows.over(image, sliding, self.rounds_up)
+        windows = windows._replace(counts_padding=self.settings.avg_include_pad and self.settings.ave_pool_padded_area)
+        starts = ((n - 1) * s - p for n, s, p in zip(windows.grid, sliding.stride, windows.sliding.pad, strict=True))
         if not self._has_warned and any(start >= n for start, n in zip(starts, image[2:], strict=True)):
             self._has_warned = True
             warnings.warn(
@@ -121,6 +132,8 @@ class Pooling(DeviceLayer):
         windows = self.windows(x.shape)
         if self.settings.pool == pb.PoolingParameter.AVE:
             return [average_pool(x, windows)]
+        if self.settings.pool == pb.PoolingParameter.SUM:
+            return [window_sums(x, windows)]
         if self.settings.pool == pb.PoolingParameter.MAX:
             y, call.saved["chosen"] = max_pool(x, windows)
         elif self.is_training:
@@ -138,6 +151,8 @@ class Pooling(DeviceLayer):
             return [route_back(dy, call.saved["chosen"], windows)]
         if "whole" in call.saved:
             return [expected_back(x, call.tops[0], call.saved["whole"], dy, windows)]
+        if self.settings.pool == pb.PoolingParameter.SUM:
+            return [windows.to_image(lambda dy: dy, [dy])]
         return [average_back(dy, windows)]
 
 

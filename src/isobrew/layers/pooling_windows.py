@@ -27,6 +27,7 @@ class Windows(NamedTuple):
     image: Shape  # (N, C, *size)
     grid: Shape  # how many windows there are along each axis
     counts_padding: bool = True  # in an average's divisor
+    uneven_end: Shape = ()  # the pads after the image, if they are not those before it
 
     @classmethod
     def over(cls, image: Shape, sliding: Sliding, rounds_up: bool = True) -> "Windows":
@@ -46,13 +47,34 @@ class Windows(NamedTuple):
         )
         return cls(sliding, image, tuple(grid))
 
+    @classmethod
+    def between(cls, image: Shape, sliding: Sliding, before: Shape, after: Shape, rounds_up: bool) -> "Windows":
+        """With a pad for each side. The rule for dropping a last window is OpenCV's."""
+        require(
+            all(map(int.__lt__, before + after, sliding.kernel * 2)),
+            f"its pads {before} and {after} must be less than the kernel size {sliding.kernel}",
+        )
+        padded = (*image[:2], *map(sum, zip(before, image[2:], after, strict=True)))
+        sides = zip(cls.over(padded, sliding, rounds_up).grid, image[2:], after, sliding.stride, strict=True)
+        grid = tuple(count - (pad > 0 and (count - 1) * stride >= n + pad) for count, n, pad, stride in sides)
+        return cls(sliding._replace(pad=before), image, grid, uneven_end=after)
+
+    @property
+    def pad_end(self) -> Shape:
+        return self.uneven_end or self.sliding.pad
+
     @property
     def shape(self) -> Shape:
         return (*self.image[:2], *self.grid)
 
     @property
     def is_global(self) -> bool:
-        return self.sliding.kernel == self.image[2:] and not any(self.sliding.pad)
+        return (
+            self.sliding.kernel == self.image[2:]
+            and not any(self.sliding.pad)
+            and max(self.grid) == 1
+            and not any(self.pad_end)
+        )
 
     def fold(self, step: Functions, initial: Sequence[float], *tensors: Tensor) -> list[Tensor]:
         """A window as large as the image changes with it, so its taps are not written out."""
@@ -81,7 +103,7 @@ class Windows(NamedTuple):
             zip(self.image[2:], self.sliding.stride, self.sliding.pad, strict=True)
         ):
             steps = [-stride * (k == axis + 2) for k in range(y.ndim)]
-            rooms.append(integers(y.shape, steps, n + (2 * pad if self.counts_padding else pad)))
+            rooms.append(integers(y.shape, steps, n + pad + self.pad_end[axis] * self.counts_padding))
             starts += [] if self.counts_padding else [integers(y.shape, steps, pad)]
 
         def divided(y: Scalar, *bounds: Scalar) -> Scalar:
@@ -108,13 +130,13 @@ def route_back(dy: Tensor, chosen: Tensor, windows: Windows) -> Tensor:
     return windows.to_image(lambda dy, chosen, own: select(bits(chosen).equals(own), dy, 0.0), [dy, chosen], [pixels])
 
 
-def _window_sums(x: Tensor, windows: Windows) -> Tensor:
+def window_sums(x: Tensor, windows: Windows) -> Tensor:
     return windows.fold(lambda so_far, x: [so_far + x], [0.0], windows.taps(x))[0]
 
 
 def average_pool(x: Tensor, windows: Windows) -> Tensor:
     if not windows.is_global:
-        return windows.per_tap(_window_sums(x, windows))
+        return windows.per_tap(window_sums(x, windows))
     # Without the axes of extent 1, the division joins the sum's kernel.
     return reshape(windows.per_tap(reshape(total(x, range(2, x.ndim)), x.shape[:2])), windows.shape)
 
@@ -131,7 +153,7 @@ def sample_pool(call: Call, x: Tensor, windows: Windows) -> list[Tensor]:
         return [so_far + x, select(reached, x, y), select(reached, from_bits(pixel), chosen)]
 
     taps = windows.taps(x)
-    goal = call.random(lambda words, whole: (1 - uniform(words)) * whole, windows.shape, _window_sums(x, windows))
+    goal = call.random(lambda words, whole: (1 - uniform(words)) * whole, windows.shape, window_sums(x, windows))
     return windows.fold(step, [0.0, 0.0, NO_PIXEL], taps, windows.pixels(), goal.broadcast(taps.shape, 0))[1:]
 
 

@@ -9,7 +9,12 @@ from ..ops.evaluate import Array, compute
 from ..ops.functions import exp
 from .base import HostLayer, count, register, require
 from .roi_pooling import ROI
-from .suppression import most_confident, suppress
+from .suppression import LAST_PIXEL, clipped, most_confident, suppress
+
+
+def scale_places(length: int) -> list[int]:
+    """Where im_info has the scales of x and y. PVANet gives two, and Faster R-CNN one."""
+    return [3, 2] if length > 3 else [2, 2]
 
 
 @register("Proposal")
@@ -33,7 +38,7 @@ class Proposal(HostLayer):
             f"its scores and deltas have shapes {scores} and {deltas}, but one image with {anchors} anchors needs "
             f"(1, {2 * anchors}, H, W) and (1, {4 * anchors}, H, W)",
         )
-        require(count(info) >= 4, f"its im_info has shape {info}, but must hold a height, a width and two scales")
+        require(count(info) >= 2, f"its im_info has shape {info}, but must hold a height, a width and any scales")
         self.shape_tops(tops, self.settings.post_nms_topn)
 
     def shape_tops(self, tops: list[Blob], rows: int) -> None:
@@ -52,20 +57,21 @@ class Proposal(HostLayer):
 
     def forward(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         scores, deltas, info = (blob.data_cell.peek(blob.shape).astype(np.float32) for blob in bottoms)
-        settings, (centres, sizes) = self.settings, self.anchors(*scores.shape[2:])
+        centres, sizes = self.anchors(*scores.shape[2:])
         scores = scores[0, scores.shape[1] // 2 :].transpose(1, 2, 0).ravel()
         deltas = deltas[0].transpose(1, 2, 0).reshape(-1, 4)
-        image, image_scale = info.ravel()[[1, 0]], info.ravel()[[3, 2]]
         with np.errstate(all="ignore"):
             centres, reach = deltas[:, :2] * sizes + centres, compute(exp, deltas[:, 2:]) * sizes / 2
-            corners = np.hstack([centres - reach, centres + reach])
-            last = np.tile(image - 1, 2)
-            boxes = np.where(corners < 0, 0, np.where(corners > last, last, corners))
-            is_large = (boxes[:, 2:] - boxes[:, :2] + 1 >= settings.min_size * image_scale).all(axis=1)
-            scores = np.where(is_large, scores, 0)
-            best = most_confident(scores, settings.pre_nms_topn)
-            outlines = boxes[best] + np.array([0, 0, 1, 1], np.float32)
-            kept = best[suppress(outlines, settings.nms_thresh, most=settings.post_nms_topn)]
-        self.shape_tops(tops, len(kept))
-        for top, array in zip(tops, [np.pad(boxes[kept], ((0, 0), (1, 0))), scores[kept]], strict=False):
-            top.data_cell.write(array)
+            boxes, scores = self.choose(np.hstack([centres - reach, centres + reach]), scores, info.ravel())
+        self.shape_tops(tops, len(boxes))
+        for top, array in zip(tops, [np.pad(boxes, ((0, 0), (1, 0))), scores], strict=False):
+            top.data_cell.write(array.reshape(top.shape))
+
+    def choose(self, corners: Array, scores: Array, info: Array) -> tuple[Array, Array]:
+        """The boxes to give, and their scores."""
+        settings, boxes = self.settings, clipped(corners, np.tile(info[[1, 0]] - 1, 2))
+        least = settings.min_size * (info[scale_places(len(info))] if len(info) > 2 else 1)
+        scores = np.where((boxes[:, 2:] - boxes[:, :2] + 1 >= least).all(axis=1), scores, 0)
+        best = most_confident(scores, settings.pre_nms_topn)
+        kept = best[suppress(boxes[best] + LAST_PIXEL, settings.nms_thresh, most=settings.post_nms_topn)]
+        return boxes[kept], scores[kept]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..ops import primitives
-from ..ops.functions import exp
+from ..ops.functions import exp, log
 from ..ops.reduction import largest, sum_of, total
 from ..ops.tensor import Tensor
 from .base import Call, DeviceLayer, axis_of, register
@@ -14,15 +14,23 @@ def softmax(x: Tensor, axis: int) -> Tensor:
     return primitives.map(lambda e, whole: e / whole, exponentials, total(exponentials, [axis]))
 
 
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    lowered = primitives.map(lambda x, peak: x - peak, x, largest(x, [axis]))
+    return primitives.map(lambda x, whole: x - log(whole), lowered, sum_of(exp, lowered, axes=[axis]))
+
+
 @register("Softmax")
 class Softmax(DeviceLayer):
-    """y = e^x / sum(e^x) along `axis`."""
+    """y = e^x / sum(e^x) along `axis`, or with OpenCV's log_softmax its logarithm."""
 
     def forward(self, call: Call) -> Sequence[Tensor]:
-        (x,) = call.bottoms
-        return [softmax(x, axis_of(x.shape, self.spec.softmax_param.axis))]
+        (x,), settings = call.bottoms, self.spec.softmax_param
+        return [(log_softmax if settings.log_softmax else softmax)(x, axis_of(x.shape, settings.axis))]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         (y,), (dy,) = call.tops, top_diffs
-        expected = sum_of(lambda y, dy: y * dy, y, dy, axes=[axis_of(y.shape, self.spec.softmax_param.axis)])
+        axes = [axis_of(y.shape, self.spec.softmax_param.axis)]
+        if self.spec.softmax_param.log_softmax:
+            return [primitives.map(lambda y, dy, whole: dy - exp(y) * whole, y, dy, total(dy, axes))]
+        expected = sum_of(lambda y, dy: y * dy, y, dy, axes=axes)
         return [primitives.map(lambda y, dy, expected: (dy - expected) * y, y, dy, expected)]

@@ -10,6 +10,10 @@ BLOCK = 32  # boxes whose overlaps with the rest are worked out at once
 LAST_PIXEL = np.array([0, 0, 1, 1], np.float32)  # added to inclusive corners, it gives a box's outline
 
 
+def clipped(boxes: Array, limits: Array | float) -> Array:
+    return np.where(boxes < 0, 0, np.where(boxes > limits, limits, boxes))
+
+
 def most_confident(scores: Array, limit: int) -> Array:
     """Indices by falling score, the earlier first among equals. A negative limit means all."""
     return np.argsort(-scores, kind="stable")[: limit if limit >= 0 else None]

@@ -28,6 +28,20 @@ def _last_writers(places: Tensor, extent: int) -> Tensor:
     return primitives.map(lambda n: n - 1, primitives.scatter_add(terms.broadcast(thrice.shape), 2, thrice, extent))
 
 
+def unpooled(call: Call, size: Shape) -> Tensor:
+    """Planes of zeros of that size, with each pixel of the first bottom at the index that the second gives."""
+    x, mask = call.bottoms[:2]
+    require(x.shape == mask.shape, f"its bottoms differ: shapes {x.shape}, {mask.shape}")
+    require(max(count(size), count(x.shape, 2)) <= EXACT_INTEGERS, f"floats cannot index a plane of size {size}")
+    call.check_indices(1, count(size), "index", ignored=int(NO_PIXEL))
+    places = call.saved["places"] = merged(mask, 2, 2)
+    return gather(merged(x, 2, 2), 2, _last_writers(places, count(size))).split(2, *size)
+
+
+def unpooled_back(call: Call, dy: Tensor) -> Tensor:
+    return gather(merged(dy, 2, 2), 2, call.saved["places"]).split(2, *call.bottoms[0].shape[2:])
+
+
 @register("Upsample")
 class Upsample(DeviceLayer):
     """With one bottom, as in the ports of YOLO, each pixel becomes a block of `scale` by `scale` copies.
@@ -53,14 +67,10 @@ class Upsample(DeviceLayer):
         return ()
 
     def _unpooled(self, call: Call) -> Tensor:
-        x, mask = call.bottoms
-        require(x.shape == mask.shape, f"its bottoms differ: shapes {x.shape}, {mask.shape}")
+        x = call.bottoms[0]
         size = tuple(n * scale - trim for n, scale, trim in zip(x.shape[2:], self.scales, self.trims, strict=True))
         size = (self.settings.upsample_h, self.settings.upsample_w) if self.settings.upsample_h else size
-        require(max(count(size), count(x.shape, 2)) <= EXACT_INTEGERS, f"floats cannot index a plane of size {size}")
-        call.check_indices(1, count(size), "index", ignored=int(NO_PIXEL))
-        places = call.saved["places"] = merged(mask, 2, 2)
-        return gather(merged(x, 2, 2), 2, _last_writers(places, count(size))).split(2, *size)
+        return unpooled(call, size)
 
     def _blocks(self, large: Tensor) -> Tensor:
         """Views (N, C, H * scale, W * scale) as (N, C, H, scale, W, scale)."""
@@ -79,5 +89,5 @@ class Upsample(DeviceLayer):
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         (dy,), shape = top_diffs, call.bottoms[0].shape
         if len(call.bottoms) == 2:
-            return [gather(merged(dy, 2, 2), 2, call.saved["places"]).split(2, *shape[2:])]
+            return [unpooled_back(call, dy)]
         return [primitives.reshape(total(self._blocks(dy), (3, 5)), shape)]

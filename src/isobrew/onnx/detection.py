@@ -12,12 +12,13 @@ from ..layers.suppression import LAST_PIXEL
 from ..ops.scalar import FLOAT_MAX
 from ..ops.tensor import Value
 from ..plan.program import Program
-from .graph import FLOAT, Edge, Graph, Use, exports, fixed
+from .graph import FLOAT, Edge, Graph, Operand, Use, exports, fixed
 
 NO_SCORE = -math.inf
+Count = int | Edge  # an edge of one int64 where the data decide, as they do how many priors Proposal gives
 
 
-@exports("PriorBox")
+@exports("PriorBox", "PriorBoxClustered")
 def prior_box(g: Graph, use: Use) -> Edge:
     """A constant, which the layer itself works out."""
     bottoms = [Value((1, 1, *fixed(shape[2:]))).whole() for shape in use.shapes]
@@ -54,35 +55,56 @@ def _only(g: Graph, scores: Edge, places: Edge, axis: int) -> Edge:
     return g("ScatterElements", blank, places, g("GatherElements", scores, places, axis=axis), axis=axis)
 
 
+def _prior_count(g: Graph, use: Use) -> Count:
+    extents = use.shapes[2][2:]
+    if None not in extents:
+        return math.prod(fixed(extents)) // 4
+    return g("Div", g("ReduceProd", g("Shape", use.bottoms[2], start=2)), [4])
+
+
+def _at_most(g: Graph, count: Count, limit: int) -> Count:
+    return min(count, limit) if isinstance(count, int) else g("Min", count, [limit])
+
+
+def _listed(g: Graph, *counts: Count) -> Operand:
+    if all(isinstance(count, int) for count in counts):
+        return np.array(counts, np.int64)
+    return g("Concat", *([count] if isinstance(count, int) else count for count in counts), axis=0)
+
+
 @exports("DetectionOutput")
 def detection_output(g: Graph, use: Use) -> Edge:
     """Every class keeps a row for each of its candidates to the end. One that drops out only loses its score."""
     settings, nms, (locations, confidences, priors) = use.layer.settings, use.layer.settings.nms_param, use.bottoms[:3]
     require(nms.eta == 1, "ONNX has no suppression with an eta below 1")
-    classes, count = settings.num_classes, math.prod(fixed(use.shapes[2][2:])) // 4
-    each = min(nms.top_k, count) if nms.HasField("top_k") and nms.top_k >= 0 else count
-    require(each, "its top_k of 0 leaves no boxes")
+    require(nms.top_k or not nms.HasField("top_k"), "its top_k of 0 leaves no boxes")
+    classes, count = settings.num_classes, _prior_count(g, use)
+    each = _at_most(g, count, nms.top_k) if nms.top_k > 0 else count
+    candidates = classes * each if isinstance(each, int) else g("Mul", each, [classes])
 
-    offsets = g("Transpose", g.reshape(locations, (None, count, use.layer.location_sets, 4)), perm=[0, 2, 1, 3])
-    boxes = _decode(g, settings, offsets, g.reshape(g("Slice", priors, [0], [1]), (None, count, 4)))
+    def reshape(x: Edge, *extents: Count) -> Edge:
+        return g("Reshape", x, _listed(g, -1, *extents))
+
+    offsets = g("Transpose", reshape(locations, count, use.layer.location_sets, 4), perm=[0, 2, 1, 3])
+    boxes = _decode(g, settings, offsets, reshape(g("Slice", priors, [0], [1]), count, 4))
     if settings.clip:
-        shapes = [(1, 1, *fixed(shape[2:])) for shape in use.shapes]
+        shapes = [*use.shapes[:3], *((1, 1, *fixed(shape[2:])) for shape in use.shapes[3:])]
         boxes = g("Min", g("Relu", boxes), np.array(use.layer.far_corner(shapes) * 2, np.float32))
-    scores = g("Transpose", g.reshape(confidences, (None, count, classes)), perm=[0, 2, 1])
+    scores = g("Transpose", reshape(confidences, count, classes), perm=[0, 2, 1])
     is_background = (np.arange(classes) == settings.background_label_id)[:, None]
-    scores, places = g.many("TopK", 2, g("Where", is_background, NO_SCORE, scores), [each])
+    scores, places = g.many("TopK", 2, g("Where", is_background, NO_SCORE, scores), _listed(g, each))
     places = g("Expand", g("Unsqueeze", places, [3]), [1, 1, 1, 4])
     boxes = g("GatherElements", g("Expand", boxes, [1, classes, 1, 1]), places, axis=2)
 
     floor = settings.confidence_threshold if settings.HasField("confidence_threshold") else -FLOAT_MAX
     outlines = boxes if settings.normalized_bbox else g("Add", boxes, LAST_PIXEL)
-    by_class = g.reshape(outlines, (None, each, 4)), g.reshape(scores, (None, 1, each))
+    by_class = reshape(outlines, each, 4), reshape(scores, 1, each)
     limits = (np.array([limit], np.float32) for limit in (min(nms.nms_threshold, 1), floor))
-    chosen = g("NonMaxSuppression", *by_class, [each], *limits)
-    kept = _only(g, g.reshape(scores, (None,)), g("ReduceSum", g("Mul", chosen, [each, 0, 1]), [1], keepdims=0), 0)
-    kept = g.reshape(kept, (None, classes * each))
-    if 0 <= settings.keep_top_k < classes * each:
-        kept = _only(g, kept, g.many("TopK", 2, kept, [settings.keep_top_k])[1], 1)
+    chosen = g("NonMaxSuppression", *by_class, _listed(g, each), *limits)
+    chosen = g("ReduceSum", g("Mul", chosen, _listed(g, each, 0, 1)), [1], keepdims=0)
+    kept = reshape(_only(g, reshape(scores), chosen, 0), candidates)
+    if settings.keep_top_k >= 0 and (most := _at_most(g, candidates, settings.keep_top_k)) != candidates:
+        kept = _only(g, kept, g.many("TopK", 2, kept, _listed(g, most))[1], 1)
 
     first, step = (np.array(k, np.int64) for k in (0, 1))
     images = g("Cast", g("Range", first, g("Gather", g("Shape", scores), first), step), to=FLOAT)
@@ -90,9 +112,9 @@ def detection_output(g: Graph, use: Use) -> Edge:
     columns = [g.reshape(x, (None, 1)) for x in (*(g("Expand", n, g("Shape", scores)) for n in numbers), scores)]
     rows = g("Concat", *columns, g.reshape(boxes, (None, 4)), axis=1)
     if not settings.group_by_classes:
-        kept, order = g.many("TopK", 2, kept, [classes * each])
+        kept, order = g.many("TopK", 2, kept, _listed(g, candidates))
         order = g("Expand", g("Unsqueeze", order, [2]), [1, 1, ROW])
-        rows = g.reshape(g("GatherElements", g.reshape(rows, (None, classes * each, ROW)), order, axis=1), (None, ROW))
+        rows = reshape(g("GatherElements", reshape(rows, candidates, ROW), order, axis=1), ROW)
     # With no box at all, Caffe gives each image a row of -1.
     blanks = g("Pad", g.reshape(images, (None, 1)), [0, 0, 0, ROW - 1], -1)
     is_empty = g("Expand", g("Equal", g("ReduceMax", kept, keepdims=0), NO_SCORE), g("Shape", images))

@@ -30,11 +30,11 @@ def relu(g: Graph, use: Use) -> Edge:
 
 @exports("ReLU6")
 def relu6(g: Graph, use: Use) -> Edge:
-    slope = use.spec.relu6_param.negative_slope
-    return g("Min", _leaky(g, use.x, slope), 6) if slope else g("Clip", use.x, 0, 6)
+    slope, low, high = use.layer.slope, use.layer.low, use.layer.high
+    return g("Min", _leaky(g, use.x, slope), high) if slope else g("Clip", use.x, low, high)
 
 
-@exports("PReLU")
+@exports("PReLU", "ChannelsPReLU")
 def prelu(g: Graph, use: Use) -> Edge:
     return g("PRelu", use.x, use.params[0].reshape(-1, *[1] * (use.rank - 2)))
 
@@ -59,10 +59,14 @@ def swish(g: Graph, use: Use) -> Edge:
     return g("Mul", use.x, g("Sigmoid", g.affine(use.x, use.spec.swish_param.beta)))
 
 
-@exports("BNLL")
-def bnll(g: Graph, use: Use) -> Edge:
+def softplus(g: Graph, x: Edge) -> Edge:
     """Softplus of a large number overflows in some runtimes."""
-    return g("Add", g("Relu", use.x), g("Softplus", g("Neg", g("Abs", use.x))))
+    return g("Add", g("Relu", x), g("Softplus", g("Neg", g("Abs", x))))
+
+
+@exports("BNLL", "Softplus")
+def bnll(g: Graph, use: Use) -> Edge:
+    return softplus(g, use.x)
 
 
 @exports("Exp")
@@ -103,7 +107,8 @@ def dropout(g: Graph, use: Use) -> Edge:
 def eltwise(g: Graph, use: Use) -> Edge:
     if use.layer.operation == pb.EltwiseParameter.SUM:
         return functools.reduce(functools.partial(g, "Add"), map(g.affine, use.bottoms, use.layer.coefficients))
-    op = "Mul" if use.layer.operation == pb.EltwiseParameter.PROD else "Max"
+    name = pb.EltwiseParameter.EltwiseOp.Name(use.layer.operation)
+    op = "Mul" if name == "PROD" else name.title()
     return functools.reduce(functools.partial(g, op), use.bottoms)
 
 

@@ -15,7 +15,7 @@ from ..net.net import Net
 from ..net.step import Step, blame
 from ..ops.tensor import Shape
 from ..version import __version__
-from . import detection, elementwise, normalization, recurrent, regions, shapes, windows  # noqa: F401  (they fill EXPORTERS)
+from . import detection, elementwise, normalization, opencv, recurrent, regions, shapes, windows  # noqa: F401  (they fill EXPORTERS)
 from .graph import EXPORTERS, FLOAT, Edge, Extents, Graph, NeedsFixedBatch, Use, unique
 
 OPSET, IR_VERSION = 17, 8
@@ -98,7 +98,9 @@ def _steps_for(net: Net, outputs: Sequence[str]) -> list[Step]:
 
 
 def _refuse_unknown(steps: Sequence[Step]) -> None:
-    if not (unknown := [step for step in steps if step.layer.type not in (*EXPORTERS, "Input")]):
+    # A user's own type may have the name of one of OpenCV's.
+    unknown = [step for step in steps if step.layer.type not in (*EXPORTERS, "Input") or step.layer.has_settings]
+    if not unknown:
         return
     lines = [f"{step.where}: a layer of type {step.layer.type} cannot be exported" for step in unknown]
     bottoms = unknown[0].layer.spec.bottom

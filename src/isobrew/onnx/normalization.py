@@ -79,10 +79,10 @@ def lrn(g: Graph, use: Use) -> Edge:
     settings, size = use.spec.lrn_param, use.layer.size
     is_across = settings.norm_region == pb.LRNParameter.ACROSS_CHANNELS
     if is_across and settings.alpha > 0 and settings.beta > 0:  # ONNX Runtime takes no others
-        return g("LRN", use.x, size=size, alpha=settings.alpha, beta=settings.beta, bias=settings.k)
+        return g("LRN", use.x, size=size, alpha=use.layer.alpha, beta=settings.beta, bias=use.layer.k)
     kernel, squares = [size, 1, 1] if is_across else [1, size, size], g("Unsqueeze", g("Mul", use.x, use.x), [1])
     means = g("AveragePool", squares, kernel_shape=kernel, pads=[k // 2 for k in kernel] * 2, count_include_pad=1)
-    energy = g.affine(g("Squeeze", means, [1]), settings.alpha, use.layer.k)
+    energy = g.affine(g("Squeeze", means, [1]), use.layer.alpha, use.layer.k)
     return g("Div", use.x, g("Pow", energy, settings.beta))
 
 
@@ -98,7 +98,7 @@ def mvn(g: Graph, use: Use) -> Edge:
     return g("Div", y, g("Add", g("Sqrt", mean(g("Mul", y, y))), settings.eps)) if settings.normalize_variance else y
 
 
-@exports("Normalize")
+@exports("Normalize", "NormalizeBBox")
 def normalize(g: Graph, use: Use) -> Edge:
     settings = use.spec.norm_param
     squares = g("ReduceSumSquare", use.x, axes=list(range(1, use.rank if settings.across_spatial else 2)))
@@ -106,9 +106,10 @@ def normalize(g: Graph, use: Use) -> Edge:
     return g("Mul", unit, use.params[0].reshape(-1, *[1] * (use.rank - 2)))
 
 
-@exports("Softmax")
+@exports("Softmax", "SoftMax")
 def softmax(g: Graph, use: Use) -> Edge:
-    return g("Softmax", use.x, axis=use.spec.softmax_param.axis % use.rank)
+    settings = use.spec.softmax_param
+    return g("LogSoftmax" if settings.log_softmax else "Softmax", use.x, axis=settings.axis % use.rank)
 
 
 @exports("Reduction")

@@ -1,7 +1,10 @@
 """Exports the layers of region-based detectors: Proposal, ROIPooling and PSROIPooling."""
 
+import math
+
 import numpy as np
 
+from ..layers.proposal import scale_places
 from ..layers.roi_pooling import ROI
 from .graph import FLOAT, Edge, Graph, Use, exports, fixed
 
@@ -20,7 +23,9 @@ def proposal(g: Graph, use: Use) -> list[Edge]:
     last = g("Sub", g("Gather", info, [1, 0]), 1)
     low, high = (g("Max", g("Min", g(op, centre, reach), last), 0) for op in ("Sub", "Add"))
     beyond = g("Add", high, 1)
-    spare = g("Sub", g("Sub", beyond, low), g("Mul", g("Gather", info, [3, 2]), settings.min_size))
+    length = math.prod(fixed(use.shapes[2]))
+    least = g("Mul", g("Gather", info, scale_places(length)), settings.min_size) if length > 2 else settings.min_size
+    spare = g("Sub", g("Sub", beyond, low), least)
     scores = g("Where", g("Less", g("ReduceMin", spare, axes=[1], keepdims=0), 0), 0, scores)
     scores, best = g.many("TopK", 2, scores, [min(settings.pre_nms_topn, len(centres))])
     outlines = g.reshape(g("Gather", g("Concat", low, beyond, axis=1), best), (1, None, 4))

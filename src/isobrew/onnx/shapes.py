@@ -72,10 +72,10 @@ def crop_center(g: Graph, use: Use) -> Edge:
     return g("Slice", use.x, margins, [-margin or END for margin in margins])
 
 
-@exports("Upsample")
+@exports("Upsample", "MaxUnpool")
 def upsample(g: Graph, use: Use) -> Edge:
-    if len(use.bottoms) == 2:
-        x, mask = (g("Reshape", bottom, [0, 0, -1]) for bottom in use.bottoms)
+    if len(use.bottoms) > 1:
+        x, mask = (g("Reshape", bottom, [0, 0, -1]) for bottom in use.bottoms[:2])
         shape = g("Concat", g("Shape", x, end=2), [math.prod(fixed(use.top_shapes[0][2:]))], axis=0)
         planes = g("ScatterElements", g("Expand", 0, shape), g("Cast", mask, to=INT64), x, axis=2)
         return g.reshape(planes, use.top_shapes[0])

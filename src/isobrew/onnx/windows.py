@@ -28,7 +28,14 @@ def _convolve(g: Graph, use: Use, op: str, weights: list[Array], groups: int) ->
     shared, tops = [g.edge(array) for array in weights], []
     for x, shape, top_shape in zip(use.bottoms, use.shapes, use.top_shapes, strict=True):
         images = x if axis == 1 else g.reshape(x, (None, *shape[axis:]))
-        y = g(op, images, *shared, pads=sliding.pad * 2, group=groups, **settings)
+        before, after = sliding.pad, sliding.pad
+        if use.spec.type != "Im2col":  # only pad_mode depends on the size
+            size = shape[axis + 1 :]
+            has_mode = use.spec.convolution_param.HasField("pad_mode")
+            before, after = use.layer.pads(tuple(fixed(size)) if has_mode else (1,) * len(size))
+        if min(after) < 0:
+            settings["output_padding"], after = [max(-n, 0) for n in after], [max(n, 0) for n in after]
+        y = g(op, images, *shared, pads=[*before, *after], group=groups, **settings)
         tops.append(y if axis == 1 else g.reshape(y, top_shape))
     return tops
 
@@ -79,16 +86,17 @@ def pyramid(g: Graph, use: Use) -> Edge:
     return levels[0] if len(levels) == 1 else g("Concat", *(g("Flatten", y) for y in levels), axis=1)
 
 
-def _placed(windows: Windows) -> tuple[Array, Array, dict[str, Any]]:
+def _placed(windows: Windows, whole: bool = False) -> tuple[Array, Array, dict[str, Any]]:
     """How many windows start in the image, how far the last hangs over the padding, and the operator's attributes.
 
-    Runtimes disagree about `ceil_mode`, so that overhang is written out as padding.
+    Runtimes disagree about `ceil_mode`, so that overhang is written out as padding. `whole` counts every window.
     """
     sliding = windows.sliding
     size, kernel, stride, pad = map(np.array, (windows.image[2:], sliding.kernel, sliding.stride, sliding.pad))
-    inside = np.minimum(windows.grid, (size + pad - 1) // stride + 1)
-    overhang = np.maximum((inside - 1) * stride + kernel - size - 2 * pad, 0)
-    pads = [*sliding.pad, *(pad + overhang).tolist()]
+    inside = np.array(windows.grid) if whole else np.minimum(windows.grid, (size + pad - 1) // stride + 1)
+    reach = np.maximum((inside - 1) * stride + kernel - size - pad, 0)  # of the last window, beyond the image
+    overhang = np.maximum(reach - windows.pad_end, 0)
+    pads = [*sliding.pad, *(reach if windows.uneven_end else overhang + pad).tolist()]
     return inside, overhang, {"kernel_shape": sliding.kernel, "strides": sliding.stride, "pads": pads}
 
 
@@ -102,21 +110,26 @@ def _pool(g: Graph, x: Edge, windows: Windows, method: int) -> Edge:
     if method == pb.PoolingParameter.STOCHASTIC:
         squares, whole = (_pool(g, y, windows, pb.PoolingParameter.AVE) for y in (g("Mul", x, x), x))
         return g("Where", g("Greater", whole, 0), g("Div", squares, whole), 0)
-    is_max = method == pb.PoolingParameter.MAX
+    is_max, is_sum = method == pb.PoolingParameter.MAX, method == pb.PoolingParameter.SUM
+    area = math.prod(windows.sliding.kernel) if is_sum else 1
     if windows.is_global:
-        return g("GlobalMaxPool" if is_max else "GlobalAveragePool", x)
-    inside, overhang, settings = _placed(windows)
+        return g.affine(g("GlobalMaxPool" if is_max else "GlobalAveragePool", x), area)
+    # A window may lie in the padding alone if there is more after the image than before it.
+    inside, overhang, settings = _placed(windows, not is_max and windows.counts_padding and any(windows.uneven_end))
     if is_max:
         return _completed(g, g("MaxPool", x, **settings), windows, inside, -FLOAT_MAX)
-    counts_padding = windows.counts_padding and any(windows.sliding.pad)
+    counts_padding = is_sum or (windows.counts_padding and any(windows.sliding.pad + windows.pad_end))
     if counts_padding:  # written out, since OpenCV ignores count_include_pad in all but PyTorch's files
         pads, rank = settings.pop("pads"), windows.sliding.rank
         x = g("Pad", x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]], 0.0)
     # Older ONNX Runtimes fold that Pad back in, and leave this attribute as it is.
     y = g("AveragePool", x, count_include_pad=int(counts_padding), **settings)
+    if is_sum:
+        return _completed(g, g.affine(y, area), windows, inside, 0)
     if counts_padding and overhang.any():  # Caffe's divisor counts padding but not overhang
-        axes = zip(windows.image[2:], *windows.sliding[:3], inside, strict=True)
-        sides = [np.minimum(n + 2 * pad - stride * np.arange(count), kernel) for n, kernel, stride, pad, count in axes]
+        axes = zip(windows.image[2:], *windows.sliding[:3], windows.pad_end, inside, strict=True)
+        sides = [np.minimum(n + pad + end - s * np.arange(count), k) for n, k, s, pad, end, count in axes]
         areas = functools.reduce(np.multiply.outer, sides)
-        y = g("Mul", y, (math.prod(windows.sliding.kernel) / areas).astype(np.float32))
+        with np.errstate(divide="ignore"):
+            y = g("Mul", y, (math.prod(windows.sliding.kernel) / areas).astype(np.float32))
     return _completed(g, y, windows, inside, math.nan)
