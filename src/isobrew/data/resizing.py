@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from ..limits import MAX_ELEMENTS, require_memory, within
 from ..ops.evaluate import Array
+from ..ops.tensor import Shape
 
 LANES = 16
 BYTES, SHORTS, INTS, POINTERS = (f"<{LANES} x {kind}>" for kind in ("i8", "i16", "i32", "ptr"))
-_address: Any = (ctypes.c_char * 0).from_buffer  # of a writable array, sooner than its `ctypes` gives it
+_address: Any = (ctypes.c_char * 0).from_buffer  # of writable memory, sooner than an array's `ctypes` gives it
 
 
 class Linear(NamedTuple):
@@ -33,23 +35,34 @@ LINEAR_EXACT = Linear("float64", 8, 0, 0)  # cv2.INTER_LINEAR_EXACT
 
 def resize(image: Array, height: int, width: int, rule: Linear = LINEAR) -> Array:
     """Height x width x channels, of which there are 1, 3 or 4. The result lies plane by plane, as a net takes it."""
-    kernel = _kernel(rule)  # even if unused: a prefetching thread that compiled it could block a fork
-    old_height, old_width, channels = image.shape
+    old_height, old_width, channels = shape = image.shape
     if image.dtype != np.uint8 or channels not in (1, 3, 4) or min(height, width, old_height, old_width) < 1:
-        raise ValueError(f"cannot resize {image.dtype} pixels of shape {image.shape} to {height}x{width}")
-    if (old_height, old_width) == (height, width):
+        raise ValueError(f"cannot resize {image.dtype} pixels of shape {shape} to {height}x{width}")
+    kernel = _kernel(rule)  # even if unused: a prefetching thread that compiled it could block a fork
+    if old_height == height and old_width == width:
         return image
-    within(height * width, MAX_ELEMENTS, "the number of pixels to resize to")
-    require_memory(channels * height * (pitch := _padded(width)))
-    down, across, deep = image.strides
+    _, across, deep = image.strides
     if (channels > 1 and abs(deep) > 1) or not 3 <= abs(across) * (old_width - 1) < MAX_ELEMENTS:
         image = _interleaved(image)
-        down, across, deep = image.strides
-    planes, blends = np.empty((channels, height, pitch), np.uint8), np.empty((2, channels, pitch), np.uint16)
-    rows, columns = _rows(old_height, height, rule), _columns(old_width, width, rule, across, deep * (channels - 1))
-    pointers = image.ctypes.data, rows, columns, _address(blends), _address(planes)
-    kernel(*pointers, down, deep, channels, height, pitch)
+    pitch, tables = _tables(shape, image.strides, height, width, rule)
+    planes = np.empty((channels, height, pitch), np.uint8)
+    blends = bytearray(2 * 2 * channels * pitch)  # two rows, of 16 bits
+    kernel(image.ctypes.data, *tables, _address(blends), _address(planes))
     return planes[:, :, :width].transpose(1, 2, 0)
+
+
+@functools.lru_cache(256)
+def _tables(shape: Shape, strides: Shape, height: int, width: int, rule: Linear) -> tuple[int, tuple[bytes, ...]]:
+    """The length of the result's rows, which are whole vectors, and the kernel's sizes, rows and columns."""
+    (old_height, old_width, channels), (down, across, deep), pitch = shape, strides, _padded(width)
+    within(height * width, MAX_ELEMENTS, "the number of pixels to resize to")
+    require_memory(channels * height * pitch)
+    sizes = struct.pack("5q", down, deep, channels, height, pitch)
+    return pitch, (
+        sizes,
+        _rows(old_height, height, rule),
+        _columns(old_width, width, rule, across, deep * (channels - 1)),
+    )
 
 
 def _padded(width: int) -> int:
@@ -104,9 +117,10 @@ def _kernel(rule: Linear) -> Callable[..., None]:
     from ..devices.cpu.jit import address_of
 
     isa = open_cpu(threads=1).isa
-    pointers = [f"ptr noalias %{name}" for name in ("image", "rows", "columns", "blends", "planes")]
-    sizes = [f"i64 %{name}" for name in ("down", "deep", "channels", "height", "pitch")]
-    f = Function(isa._replace(lanes=LANES), ", ".join(pointers + sizes))
+    pointers = [f"ptr noalias %{name}" for name in ("image", "sizes", "rows", "columns", "blends", "planes")]
+    f = Function(isa._replace(lanes=LANES), ", ".join(pointers))
+    for position, name in enumerate(("down", "deep", "channels", "height", "pitch")):
+        f.do(f"%{name} = load i64, ptr {f.at('%sizes', position, 'i64')}")
 
     def ints(operation: str, a: str, b: str) -> str:
         return f.let(f"{operation} {INTS} {a}, {b}")
@@ -157,5 +171,5 @@ def _kernel(rule: Linear) -> Callable[..., None]:
                 blend_columns(row)
                 f.store("i64", row, latest)
         blend_rows(table[:2], table[2:], y)
-    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(pointers), *[ctypes.c_int64] * len(sizes))
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(pointers))
     return signature(address_of(f.text(), isa))

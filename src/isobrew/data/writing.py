@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..errors import Error
-from .databases import import_plyvel
+from .databases import Lmdb, import_plyvel
 
 MAX_KEY_SIZE = 511  # LMDB's limit
 BATCH_BYTES = 64 << 20
@@ -19,7 +19,7 @@ class _Lmdb:
         import lmdb
 
         self.errors, self._full = (lmdb.Error,), lmdb.MapFullError
-        self.database = lmdb.open(folder)
+        self.database, self._file = lmdb.open(folder), os.path.join(folder, Lmdb.landmark)
 
     def write(self, records: list[tuple[bytes, bytes]]) -> None:
         """The map grows as needed, since some systems allocate all of it on disk."""
@@ -30,6 +30,13 @@ class _Lmdb:
                 return
             except self._full:
                 self.database.set_mapsize(2 * self.database.info()["map_size"])
+
+    def close(self) -> None:
+        """On Windows the file has the size of the whole map, up to twice that of the records."""
+        used = (self.database.info()["last_pgno"] + 1) * self.database.stat()["psize"]
+        self.database.close()
+        if os.path.getsize(self._file) > used:
+            os.truncate(self._file, used)
 
 
 class _LevelDb:
@@ -42,6 +49,9 @@ class _LevelDb:
         with self.database.write_batch(sync=True) as batch:
             for key, value in records:
                 batch.put(key, value)
+
+    def close(self) -> None:
+        self.database.close()
 
 
 @contextmanager
@@ -74,7 +84,7 @@ def new_database(folder: str, backend: str) -> Iterator[Put]:
         except writer.errors as error:
             raise Error(f"{folder}: cannot write the database: {error}") from None
         finally:
-            writer.database.close()
+            writer.close()
         os.rename(temporary, target)
     finally:
         shutil.rmtree(temporary, ignore_errors=True)

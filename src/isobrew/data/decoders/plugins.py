@@ -56,7 +56,11 @@ def _indexed(image: Image.Image, color: bool | None) -> Array:
 
 
 def _bmp(image: Any, content: bytes, color: bool | None) -> Array:
-    layout = image.tile[0][3][0]
+    _, _, start, (layout, *lines) = image.tile[0]
+    if layout == "BGR":  # as it is wanted, so it needs no copy
+        (width, height), (pitch, direction) = image.size, lines
+        rows = np.frombuffer(content, np.uint8, height * pitch, start).reshape(height, pitch)[::direction, : 3 * width]
+        return arranged(rows.reshape(height, width, 3)[:, :, ::-1], color)
     if layout in ("BGR;15", "BGR;16"):  # Pillow fills the low bits, and OpenCV leaves them zero
         return arranged(_samples(image) & np.array([248, 252 if layout == "BGR;16" else 248, 248], np.uint8), color)
     header, bits, compression = struct.unpack_from("<I10xHI", content.ljust(34), 14)
