@@ -163,6 +163,15 @@ add("bmp-masks-reversed", bmp, 32, (0xFF000000, 0xFF0000, 0xFF00, 0xFF), 108)
 
 for mode, compression in itertools.product(("1", "L", "LA", "P", "RGB", "RGBA", "CMYK"), ("raw", "tiff_lzw")):
     add(f"tiff-{mode}-{compression}", saved, "TIFF", mode, compression=compression)
+for shift in 0, 8:
+    add(
+        f"tiff-colour-map-{shift}",
+        tiff,
+        1,
+        8,
+        photometric="palette",
+        colormap=samples(3, 16).ravel()[-768:].reshape(3, -1) >> shift,
+    )
 add("tiff-fax", saved, "TIFF", "1", compression="group4")
 for mode in "RGB", "YCbCr":
     add(f"tiff-jpeg-{mode}", saved, "TIFF", mode, compression="jpeg")
@@ -194,3 +203,4 @@ for mode in "L", "RGB", "RGBA":
 add("sun-8", sun, 8, bytes(range(256)) * 3)
 add("sun-palette", sun, 8, samples(3).tobytes()[-768:])
 add("sun-24", sun, 24)
+add("sun-32", sun, 32)

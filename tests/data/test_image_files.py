@@ -25,9 +25,9 @@ DIGESTS = {
     "png": "db90694d9d2cdb9a",
     "netpbm": "0ab6928974f1519f",
     "bmp": "2f9bce81e5a85ea3",
-    "tiff": "8c935e413d6ad368",
+    "tiff": "8267b9bbd2efb70b",
     "gif": "6bb48d4378164462",
-    "sun": "91cd1042374f4620",
+    "sun": "b19c8d7ae8c0c33a",
 }
 FAMILIES = [*DIGESTS, "webp", "jp2", "avif"]
 PHOTO = resize(samples(3), 70, 90)

@@ -14,7 +14,7 @@ from ...ops.evaluate import Array
 from .pixels import arranged, check_size, cvt_color_luma, require_bytes, upright
 
 BIT_FIELDS = 3  # a BMP's compression
-BITS, PHOTOMETRIC, PLANAR, EXTRA_SAMPLES, SAMPLE_FORMAT = 258, 262, 284, 338, 339  # a TIFF's tags
+BITS, PHOTOMETRIC, PLANAR, COLOR_MAP, EXTRA_SAMPLES, SAMPLE_FORMAT = 258, 262, 284, 320, 338, 339  # a TIFF's tags
 
 
 def decode(content: bytes, color: bool | None) -> Array:
@@ -41,10 +41,9 @@ def _samples(image: Image.Image, mode: str | None = None) -> Array:
 
 def _with_layout(image: Any, change: Callable[[str], str]) -> Any:
     """Makes Pillow unpack the file's bytes in another of its raw modes."""
-    tiles = [(tile, tile[:3], tile[3]) for tile in image.tile]
-    image.tile = [
-        getattr(tile, "_make", tuple)((*place, (change(layout), *rest))) for tile, place, (layout, *rest) in tiles
-    ]
+    for position, tile in enumerate(image.tile):
+        layout, *rest = [tile[3]] if isinstance(tile[3], str) else tile[3]
+        image.tile[position] = getattr(tile, "_make", tuple)((*tile[:3], (change(layout), *rest)))
     return image
 
 
@@ -75,6 +74,7 @@ def _float_luma(rgb: Array) -> Array:
 
 
 def _sun(image: Any, content: bytes, color: bool | None) -> Array:
+    _with_layout(image, lambda layout: {"BGRX": "XBGR", "RGBX": "XRGB"}.get(layout, layout))  # the pad comes first
     return _indexed(image, color)
 
 
@@ -111,11 +111,14 @@ def _tiff(image: Any, content: bytes, color: bool | None) -> Array:
     bits, photometric, extra = tags.get(BITS, (1,))[0], tags.get(PHOTOMETRIC), tags.get(EXTRA_SAMPLES, ())
     if bits > 16 or tags.get(SAMPLE_FORMAT, (1,))[0] != 1 or image.mode == "LAB":
         raise InputError("it is a TIFF of Lab, signed, 32-bit or floating-point samples, which isobrew does not read")
-    if bits == 16 and len(image.getbands()) > 1 and tags.get(PLANAR) == 2 and image.tile[0][0] == "raw":
+    has_planes, is_raw = tags.get(PLANAR) == 2 and len(image.getbands()) > 1, image.tile[0][0] == "raw"
+    if bits == 16 and has_planes and is_raw:
         raise InputError("it is an uncompressed TIFF of 16-bit planes, which isobrew does not read")
     require_bytes(bits, color)
-    if extra == (1,):  # premultiplied already, which Pillow would undo
+    if extra == (1,):  # premultiplied already, which Pillow would undo, and in compressed planes still does
         _with_layout(image, lambda layout: layout.replace("a", "A"))
+    if image.mode == "P" and max(colours := tags[COLOR_MAP]) < 256:  # old writers' bytes, in place of 16 bits
+        image.putpalette(np.array(colours, np.uint8).reshape(3, -1).T.tobytes())
     pixels = _samples(image)
     if pixels.itemsize > 1:
         pixels = (pixels >> bits - 8).astype(np.uint8)
@@ -126,7 +129,7 @@ def _tiff(image: Any, content: bytes, color: bool | None) -> Array:
     if image.mode == "CMYK":
         light = 255 - pixels.astype(np.uint16)
         pixels = np.dstack([light[:, :, :3] * light[:, :, 3:] // 255, np.full_like(light[:, :, 3], 255)]).astype("u1")
-    elif image.mode == "RGBA" and extra == (2,):  # not yet premultiplied
+    elif image.mode == "RGBA" and (extra == (2,) or (extra == (1,) and has_planes and not is_raw)):  # not premultiplied
         alpha = pixels[:, :, 3:].astype(np.uint16)
         pixels = np.dstack([(pixels[:, :, :3] * alpha + 127) // 255, alpha]).astype(np.uint8)
     elif image.mode == "LA":
