@@ -1,5 +1,8 @@
+import contextlib
 import functools
+import importlib.util
 import inspect
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -7,8 +10,20 @@ from support import open_or_skip
 
 from isobrew.mode import MODE
 
-if "mix_stderr" in inspect.signature(CliRunner).parameters:  # before click 8.2, which always keeps the streams apart
+if not importlib.util.find_spec("onnx").origin:  # without the package, the folder tests/onnx would pass for it
+    sys.modules["onnx"] = None
+
+
+@contextlib.contextmanager
+def keeping_stderr(runner, *arguments, isolation=CliRunner.isolation, **options):
+    with isolation(runner, *arguments, **options) as streams:
+        sys.stderr.reconfigure(write_through=True)
+        yield streams
+
+
+if "mix_stderr" in inspect.signature(CliRunner).parameters:  # before click 8.2, it is neither apart nor flushed
     CliRunner.__init__ = functools.partialmethod(CliRunner.__init__, mix_stderr=False)
+    CliRunner.isolation = keeping_stderr
 
 
 def pytest_addoption(parser):
