@@ -1,7 +1,9 @@
 """Helpers that tests in several folders share."""
 
+import ctypes
 import functools
 import hashlib
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from isobrew.errors import DeviceError
 from isobrew.ops.tensor import Value
 from isobrew.plan.program import Program
 
+UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
 SPECIALS = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -3e-39, 1.1754944e-38, 3.4e38, 1, -1], np.float32)
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from isobrew.errors import Error
 from isobrew.mode import MODE
-from isobrew.train.workers.local import LocalLink, new_meeting_place
+from isobrew.train.workers.local import LocalLink
+from isobrew.train.workers.rendezvous import new_uid
 
 if TYPE_CHECKING:
     from ._solvers import Solver
@@ -57,8 +58,8 @@ class NCCL:
 
     @staticmethod
     def new_uid() -> str:
-        """Call it once for a job, and hand the result to each worker."""
-        return new_meeting_place()
+        """Call it once for a job, and hand the result to each worker. It holds the job's secret key."""
+        return new_uid()
 
     def bcast(self) -> None:
         """Gives every worker the weights of worker 0."""

@@ -16,7 +16,8 @@ from train_support import Card
 import isobrew.mode
 from isobrew.devices.base import Buffer
 from isobrew.devices.cpu.isa import choose
-from isobrew.train.workers.local import LocalLink, new_meeting_place
+from isobrew.train.workers.local import LocalLink
+from isobrew.train.workers.rendezvous import new_uid
 from isobrew.train.workers.transport import HostTransport
 
 FLOAT32, TRANSFER_STREAM = 7, 1234
@@ -104,7 +105,7 @@ def work(*arguments):
         NCCL_FLOAT32=FLOAT32,
         NcclCommunicator=NcclCommunicator,
         NcclError=type("NcclError", (RuntimeError,), {}),
-        get_unique_id=lambda: new_meeting_place().encode(),
+        get_unique_id=lambda: new_uid().encode(),
         get_version=lambda: 22809,
         groupStart=group_start,
         groupEnd=group_end,

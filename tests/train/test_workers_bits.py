@@ -15,17 +15,15 @@ from workers_support import (
     alone,
     digest_in,
     finished,
-    linux_only,
     losses_in,
     needs_mpi,
     snapshot_alone,
     write,
 )
 
+from isobrew.devices import usable_cores
 from isobrew.formats.schema import pb
 from isobrew.train.tree import subtrees
-
-pytestmark = linux_only
 
 
 @needs_mpi
@@ -54,7 +52,7 @@ def test_local_workers_resume_each_others_snapshots_and_write_the_same_files():
     log = finished(*ISOBREW, *write(2, f"max_iter: 4 {tested}"), "-workers", "3", "-snapshot", start)
     assert log.count("Snapshotting solver state") == 1
     assert log.count("Testing net") == 2
-    threads = max(len(os.sched_getaffinity(0)) // 3, 1)
+    threads = max(len(usable_cores()) // 3, 1)
     assert len(re.findall(rf"Worker \d: .* {threads} threads?\)", log)) == 3
 
     log = finished(*ISOBREW, *write(3, "max_iter: 6"), "-gpu", "0,0", "-snapshot", "solver_iter_4.solverstate")
@@ -63,6 +61,13 @@ def test_local_workers_resume_each_others_snapshots_and_write_the_same_files():
     assert digest_in(log) == expected
     theirs = Path("solver_iter_6.solverstate").read_bytes()
     assert Path(snapshot_alone(6, 6)).read_bytes() == theirs
+
+
+def test_a_long_temporary_folder_serves_and_is_left_empty():
+    (folder := Path(os.path.abspath("t").ljust(200, "t"))).mkdir()
+    log = finished(*ISOBREW, *write(1, net=CLASSIFIER), "-gpu", "0,0", "-device", "cpu", TMPDIR=str(folder))
+    assert digest_in(log) == alone(2, CLASSIFIER)
+    assert not any(folder.iterdir())
 
 
 def test_a_snapshot_of_another_product_says_so_and_a_drawn_seed_is_shared():

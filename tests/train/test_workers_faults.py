@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,19 +17,19 @@ from workers_support import (
     digest_in,
     finished,
     is_running,
-    linux_only,
+    kill,
     needs_mpi,
     wait_until,
     write,
 )
 
-pytestmark = linux_only
 LOCAL, UNDER_MPI = ((), ("-workers", "2")), ((MPIEXEC, "-n", "2"), ())
 each_launcher = pytest.mark.parametrize(
     ("launcher", "flags"), [pytest.param(*LOCAL, id="local"), pytest.param(*UNDER_MPI, id="mpi", marks=needs_mpi)]
 )
 ENDLESS = "max_iter: 100000000"
 LAYERS = """
+import signal
 import caffe
 
 class Raises(caffe.Layer):
@@ -45,6 +46,10 @@ class Raises(caffe.Layer):
 
     def misbehave(self):
         raise KeyError("no such picture")
+
+class Interrupts(Raises):
+    def misbehave(self):
+        signal.raise_signal(signal.SIGINT)
 
 class Drifts(Raises):
     def setup(self, bottom, top):
@@ -74,9 +79,12 @@ def last_snapshot():
 def test_a_killed_worker_ends_the_job_and_the_last_snapshot_resumes(launcher, flags):
     with Job(*launcher, *ISOBREW, *write(1, f"{ENDLESS} snapshot: 5", CLASSIFIER), *flags) as job:
         job.wait_for("Iteration 6")
-        os.kill(victim := job.pids[1], signal.SIGKILL)
+        kill(victim := job.pids[1])
         log = job.end(fails=True, seconds=30)
-        assert f"worker 1 (process {victim}) was killed" in log
+        if sys.platform == "win32":  # where that is only an exit status, which a venv's own python.exe passes on
+            assert re.search(r"worker 1 \(process \d+\) failed", log)
+        else:
+            assert f"worker 1 (process {victim}) was killed" in log
         assert_all_end(job.pids)
     reached = last_snapshot()
     resumed = *write(2, f"max_iter: {reached + 2}", CLASSIFIER), "-snapshot", f"solver_iter_{reached}.solverstate"
@@ -99,12 +107,19 @@ def test_workers_end_with_the_command_that_started_them():
         assert_all_end(job.pids)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="no process can catch SIGTERM on Windows")
 @pytest.mark.parametrize("target", ["command", "worker 1"])
 def test_a_signal_to_one_process_stops_all_at_a_snapshot(target):
     with Job(*ISOBREW, *write(1, ENDLESS, CLASSIFIER), "-workers", "2") as job:
         job.wait_for("Iteration 2")
         os.kill(job.process.pid if target == "command" else job.pids[1], signal.SIGTERM)
         assert digest_in(job.end()) == alone(2, CLASSIFIER, last_snapshot())
+
+
+def test_ctrl_c_stops_all_at_a_snapshot():
+    log = finished(*ISOBREW, *write(1, ENDLESS, with_python_layer("Interrupts")), "-workers", "2")
+    assert last_snapshot() == 3
+    assert digest_in(log) == alone(2, CLASSIFIER, 3)
 
 
 @pytest.mark.parametrize("name", ["cpu", "opencl"])  # a GPU's host learns of it only after the exchange

@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 from support import open_or_skip
 from train_support import job_folder  # noqa: F401
-from workers_support import ISOBREW, Job, alone, digest_in, finished, linux_only, write
+from workers_support import ISOBREW, Job, alone, digest_in, finished, write
 
 from isobrew.train.workers.launch import SEAT
-from isobrew.train.workers.local import new_meeting_place
+from isobrew.train.workers.local import LocalLink
+from isobrew.train.workers.rendezvous import new_uid
 
-pytestmark = linux_only
+needs_nccl = pytest.mark.skipif(sys.platform != "linux", reason="NCCL exists only for Linux")
 SECONDS = 100
 ON_THIS_MACHINE = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_DEBUG": "WARN"}
 
@@ -22,10 +23,10 @@ ON_THIS_MACHINE = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_DEB
 @contextlib.contextmanager
 def two_ranks(*arguments):
     """NCCL takes one rank for each GPU of a host, so each rank poses as a host of its own."""
-    place = new_meeting_place()
+    uid = new_uid()
     command = sys.executable, "-X", "faulthandler", *ISOBREW[1:], *arguments, "-device", "cuda:0"
     with contextlib.ExitStack() as stack:
-        own = [{SEAT: json.dumps([place, rank, 2]), "NCCL_HOSTID": f"host{rank}"} for rank in range(2)]
+        own = [{SEAT: json.dumps([uid, rank, 2]), "NCCL_HOSTID": f"host{rank}"} for rank in range(2)]
         yield [
             stack.enter_context(Job(*command, name=f"worker{rank}", **ON_THIS_MACHINE, **own[rank]))
             for rank in range(2)
@@ -33,6 +34,7 @@ def two_ranks(*arguments):
 
 
 @pytest.mark.parametrize(("iter_size", "overlaps"), [(3, True), (1, False)])
+@needs_nccl
 def test_two_nccl_ranks_on_one_gpu_give_the_weights_of_one_cpu(iter_size, overlaps):
     open_or_skip("cuda")
     expected = alone(2 * iter_size, iterations=6)
@@ -43,6 +45,7 @@ def test_two_nccl_ranks_on_one_gpu_give_the_weights_of_one_cpu(iter_size, overla
     assert digest_in(log) == expected
 
 
+@needs_nccl
 def test_an_nccl_rank_does_not_wait_for_one_that_was_killed():
     open_or_skip("cuda")
     with two_ranks(*write(1, "max_iter: 100000000")) as (first, second):
@@ -59,7 +62,7 @@ def test_workers_on_one_gpu_do_without_nccl():
     with Job(*ISOBREW, *write(1), "-gpu", "0,0") as job:
         log = job.end(seconds=SECONDS)
     assert log.count("cuda:0") == 3
-    assert "exchange over local sockets" in log
+    assert f"exchange over {LocalLink.name}" in log
     assert digest_in(log) == expected
 
 

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import pytest
 from train_support import CLASSIFIER, digest_of, job_folder, make_solver  # noqa: F401
-from workers_support import ITERATIONS, NET, SOLVER, alone, finished, linux_only, write
+from workers_support import ITERATIONS, NET, SOLVER, alone, finished, write
 
 import caffe
 from isobrew import Error
 from isobrew.devices.cpu.device import CpuDevice
 from isobrew.train.workers.transport import HostTransport
 
-pytestmark = linux_only
 SCRIPT = sys.executable, Path(__file__).with_name("pycaffe_job.py")
 
 

@@ -16,8 +16,7 @@ from train_support import CONVNET, LOSS, SGD, dense, layer, make_solver, trained
 PATIENCE = 240  # seconds, for a job that takes a few on an idle machine
 ISOBREW = sys.executable, "-m", "isobrew"
 MPIEXEC = Path(sysconfig.get_path("scripts"), "mpiexec")
-needs_mpi = pytest.mark.skipif(not MPIEXEC.exists(), reason="needs the mpi extra")
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and /proc")
+needs_mpi = pytest.mark.skipif(sys.platform != "linux" or not MPIEXEC.exists(), reason="needs the mpi extra on Linux")
 
 SHARED_WEIGHTS = 'param { name: "w" } param { name: "b" }'
 SHARED_STATISTICS = " ".join(f'param {{ name: "statistic{k}" lr_mult: 0 }}' for k in range(3))
@@ -54,8 +53,20 @@ def snapshot_alone(batches, iterations, net=NET):
 
 def is_running(pid):
     with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        if sys.platform == "linux":  # where an orphan may stay a zombie
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        if sys.platform == "win32":
+            import _winapi
+
+            process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+            return _winapi.WaitForSingleObject(process, 0) == _winapi.WAIT_TIMEOUT
+        os.kill(pid, 0)
+        return True
     return False
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGTERM if sys.platform == "win32" else signal.SIGKILL)  # no process can catch either
 
 
 def wait_until(condition, seconds=PATIENCE):
@@ -83,13 +94,16 @@ class Job:
 
     def __exit__(self, *exception):
         if self.process.poll() is None:
-            os.killpg(self.process.pid, signal.SIGKILL)
+            if sys.platform == "win32":
+                self.process.kill()
+            else:
+                os.killpg(self.process.pid, signal.SIGKILL)
         self.process.communicate()
         print(f"--- {self._path}\n{self.log}")
 
     @property
     def log(self):
-        return self._path.read_text()
+        return self._path.read_text(errors="replace")
 
     @property
     def pids(self):

@@ -13,10 +13,11 @@ from collections.abc import Iterator, Sequence
 
 from ...errors import Error
 from .link import Link
-from .local import LocalLink, new_meeting_place
+from .local import LocalLink
 from .mpi import MpiLink, launched_count
+from .rendezvous import new_uid, remove_folder
 
-SEAT = "_ISOBREW_WORKER"  # tells a local worker where to meet the others, its rank and their count
+SEAT = "_ISOBREW_WORKER"  # a local worker's uid, rank and count. A command line would show the uid to other users.
 LOOK_SECONDS = 0.05
 
 
@@ -30,19 +31,29 @@ def find_link() -> Link | None:
 
 def _end_with_parent() -> None:
     """The parent holds the other end of the standard input, and writes nothing."""
-    os.read(0, 1)
+    if sys.platform == "win32":
+        import _winapi
+
+        # While a thread waits in a read of that pipe, loading a DLL that looks at the standard streams hangs.
+        with contextlib.suppress(OSError):
+            while True:
+                _winapi.PeekNamedPipe(_winapi.GetStdHandle(_winapi.STD_INPUT_HANDLE))
+                time.sleep(LOOK_SECONDS)
+    else:
+        os.read(0, 1)
     os._exit(1)
 
 
 def run_workers(arguments: Sequence[str], count: int) -> None:
     """Runs `isobrew` with these arguments in each worker. The first that fails ends them all."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, contextlib.ExitStack() as stack:
-        place, workers = new_meeting_place(folder), []
+        uid, workers = new_uid(), []
+        stack.callback(remove_folder, uid)
         # Workers find the Python layers that this process would, and a killed one's temporary files go with the folder.
         shared = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "TMPDIR": folder}
         for rank in range(count):
             command = sys.executable, "-P", "-m", "isobrew", *arguments
-            environment = shared | {SEAT: json.dumps([place, rank, count])}
+            environment = shared | {SEAT: json.dumps([uid, rank, count])}
             workers.append(stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)))
             stack.callback(workers[-1].kill)
         with _passing_signals(workers[0]):
@@ -63,9 +74,12 @@ def _watch(workers: Sequence[subprocess.Popen[bytes]]) -> None:
 
 @contextlib.contextmanager
 def _passing_signals(worker: subprocess.Popen[bytes]) -> Iterator[None]:
-    """One worker is enough, since it tells the others."""
-    numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-    previous = {number: signal.signal(number, lambda received, _: worker.send_signal(received)) for number in numbers}
+    """One worker is enough, since it tells the others. Windows itself gives Ctrl-C to every process of a console."""
+    if sys.platform == "win32":
+        previous = {signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None)}
+    else:
+        numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+        previous = {each: signal.signal(each, lambda received, _: worker.send_signal(received)) for each in numbers}
     try:
         yield
     finally:

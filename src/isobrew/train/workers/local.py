@@ -1,102 +1,94 @@
-"""The link between workers on one machine that no MPI launcher started, as pycaffe's scripts start theirs."""
+"""The link between workers on one machine that no MPI launcher started, as pycaffe's scripts start theirs.
+
+Only bytes cross it: a Connection's `send` and `recv` would unpickle what another process wrote.
+"""
 
 import contextlib
 import os
-import select
-import shutil
-import socket
-import tempfile
-import time
-import weakref
-from collections.abc import Iterable, Iterator
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
 
-from ...errors import Error
 from .link import Link, Messages, WorkerLost
+from .rendezvous import connect_all, remove_folder
 
-JOIN_SECONDS = 600  # for the slowest worker to build its nets
-RANK_BYTES = 4
+HEAD_BYTES = 2**12  # of an array, which go as a message of their own, so that `check_alive` can read ahead
 
+if sys.platform == "win32":
+    PIECE_BYTES = 2**20  # a Connection copies what it receives, which is cheap while that stays in the cache
 
-def new_meeting_place(parent: str | None = None) -> str:
-    """A folder for the workers' sockets, which only this user can enter. Meeting there removes it."""
-    if not hasattr(socket, "AF_UNIX"):
-        raise Error("this system has no Unix sockets for local workers: start them with mpiexec")
-    return tempfile.mkdtemp(prefix="isobrew-", dir=parent)
+    def _write(connection: Connection, piece: memoryview) -> int:
+        connection.send_bytes(piece)
+        return len(piece)
 
+    def _read(connection: Connection, room: memoryview) -> int:
+        return connection.recv_bytes_into(room)
 
-def _close(sockets: Iterable[socket.socket]) -> None:
-    for each in sockets:
-        each.close()
+else:  # where a Connection is a stream of bytes, and sparing its copies doubles the speed
+    PIECE_BYTES = 2**30  # macOS refuses 2 GiB at once
+
+    def _write(connection: Connection, piece: memoryview) -> int:
+        return os.write(connection.fileno(), piece)
+
+    def _read(connection: Connection, room: memoryview) -> int:
+        if not (size := os.readv(connection.fileno(), [room])):
+            raise EOFError
+        return size
 
 
 class LocalLink(Link):
-    name = "local sockets"
+    name = "named pipes" if sys.platform == "win32" else "local sockets"
 
-    def __init__(self, place: str, rank: int, count: int) -> None:
+    def __init__(self, uid: str, rank: int, count: int) -> None:
         self.rank, self.count = rank, count
-        self._sockets: dict[int, socket.socket] = {}
-        weakref.finalize(self, _close, self._sockets.values())
-        deadline = time.monotonic() + JOIN_SECONDS
-        try:
-            with socket.socket(socket.AF_UNIX) as listener:
-                listener.bind(os.path.join(place, str(rank)))
-                listener.listen(count)
-                for lower in range(rank):
-                    self._call(lower, os.path.join(place, str(lower)), deadline)
-                while len(self._sockets) < count - 1:
-                    listener.settimeout(max(deadline - time.monotonic(), 1))
-                    caller, _ = listener.accept()
-                    self._sockets[int.from_bytes(caller.recv(RANK_BYTES, socket.MSG_WAITALL))] = caller
-        except TimeoutError:
-            absent = next(other for other in self.others if other not in self._sockets)
-            raise Error(f"worker {absent} has not joined within {JOIN_SECONDS} s") from None
-        except OSError as error:
-            raise Error(
-                f"worker {rank} cannot meet the others in {place}: {error.strerror or error}."
-                " Each job needs a new uid, and each of its workers another rank"
-            ) from None
+        self._connections = connect_all(uid, rank, count)
+        self._read_ahead: dict[int, bytes] = {}
+        self._executor = ThreadPoolExecutor(1, "isobrew-link")
         self.share(None)
         if rank == 0:
-            shutil.rmtree(place, ignore_errors=True)
-
-    def _call(self, rank: int, path: str, deadline: float) -> None:
-        line = socket.socket(socket.AF_UNIX)
-        while line.connect_ex(path):
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            time.sleep(0.01)
-        line.sendall(self.rank.to_bytes(RANK_BYTES))
-        self._sockets[rank] = line
+            remove_folder(uid)
 
     def swap(self, sends: Messages, receives: Messages) -> None:
-        turns = [(_send, sends), (_fill, receives)]
+        if sys.platform == "win32" and threading.current_thread() is threading.main_thread():
+            # There Ctrl-C cancels the main thread's transfer halfway, even if its handler only asks for a snapshot.
+            self._executor.submit(self._swap, sends, receives).result()
+        else:
+            self._swap(sends, receives)
+
+    def _swap(self, sends: Messages, receives: Messages) -> None:
+        turns = [(self._send, sends), (self._receive, receives)]
         # In each round the workers pair off, and the lower of a pair sends first, so nobody waits in a circle.
-        for rank in sorted(self._sockets, key=lambda other: other ^ self.rank):
-            with self._line_to(rank) as line:
+        for rank in sorted(self._connections, key=lambda other: other ^ self.rank):
+            with _noticing_loss(rank):
                 for move, messages in turns if self.rank < rank else reversed(turns):
                     for array in (array for peer, array in messages if peer == rank and array.size):
-                        move(line, array.data.cast("B"))
+                        move(rank, array.data.cast("B"))
+
+    def _send(self, rank: int, content: memoryview) -> None:
+        connection, done = self._connections[rank], HEAD_BYTES
+        connection.send_bytes(content[:done])
+        while done < len(content):
+            done += _write(connection, content[done : done + PIECE_BYTES])
+
+    def _receive(self, rank: int, room: memoryview) -> None:
+        connection, done = self._connections[rank], HEAD_BYTES
+        room[:done] = self._read_ahead.pop(rank, b"") or connection.recv_bytes()
+        while done < len(room):
+            done += _read(connection, room[done : done + PIECE_BYTES])
 
     def check_alive(self) -> None:
-        for rank in self._sockets:
-            with self._line_to(rank) as line:
-                if select.select([line], [], [], 0)[0] and not line.recv(1, socket.MSG_PEEK):
-                    raise ConnectionResetError
-
-    @contextlib.contextmanager
-    def _line_to(self, rank: int) -> Iterator[socket.socket]:
-        try:
-            yield self._sockets[rank]
-        except ConnectionError:
-            raise WorkerLost(f"worker {rank} has ended, so the others cannot go on") from None
+        """Only reading tells a closed connection from a message that has come early."""
+        for rank, connection in self._connections.items():
+            with _noticing_loss(rank):
+                if rank not in self._read_ahead and connection.poll():
+                    self._read_ahead[rank] = connection.recv_bytes()
 
 
-def _send(line: socket.socket, content: memoryview) -> None:
-    line.sendall(content)
-
-
-def _fill(line: socket.socket, room: memoryview) -> None:
-    while room.nbytes:
-        if not (received := line.recv_into(room, 0, socket.MSG_WAITALL)):
-            raise ConnectionResetError
-        room = room[received:]
+@contextlib.contextmanager
+def _noticing_loss(rank: int) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError):
+        raise WorkerLost(f"worker {rank} has ended, so the others cannot go on") from None
