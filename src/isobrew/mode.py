@@ -48,19 +48,33 @@ def gpu_count() -> int:
 
 @functools.cache
 def _gpu_kind(index: int) -> str | None:
-    """Tries only the GPU asked for, since opening one holds memory on it that its own worker needs."""
-    from .devices.gpu import device_count, has_opencl_gpu
+    """CUDA if its GPU works, or else OpenCL if its GPU does. With neither, says why."""
+    from .devices.gpu import device_count, opencl_gpu_count
 
     try:
-        if not 0 < device_count("cuda") <= index:  # a number past the last is an error when it is opened
-            open_device(f"cuda:{index}")
+        _try_gpu("cuda", index, device_count("cuda"))
+        return "cuda"
     except DeviceError as error:
-        if has_opencl_gpu():
+        cause = str(error)
+    if count := opencl_gpu_count():
+        try:
+            _try_gpu("opencl", index, count)
             return "opencl"
-        if MODE.solver_rank == 0:
-            print(f"isobrew: running on the CPU, with the same results, as no GPU is usable ({error})", file=sys.stderr)
-        return None
-    return "cuda"
+        except DeviceError as error:
+            cause = str(error)
+    if MODE.solver_rank == 0:
+        cause = cause.partition("\n")[0]  # a compiler's log may follow
+        print(f"isobrew: running on the CPU, with the same results, as no GPU is usable ({cause})", file=sys.stderr)
+    return None
+
+
+def _try_gpu(kind: str, index: int, count: int) -> None:
+    """Opens only the GPU asked for, since opening one holds memory on it that its own worker needs.
+
+    A number past the last is an error when the caller opens it, unless the machine's only GPU is unusable too.
+    """
+    if index < count or count <= 1:
+        open_device(f"{kind}:{index if index < count else 0}")
 
 
 MODE = Mode()

@@ -30,11 +30,11 @@ def device_count(kind: str) -> int:
     return int(_runtime(kind).device_count())
 
 
-def has_opencl_gpu() -> bool:
+def opencl_gpu_count() -> int:
     try:
-        return any(map(_runtime("opencl").is_gpu, _runtime("opencl").all_devices()))
+        return sum(map(_runtime("opencl").is_gpu, _runtime("opencl").all_devices()))
     except DeviceError:
-        return False
+        return 0
 
 
 def open_gpu(kind: str, index: int) -> Device:
