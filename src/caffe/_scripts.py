@@ -10,7 +10,7 @@ from typing import Any
 import click
 import numpy as np
 
-from isobrew.cli import explain
+from isobrew.cli import EXPLAINED, Program, explain
 from isobrew.data.lists import read_lines
 from isobrew.errors import Error, InputError
 from isobrew.formats.blobs import read_blob
@@ -24,11 +24,11 @@ from . import Classifier, Detector, draw, io, set_mode_gpu
 _EDGES = "ymin", "xmin", "ymax", "xmax"
 
 
-class _Script(click.Command):
+class _Script(Program):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (Error, OSError, ModuleNotFoundError) as error:
+        except (*EXPLAINED, ModuleNotFoundError) as error:
             raise click.ClickException(explain(error)) from None
 
 

@@ -1,6 +1,8 @@
 """The `isobrew` and `caffe` commands. Each command is the `command` of a module that is imported only to run it."""
 
 import importlib
+import io
+import sys
 import warnings
 from typing import Any
 
@@ -25,9 +27,19 @@ COMMANDS: tuple[str, ...] = (
 )
 COMMANDS += ("convert_imageset", "compute_image_mean", "extract_features")
 COMMANDS += ("upgrade_net_proto_text", "upgrade_net_proto_binary", "upgrade_solver_proto_text")
+EXPLAINED = Error, OSError, MemoryError, UnicodeEncodeError  # what a user can mend, and so needs no traceback
 
 
-class Commands(click.Group):
+class Program(click.Command):
+    """A command that a process starts with, and so owns the standard streams."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # as Python has the error stream
+        return super().main(*args, **kwargs)
+
+
+class Commands(Program, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -54,13 +66,18 @@ class Commands(click.Group):
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise  # click ends quietly, as `| head` expects
-            except (Error, OSError, MemoryError) as error:
+            except EXPLAINED as error:
                 raise click.ClickException(explain(error)) from None
 
 
 def explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, UnicodeEncodeError):
+        return (
+            f"the name {error.object[:200]!a} does not fit the encoding {error.encoding}:"
+            " give names in UTF-8, and use a UTF-8 locale or set PYTHONUTF8=1"
+        )
     return f"out of memory: {error}".removesuffix(": ") if isinstance(error, MemoryError) else str(error)
 
 

@@ -17,9 +17,9 @@ from ..devices.gpu import device_count
 from ..errors import Error, ModelWarning
 from ..mode import MODE, Mode, gpu_count, share_of_cores
 from ..train.workers.link import Link, WorkerLost
-from . import explain
+from . import EXPLAINED, explain
 
-MOST = 256  # local workers, each of which holds a socket for every other
+MOST = 256  # local workers, each of which holds a connection to every other
 # How long a worker holds back its error, in case it is ended meanwhile, so that a job tells of one cause once.
 FOR_WORKER_0_SECONDS = 2
 FOR_THE_CAUSE_SECONDS = 10
@@ -70,7 +70,7 @@ def as_worker(link: Link | None, count: int | None) -> Iterator[None]:
             time.sleep(
                 FOR_THE_CAUSE_SECONDS if isinstance(error, WorkerLost) else FOR_WORKER_0_SECONDS * bool(link.rank)
             )
-            cause = explain(error) if isinstance(error, Error | OSError | MemoryError) else traceback.format_exc()
+            cause = explain(error) if isinstance(error, EXPLAINED) else traceback.format_exc()
             click.echo(f"Error: worker {link.rank}: {cause.rstrip()}", err=True)
             sys.stdout.flush()
         finally:
