@@ -161,7 +161,8 @@ class Net(Structure):
         self._check_span(start, end)
         self._net.forward(start, end + 1)
         weighted = (pair for s in self._net.steps[start : end + 1] for pair in zip(s.tops, s.loss_weights, strict=True))
-        return float(sum(weight * top.data_cell.peek(top.shape).sum() for top, weight in weighted if weight))
+        terms = (np.float32(weight) * top.data_cell.peek(top.shape).sum() for top, weight in weighted if weight)
+        return float(sum(terms, np.float32(0)))  # with a Python number, NumPy 1 would go on in float64
 
     def _backward(self, start: int, end: int) -> None:
         self._check_span(end, start)

@@ -53,7 +53,7 @@ def statistics(step: Step) -> Statistics | None:
         mean, variance, eps = _constant(step, 3), _constant(step, 4), layer.node.attributes["epsilon"]
     elif isinstance(layer, BatchNorm) and layer.uses_stored:
         (mean, variance, (weight,), *_), eps = parameters(step), layer.eps
-        share = 1.0 if layer.is_nvidia else 1 / np.float64(weight) if weight else 0.0
+        share = 1.0 if layer.is_nvidia else 1 / np.array([weight], np.float64) if weight else 0.0
         mean, variance = mean * share, variance * share
     elif isinstance(layer, BN) and layer.uses_stored and len(layer.blobs) == 4:
         (mean, variance), eps = parameters(step)[2:], layer.eps
