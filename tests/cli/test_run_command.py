@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -93,3 +94,9 @@ def test_errors_name_their_cause(arguments, message):
 
 def test_a_bad_prototxt_is_reported_by_line_and_layer(tmp_path):
     assert 'net.prototxt:2: layer "y"' in fails("run", write_net(tmp_path, layer("Relu", "data", "y")), SEVEN)
+
+
+def test_only_a_comparison_with_opencv_needs_one(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    succeeds("run", MODEL, WEIGHTS, SEVEN)
+    assert 'pip install "opencv-python-headless<5"' in fails("compare", MODEL, WEIGHTS, "--against", "opencv")
