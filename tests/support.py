@@ -1,5 +1,6 @@
 """Helpers that tests in several folders share."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -59,3 +60,10 @@ def open_or_skip(name):
     if name != "cpu" and (reason := why_missing(name)):
         pytest.skip(reason)
     return open_device(name)
+
+
+def symlink_or_skip(link, target):
+    with contextlib.suppress(OSError):
+        link.symlink_to(target)
+    if not link.is_symlink():
+        pytest.skip("needs symbolic links, which Wine lacks and Windows allows only to some users")

@@ -15,13 +15,8 @@ ROOT = Path(__file__).parents[1]
 PLACES = "*.md", "docs/*.md", "examples/*/*.md", "benchmarks/*.md"
 PAGES = sorted(path.relative_to(ROOT).as_posix() for place in PLACES for path in ROOT.glob(place))
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PYTHON = shlex.quote(sys.executable)
 # The package's programs need not be on the PATH.
-PROGRAMS = f"""
-python() {{ {PYTHON} "$@"; }}
-isobrew() {{ python -m isobrew "$@"; }}
-caffe() {{ isobrew "$@"; }}
-"""
+PROGRAMS = {"python": [sys.executable]} | dict.fromkeys(["isobrew", "caffe"], (sys.executable, "-m", "isobrew"))
 
 
 def text(page):
@@ -51,7 +46,7 @@ def commands(page):
 
 
 def output_of(command, folder):
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -72,7 +67,9 @@ def test_examples_run(page, tmp_path):
     if "onnx" in "".join(scripts(page) + commands(page)):
         pytest.importorskip("onnxruntime")
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("snapshot_*"))
-    printed = output_of(["bash", "-ec", "\n".join([PROGRAMS, *commands(page)])], tmp_path)
+    # No shell runs them, since Windows has none that reads them.
+    lines = [shlex.split(line, comments=True) for line in "".join(commands(page)).replace("\\\n", "").splitlines()]
+    printed = "".join(output_of([*PROGRAMS[program], *words], tmp_path) for program, *words in filter(None, lines))
     output_of([sys.executable, "-c", "\n".join(scripts(page))], tmp_path)
     if page == "README.md":
         assert blocks(page, "text")[0] in printed

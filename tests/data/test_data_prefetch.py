@@ -1,4 +1,5 @@
 import gc
+import os
 import subprocess
 import sys
 import threading
@@ -87,6 +88,7 @@ if child:
 
 
 @pytest.mark.parametrize("backend", ["LMDB", "LEVELDB"])
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_reads_on_and_both_processes_exit(backend):
     settings = write_database(noise(20, 1, 4, 4), backend) + " batch_size: 1"
     script = SCRIPT.format(folder=str(Path(__file__).parent), settings=settings)

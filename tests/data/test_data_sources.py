@@ -126,7 +126,7 @@ def test_nets_share_a_database_and_see_one_made_anew(backend):
     settings = write_database(IMAGES, backend) + " batch_size: 2"
     first, second = source_net("Data", settings), source_net("Data", settings)
     assert [take(net)[1][0] for net in (first, second, first)] == [0, 0, 2]
-    if backend == "LEVELDB":
+    if backend == "LEVELDB" or sys.platform == "win32":  # where an open file cannot be removed
         del first, second
         gc.collect()
     shutil.rmtree("db")
@@ -265,7 +265,7 @@ def test_bad_databases():
     with pytest.raises(ModelError, match="batch_size"):
         source_net("Data", write_database(noise(9, 3, 40, 40)))
     with open("db/data.mdb", "r+b") as file:
-        file.truncate(file.seek(0, 2) // 2)
+        file.truncate(2**15)  # less than the records alone
     with pytest.raises(InputError, match="truncated"):
         source_net("Data", settings)
 

@@ -1,6 +1,7 @@
 """Past a limit, or past the memory that is there, the refusal is quick and names the cause."""
 
 import re
+import sys
 
 import h5py
 import pytest
@@ -10,10 +11,6 @@ from isobrew import limits
 from isobrew.formats.schema import pb
 from isobrew.formats.text import net_from_message
 from isobrew.formats.weights import read_weights
-
-pytest.importorskip("resource")
-
-from mutation_campaign import capped
 
 
 def net(shape, kind="ReLU", settings=""):
@@ -69,7 +66,10 @@ def test_a_small_hdf5_file_that_asks_for_much(tmp_path, spoil, cause):
         read_weights(tmp_path / "net.h5")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on a process's address space")
 def test_a_command_that_is_short_of_memory_says_so(tmp_path):
+    from mutation_campaign import capped
+
     (tmp_path / "net.prototxt").write_text(net([1, 2**15], "InnerProduct", "inner_product_param { num_output: 60000 }"))
     child = capped("-m", "isobrew", "time", "net.prototxt", cwd=tmp_path, timeout=60)
     assert child.returncode == 1 and re.search("Error: .*out of memory", child.stderr)

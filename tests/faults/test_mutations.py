@@ -1,8 +1,11 @@
 """The first few of the seeded trials. mutation_campaign.py runs as many as you like."""
 
+import sys
+
 import pytest
 
-pytest.importorskip("resource")
+if sys.platform != "linux":
+    pytest.skip("needs Linux's cap on a process's address space", allow_module_level=True)
 
 from mutation_campaign import campaign
 

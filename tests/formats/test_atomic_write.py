@@ -2,6 +2,7 @@ import errno
 import os
 
 import pytest
+from support import symlink_or_skip
 
 from isobrew.errors import Error
 from isobrew.formats.files import atomic_write
@@ -50,7 +51,7 @@ def test_a_missing_folder_is_an_error(tmp_path):
 
 def test_a_link_is_written_through(path):
     link = path.with_name("link")
-    link.symlink_to(path)
+    symlink_or_skip(link, path)
     with atomic_write(link) as file:
         file.write(b"new")
     assert folder_contents(path) == {"model": b"new", "link": b"new"}

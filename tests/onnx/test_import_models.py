@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cli.cli_support import MODEL, WEIGHTS, fails, succeeds
-from support import assert_same_bits, digest
+from support import assert_same_bits, digest, symlink_or_skip
 
 import isobrew
 
@@ -141,7 +141,7 @@ def test_external_data_comes_from_the_models_folder_only(tmp_path):
     onnx.save(model, path, save_as_external_data=True, location="w.bin", size_threshold=0)
     assert_same_bits(isobrew.load(path)(np.ones((1, 2)))["y"][0], numbers(2))
     (folder / "w.bin").rename(tmp_path / "w.bin")
-    (folder / "link").symlink_to(tmp_path / "w.bin")
+    symlink_or_skip(folder / "link", tmp_path / "w.bin")
     (folder / "short").write_bytes(b"1234")
     outside = dict.fromkeys(["../w.bin", str(tmp_path / "w.bin"), "link"], "lies outside")
     for location, cause in (outside | {"w.bin": "is not a file", "short": "is truncated"}).items():
