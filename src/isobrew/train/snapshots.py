@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ntpath
 import os
 import re
-import tempfile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,13 +29,18 @@ if TYPE_CHECKING:
 
 def check_writable(prefix: str) -> None:
     folder = os.path.dirname(prefix) or "."
+    # Not tempfile, which on Windows answers a refusal by trying two billion other names.
+    trial = os.path.join(folder, f".isobrew-{os.urandom(8).hex()}.tmp")
     try:
-        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        with open(trial, "xb", buffering=0) as file:
             file.write(b"\0")
     except OSError as error:
         raise Error(
             f'snapshots cannot be written to the folder "{folder}" (snapshot_prefix): {error.strerror or error}'
         ) from None
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(trial)
 
 
 def position(net: Net, name: str) -> dict[str, Array]:
@@ -128,8 +133,8 @@ def restore_snapshot(solver: Solver, path: StrPath) -> None:
                 f" but the parameter has shape {learnable.blob.shape}"
             )
     if state.learned_net:
-        # The name is relative to wherever training ran, and snapshots get moved.
-        beside = os.path.join(os.path.dirname(path), os.path.basename(state.learned_net))
+        # The name is relative to wherever training ran, and snapshots get moved, also from Windows.
+        beside = os.path.join(os.path.dirname(path), ntpath.basename(state.learned_net))
         load_weights(solver.net, beside if os.path.isfile(beside) else state.learned_net)
     for stored, (_, cell) in zip(state.history, slots, strict=True):
         cell.write(stored.data)
