@@ -12,7 +12,7 @@ from . import nets, suite
 from .contest import Entry, Result, difference
 from .table import Table, cores, mebibytes, print_machine, ratio, speedup
 
-SECTIONS = ("inference", "avx2", "training", "blobs", "onnx", "memory", "scaling", "error", "startup", "reshape")
+SECTIONS = ("inference", "dnn", "avx2", "training", "blobs", "onnx", "memory", "scaling", "error", "startup", "reshape")
 PEERS = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
@@ -51,6 +51,8 @@ class CpuSuite(suite.Suite):
         match runtime:
             case "isobrew":
                 return Entry(title, "runtimes.isobrew_load", files | {"device": "cpu"}, environment)
+            case "isobrew.dnn":
+                return Entry(title, "runtimes.isobrew_dnn", files, environment)
             case "caffe.Net":
                 return Entry(title, "runtimes.pycaffe", files, environment)
             case "bvlc":
@@ -76,6 +78,13 @@ class CpuSuite(suite.Suite):
 
     def inference(self) -> None:
         self._against("Inference", self._chosen("onnxruntime", "openvino", "opencv", "bvlc"))
+
+    def dnn(self) -> None:
+        headings = ["Net, batch", "isobrew.dnn", PEERS["opencv"], "Speed over OpenCV"]
+        with Table(f"setInput and forward, {self.options.threads} threads, ms", headings) as table:
+            for name, batch in self.cases(nets.EIGHT, [1]):
+                own, peer = self.contest.race([self._entry(r, name, batch) for r in ("isobrew.dnn", "opencv")]).values()
+                table.row(f"{name}, {batch}", own, peer, speedup(own, [peer]))
 
     def avx2(self) -> None:
         self._against("Inference held to AVX2", self._chosen("openvino"), **AVX2)

@@ -150,7 +150,17 @@ def opencv(model: str, weights: str, data: str, threads: int) -> Runner:
     import cv2
 
     cv2.setNumThreads(threads)
-    net, x = cv2.dnn.readNetFromCaffe(model, weights), np.load(data)
+    return _dnn_script(cv2.dnn, model, weights, data)
+
+
+def isobrew_dnn(model: str, weights: str, data: str) -> Runner:
+    import isobrew.dnn
+
+    return _dnn_script(isobrew.dnn, model, weights, data)
+
+
+def _dnn_script(dnn: Any, model: str, weights: str, data: str) -> Runner:
+    net, x = dnn.readNetFromCaffe(model, weights), np.load(data)
 
     def once() -> Any:
         net.setInput(x)

@@ -38,4 +38,4 @@ def log(message: str) -> None:
 
 
 def layer_type_list() -> list[str]:
-    return sorted(LAYER_TYPES)
+    return sorted(name for name in LAYER_TYPES if "::" not in name)  # those stand in for others in isobrew.dnn

@@ -34,6 +34,9 @@ def conv_params(fn: Function) -> tuple[int, Array, Array, Array]:
     """The channel axis, stride, kernel's reach with dilation, and padding of a convolution or a pooling."""
     settings = fn.params | fn.params.get("convolution_param", {}) | fn.params.get("pooling_param", {})
 
+    if "pad_mode" in settings or "pad_t" in settings:
+        raise UndefinedMapException(f"the {fn.type_name} layer pads by pad_mode, or each side on its own")
+
     def extents(name: str, default: int | None) -> Array:
         prefix = name.removesuffix("_size")
         if f"{prefix}_h" in settings or f"{prefix}_w" in settings:

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from .layers.base import LAYER_TYPES, register
 from .layers.formula import Formula
+from .layers.opencv import OPENCV_TYPES
 from .ops import functions
 from .ops.functions import exp, log, power, tanh
 from .ops.scalar import Operand, Scalar, fma, maximum, minimum, select, sqrt
@@ -40,7 +41,8 @@ def elementwise(type_name: str) -> Callable[[_Function], _Function]:
     """
     if not isinstance(type_name, str):
         raise TypeError('give the layer type a name: @elementwise("Name")')
-    if not issubclass(LAYER_TYPES.get(type_name, Formula), Formula):
+    # The first release left the names of OpenCV's types free, so programs may have taken them.
+    if type_name not in OPENCV_TYPES and not issubclass(LAYER_TYPES.get(type_name, Formula), Formula):
         raise ValueError(f'isobrew has a layer type "{type_name}" already: choose another name')
 
     def add(function: _Function) -> _Function:

@@ -78,7 +78,7 @@ def _moved(place: _Place, layer: Message, axis: int) -> _Place | None:
         return values if isinstance(values, int) else int((2 * list(values or [default]))[axis])
 
     kernel, stride = read("kernel_size", "kernel", 0), read("stride", "stride", 1)
-    if not kernel or not stride:
+    if not kernel or not stride or settings.HasField("pad_mode") or settings.HasField("pad_t"):
         return None
     centre = Fraction((kernel - 1) * read("dilation", None, 1), 2) - read("pad", "pad", 0)  # of the first window
     if layer.type == "Deconvolution":

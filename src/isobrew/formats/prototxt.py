@@ -11,9 +11,9 @@ from google.protobuf import text_format
 from isobrew.errors import ModelError
 from isobrew.formats.schema import Message, pb
 
-_STRING_OR_COMMENT = r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'|#.*"""
-_DETACHED_MINUS = re.compile(rf"{_STRING_OR_COMMENT}|-((?:\s|#.*)+)")
-_STRUCTURE = re.compile(rf"{_STRING_OR_COMMENT}|(\w+)(?:[\s:\[]|#.*\n)*([{{<])|\w+|([{{<])|([}}>])")
+STRING_OR_COMMENT = r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'|#.*"""
+_DETACHED_MINUS = re.compile(rf"{STRING_OR_COMMENT}|-((?:\s|#.*)+)")
+_STRUCTURE = re.compile(rf"{STRING_OR_COMMENT}|(\w+)(?:[\s:\[]|#.*\n)*([{{<])|\w+|([{{<])|([}}>])")
 _LAYER_FIELDS = ("layer", "layers")
 
 
@@ -76,7 +76,7 @@ def _explain(error: Any, text: str, name: str) -> ModelError:
 
 def _layer_label(text: str, layer: _Block, blocks: list[_Block]) -> str:
     """The layer's name comes from the text, since parsing may have stopped before it."""
-    for match in re.compile(rf"""{_STRING_OR_COMMENT}|\bname\s*:\s*(["'])(.*?)\1""").finditer(text, layer.start):
+    for match in re.compile(rf"""{STRING_OR_COMMENT}|\bname\s*:\s*(["'])(.*?)\1""").finditer(text, layer.start):
         position = match.start()
         if position >= (layer.end or len(text)):
             break

@@ -34,7 +34,16 @@ def read_net(path: StrPath) -> Definition:
 
 def parse_net(text: str, name: str) -> Definition:
     """Read a net from prototxt. `name` stands for the file in errors."""
-    net = _parse(text, pb.NetParameter(), name, Kind.NET)
+    return define_net(parse_as_written(text, name), text, name)
+
+
+def parse_as_written(text: str, name: str) -> Message:
+    """A NetParameter that is not upgraded yet."""
+    return _parse(text, pb.NetParameter(), name, Kind.NET)
+
+
+def define_net(net: Message, text: str, name: str) -> Definition:
+    """Upgrade, in place, a NetParameter that was parsed from `text`."""
     if not net.input_dim and not net.input_shape:
         _refuse_shapeless_inputs(net, name)
     definition = _define(net, name, prototxt.layer_lines(text))
@@ -58,10 +67,13 @@ def read_solver(path: StrPath) -> Message:
 
 
 def _read_text(path: StrPath, expected: Kind) -> str:
-    content = read_bytes(path)
+    return decode_text(read_bytes(path), os.fspath(path), expected)
+
+
+def decode_text(content: bytes, name: str, expected: Kind) -> str:
     if b"\0" in content and not identify(content).is_prototxt:  # spare a big weights file the text parser
-        raise wrong_kind(os.fspath(path), identify(content), expected)
-    within(len(content), MAX_TEXT_BYTES, f"{os.fspath(path)}: the size of the text in bytes")
+        raise wrong_kind(name, identify(content), expected)
+    within(len(content), MAX_TEXT_BYTES, f"{name}: the size of the text in bytes")
     # Caffe never decodes comments, so they may hold any bytes. Anywhere else such bytes are a parse error.
     return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="backslashreplace").read()
 

@@ -8,12 +8,12 @@ from google.protobuf.message import DecodeError
 from isobrew.errors import ModelError
 from isobrew.formats import hdf5, wire
 from isobrew.formats.blobs import Array, StoredBlob, decode_blobs, encode_blob
-from isobrew.formats.files import StrPath
+from isobrew.formats.files import StrPath, read_bytes
 from isobrew.formats.identify import Kind, wrong_kind
 from isobrew.formats.schema import Message, pb
 from isobrew.limits import MAX_NESTING, within
 
-__all__ = ["StoredBlob", "StoredLayer", "read_weights", "write_caffemodel", "write_hdf5_weights"]
+__all__ = ["StoredBlob", "StoredLayer", "decode_caffemodel", "read_weights", "write_caffemodel", "write_hdf5_weights"]
 
 StoredLayer: TypeAlias = tuple[str, list[StoredBlob | None]]
 
@@ -26,7 +26,7 @@ def read_weights(path: StrPath) -> list[StoredLayer]:
     HDF5 lists layers by name and holds a shared blob only under its owner. In the other layers that blob is None or,
     if no stored blob follows it, missing from the end of the list.
     """
-    return _read_hdf5(path) if hdf5.is_hdf5(path) else _read_caffemodel(path)
+    return _read_hdf5(path) if hdf5.is_hdf5(path) else decode_caffemodel(read_bytes(path), str(path))
 
 
 def write_caffemodel(
@@ -62,8 +62,8 @@ def write_hdf5_weights(
                 hdf5.write_arrays(_layer_group(file.require_group("diff"), name), diffs)
 
 
-def _read_caffemodel(path: StrPath) -> list[StoredLayer]:
-    with wire.reading(path, pb.NetParameter, Kind.WEIGHTS) as net:
+def decode_caffemodel(content: bytes, path: str) -> list[StoredLayer]:
+    with wire.decoding(content, path, pb.NetParameter, Kind.WEIGHTS) as net:
         layers = [_old_layer(chunk) for chunk in net.chunks("layers")]
         layers += [wire.Fields(pb.LayerParameter, chunk) for chunk in net.chunks("layer")]
         # Unknown fields are skipped, so other messages can pass for a net. In a snapshot, field 1 is an integer.

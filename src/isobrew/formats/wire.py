@@ -5,7 +5,7 @@ its field numbers different meanings. Here an array stays where it is, and only 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import TypeAlias
 
@@ -72,14 +72,17 @@ class Fields:
             raise DecodeError("a field runs past the end")
 
 
+def reading(path: StrPath, message_type: Message, expected: Kind) -> AbstractContextManager[Fields]:
+    return decoding(read_bytes(path), str(path), message_type, expected)
+
+
 @contextmanager
-def reading(path: StrPath, message_type: Message, expected: Kind) -> Iterator[Fields]:
+def decoding(content: bytes, name: str, message_type: Message, expected: Kind) -> Iterator[Fields]:
     """The message in a file. A DecodeError in the body becomes a ModelError that says what the file seems to be."""
-    content = read_bytes(path)
     try:
         yield Fields(message_type, content)
     except DecodeError:
-        raise unreadable(str(path), identify(content), expected) from None
+        raise unreadable(name, identify(content), expected) from None
 
 
 def field(message_type: Message, name: str, value: Pieces) -> Pieces:

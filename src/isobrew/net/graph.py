@@ -15,7 +15,7 @@ from ..errors import ModelError
 from ..formats.blobs import blob_to_array
 from ..formats.schema import Message, pb
 from ..formats.text import Definition
-from ..layers.base import MANY, Call, DeviceLayer, HostLayer, Parameter, layer_class, require
+from ..layers.base import MANY, Call, DeviceLayer, HostLayer, Layer, Parameter, layer_class, require
 from ..layers.fillers import fill
 from ..ops.random import KEY_SHAPE, key_array
 from ..ops.tensor import Shape, Tensor, Value
@@ -88,9 +88,12 @@ class Graph:
             unread.update(entry.spec.top)
         return sorted(unread)
 
+    def _new_layer(self, spec: Message) -> Layer:
+        return layer_class(spec.type)(spec, self.phase, self.seed, self._namesakes[spec.name])
+
     def _add(self, entry: Entry) -> None:
         spec = entry.spec
-        layer = layer_class(spec.type)(spec, self.phase, self.seed, self._namesakes[spec.name])
+        layer = self._new_layer(spec)
         self._namesakes[spec.name] += 1
         names = list(spec.top) or ([UNNAMED] if layer.is_loss else [])
         _check_count("bottom", len(spec.bottom), layer.bottom_count)

@@ -139,8 +139,7 @@ class Net(Graph):
             else:
                 record = functools.partial(self._record_forward, segment, keep, route[position + 1 :])
                 found = self.passes.find(("forward", start, stop, position, keep), self.device(), record)
-                found.run()
-                self.raise_for_bad_indices(found)
+                self.forward_on_device(found)
             if keep is None:
                 self.note_writers(segment)
         self.weigh_losses()
@@ -154,6 +153,10 @@ class Net(Graph):
                     cell.write(original.peek(top.shape))
         for (*_, shape), state in self.carried.items():
             state.now.write(state.before.peek(shape))
+
+    def forward_on_device(self, found: Pass) -> None:
+        found.run()
+        self.raise_for_bad_indices(found)
 
     def forward_on_host(self, step: Step) -> None:
         if isinstance(step.layer, Input):  # the caller has done its work

@@ -40,6 +40,8 @@ def load_weights(net: Net, *paths: StrPath, may_miss: bool = False) -> None:
                 continue
             step = waiting[name].pop(0)
             blobs, matched = step.layer.blobs, True
+            if step.layer.ignores_weights:
+                continue
             # An HDF5 file leaves out a parameter that its layer only borrows.
             absent = [k for k in range(len(blobs)) if k >= len(stored) or stored[k] is None]
             if len(stored) > len(blobs) or any(step.learnables[k].blob is blobs[k] for k in absent):

@@ -1,0 +1,5 @@
+import sys
+
+from .script import main
+
+main(sys.argv[1:])

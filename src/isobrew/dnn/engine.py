@@ -1,0 +1,150 @@
+"""The engine's net for an imported list of layers."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..devices.base import Device
+from ..devices.blob import Blob
+from ..errors import InputError, ModelError
+from ..formats.crop_alignment import align_crops
+from ..formats.schema import Message, pb
+from ..formats.text import Definition
+from ..layers.base import Layer
+from ..layers.detection_output import ROW, DetectionOutput
+from ..net.net import Net
+from ..net.step import Step, blame
+from ..net.trace import Pass
+from ..ops.evaluate import Array
+from ..ops.tensor import Shape
+from .custom_layers import CustomLayer, registered_class
+from .dialect import engine_spec, engine_weights
+from .importer import Imported
+from .layer import LayerRecord
+
+
+class EngineNet(Net):
+    """Built at the first `forward`, since until then a script may set weights, register types and choose shapes."""
+
+    def __init__(self, imported: Imported, shapes: Mapping[str, Shape], device: Device) -> None:
+        self._layers = layers = imported.layers[1:]
+        self._custom: dict[str, tuple[Callable[..., Any], LayerRecord]] = {}  # by a type made up for each layer
+        self._silenced: dict[str, str] = {}  # OpenCV's Silence has tops, which are its bottoms
+        net = pb.NetParameter()
+        net.layer.add(type="Input", top=shapes, input_param={"shape": [{"dim": shape} for shape in shapes.values()]})
+        for layer in layers:
+            with blame(imported.where(layer)):
+                net.layer.append(self._spec(layer))
+        definition = Definition(net, imported.path, (None, *(layer.line for layer in layers)))
+        if not imported.says_how_to_crop:
+            align_crops(net, definition.where)  # which can only warn
+        super().__init__(definition, pb.NetState(phase=pb.TEST), lambda: device, 0, device.dtype)
+        self._makers = {top: step for step in self.steps for top in step.top_names}
+        for layer in layers:
+            if layer.tops and layer.tops[0] not in self._silenced:
+                with blame(imported.where(layer)):
+                    layer.weights = self._load(layer)
+        self._loaded = [layer.weights for layer in layers]
+        self._host_seconds: dict[str, float] = {}
+        self._passes_run: list[Pass] = []
+        self._kernel_seconds: dict[tuple[Pass, ...], dict[str, float]] = {}
+
+    def _spec(self, layer: LayerRecord) -> Message:
+        if not layer.is_part and (layer_class := registered_class(layer.spec.type)):
+            type_name = f"{layer.type} (custom layer {len(self._custom)})"
+            self._custom[type_name] = layer_class, layer
+            return pb.LayerParameter(name=layer.name, type=type_name, bottom=layer.bottoms, top=layer.tops)
+        if layer.type == "Silence":
+            self._silenced |= zip(layer.tops, layer.bottoms, strict=True)
+            return pb.LayerParameter(name=layer.name, type="Silence", bottom=layer.bottoms)
+        return engine_spec(layer)
+
+    def _new_layer(self, spec: Message) -> Layer:
+        return CustomLayer(spec, *self._custom[spec.type]) if spec.type in self._custom else super()._new_layer(spec)
+
+    def _load(self, layer: LayerRecord) -> tuple[Array, ...]:
+        """Returns the weights as views of the engine's copy where it can, so that the file's bytes are freed."""
+        made = self.maker(layer.tops[0]).layer
+        if made.ignores_weights or isinstance(made, CustomLayer):
+            return layer.weights
+        for blob, array in zip(made.blobs, engine_weights(layer, [blob.shape for blob in made.blobs]), strict=True):
+            blob.data_cell.write(array)
+        if len(made.blobs) != len(layer.weights) or self.dtype != np.float32:
+            return layer.weights
+        return tuple(blob.data_cell.peek(array.shape) for blob, array in zip(made.blobs, layer.weights, strict=True))
+
+    @property
+    def has_present_weights(self) -> bool:
+        return all(layer.weights is loaded for layer, loaded in zip(self._layers, self._loaded, strict=True))
+
+    def maker(self, top: str) -> Step:
+        return self._makers[self._silenced.get(top, top)]
+
+    def blob(self, top: str) -> Blob:
+        return self.blobs[self._silenced.get(top, top)]
+
+    def reshape_to(self, shapes: Mapping[str, Shape]) -> None:
+        for name, shape in shapes.items():
+            self.blobs[name].reshape(*shape)
+        self.reshape()
+
+    def compute(self, inputs: Mapping[str, Array], tops: Sequence[str]) -> list[Array]:
+        for name, array in inputs.items():
+            self.blobs[name].reshape(*array.shape)
+            self.blobs[name].data_cell.send(self.device(), array)
+        self._host_seconds, self._passes_run = {}, []
+        try:
+            self.forward(0, 1 + max(self.maker(top).index for top in tops), frozenset(map(self.blob, tops)))
+        except ModelError as error:
+            shapes = ", ".join(f'"{name}" of shape {array.shape}' for name, array in inputs.items())
+            raise InputError(f"the net cannot take {shapes}: {error}") from None
+        return [self._output(top) for top in tops]
+
+    def output_shape(self, top: str) -> Shape:
+        """DetectionOutput has keep_top_k rows for each image, however many boxes it found."""
+        step = self.maker(top)
+        if isinstance(step.layer, DetectionOutput) and (rows := step.layer.settings.keep_top_k) > 0:
+            return 1, 1, rows * step.bottoms[0].shape[0], ROW
+        return self.blob(top).shape
+
+    def _output(self, top: str) -> Array:
+        blob = self.blob(top)
+        array = blob.data_cell.copy(blob.shape)
+        if not isinstance(self.maker(top).layer, DetectionOutput):
+            return array
+        padded = np.zeros(self.output_shape(top), array.dtype)
+        if not (array[..., 1] == -1).all():  # which is how the fork says that it found nothing
+            padded[:, :, : array.shape[2]] = array
+        return padded
+
+    def forward_on_host(self, step: Step) -> None:
+        if step.is_source:
+            super().forward_on_host(step)
+            return
+        self.device().synchronize()
+        start = time.perf_counter()
+        super().forward_on_host(step)
+        self._host_seconds[step.layer.name] = time.perf_counter() - start
+
+    def forward_on_device(self, found: Pass) -> None:
+        super().forward_on_device(found)
+        self._passes_run.append(found)
+
+    def seconds_by_layer(self, total: float) -> dict[str, float]:
+        """Divides the last pass's time among its layers. A kernel counts for the first layer that it computes.
+
+        Scripts ask after every frame, so the kernels' shares are measured only when the programs have changed.
+        """
+        passes = tuple(self._passes_run)
+        if passes not in self._kernel_seconds:
+            measured: dict[str, float] = defaultdict(float)
+            for found in passes if not self.carried else ():  # another run would advance a recurrent layer's state
+                for timing in found.executable.profile(1):
+                    measured[found.label(timing.serial)] += timing.seconds
+            self._kernel_seconds = {passes: measured}
+        kernels, on_device = self._kernel_seconds[passes], total - sum(self._host_seconds.values())
+        scale = on_device / (sum(kernels.values()) or 1)
+        return {name: scale * taken for name, taken in kernels.items()} | self._host_seconds
