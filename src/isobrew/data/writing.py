@@ -19,7 +19,8 @@ class _Lmdb:
         import lmdb
 
         self.errors, self._full = (lmdb.Error,), lmdb.MapFullError
-        self.database, self._file = lmdb.open(folder), os.path.join(folder, Lmdb.landmark)
+        self._file = os.path.join(folder, Lmdb.landmark)
+        self.database = lmdb.open(folder, create=False)  # on Windows its own mkdir fails on a path beyond ASCII
 
     def write(self, records: list[tuple[bytes, bytes]]) -> None:
         """The map grows as needed, since some systems allocate all of it on disk."""
