@@ -33,8 +33,11 @@ LINEAR = Linear("float32", 11, 4, 16)  # cv2.INTER_LINEAR, which Caffe uses
 LINEAR_EXACT = Linear("float64", 8, 0, 0)  # cv2.INTER_LINEAR_EXACT
 
 
-def resize(image: Array, height: int, width: int, rule: Linear = LINEAR) -> Array:
-    """Height x width x channels, of which there are 1, 3 or 4. The result lies plane by plane, as a net takes it."""
+def resize(image: Array, height: int, width: int, rule: Linear = LINEAR, zoom: float | None = None) -> Array:
+    """Height x width x channels, of which there are 1, 3 or 4. The result lies plane by plane, as a net takes it.
+
+    With `zoom`, positions follow from that factor and not from the two sizes, as with cv2.resize's fx and fy.
+    """
     old_height, old_width, channels = shape = image.shape
     if image.dtype != np.uint8 or channels not in (1, 3, 4) or min(height, width, old_height, old_width) < 1:
         raise ValueError(f"cannot resize {image.dtype} pixels of shape {shape} to {height}x{width}")
@@ -44,25 +47,37 @@ def resize(image: Array, height: int, width: int, rule: Linear = LINEAR) -> Arra
     _, across, deep = image.strides
     if (channels > 1 and abs(deep) > 1) or not 3 <= abs(across) * (old_width - 1) < MAX_ELEMENTS:
         image = _interleaved(image)
-    pitch, tables = _tables(shape, image.strides, height, width, rule)
+    pitch, tables = _tables(shape, image.strides, height, width, rule, zoom)
     planes = np.empty((channels, height, pitch), np.uint8)
     blends = bytearray(2 * 2 * channels * pitch)  # two rows, of 16 bits
     kernel(image.ctypes.data, *tables, _address(blends), _address(planes))
     return planes[:, :, :width].transpose(1, 2, 0)
 
 
+def resize_floats(image: Array, height: int, width: int, zoom: float | None = None) -> Array:
+    """INTER_LINEAR in float32, which agrees with OpenCV's to rounding."""
+    image = image.astype(np.float32)
+    if image.shape[:2] == (height, width):
+        return image
+    within(height * width, MAX_ELEMENTS, "the number of pixels to resize to")
+    for axis, new in (1, width), (0, height):
+        positions, weights = _taps(image.shape[axis], new, LINEAR, zoom, axis == 1)
+        first, second = weights.reshape(2, new, *[1] * (2 - axis))
+        image = image.take(positions[0], axis) * first + image.take(positions[1], axis) * second
+    return image
+
+
 @functools.lru_cache(256)
-def _tables(shape: Shape, strides: Shape, height: int, width: int, rule: Linear) -> tuple[int, tuple[bytes, ...]]:
+def _tables(
+    shape: Shape, strides: Shape, height: int, width: int, rule: Linear, zoom: float | None
+) -> tuple[int, tuple[bytes, ...]]:
     """The length of the result's rows, which are whole vectors, and the kernel's sizes, rows and columns."""
     (old_height, old_width, channels), (down, across, deep), pitch = shape, strides, _padded(width)
     within(height * width, MAX_ELEMENTS, "the number of pixels to resize to")
     require_memory(channels * height * pitch)
     sizes = struct.pack("5q", down, deep, channels, height, pitch)
-    return pitch, (
-        sizes,
-        _rows(old_height, height, rule),
-        _columns(old_width, width, rule, across, deep * (channels - 1)),
-    )
+    columns = _columns(old_width, width, rule, zoom, across, deep * (channels - 1))
+    return pitch, (sizes, _rows(old_height, height, rule, zoom), columns)
 
 
 def _padded(width: int) -> int:
@@ -78,28 +93,32 @@ def _interleaved(image: Array) -> Array:
     return copy
 
 
-def _taps(old: int, new: int, rule: Linear, are_columns: bool) -> tuple[Array, Array]:
+def _taps(old: int, new: int, rule: Linear, zoom: float | None, are_columns: bool) -> tuple[Array, Array]:
     """For each new position along an axis, two old positions and their weights: both arrays are 2 x new."""
-    centres = ((np.arange(new) + 0.5) * (1 / (new / old)) - 0.5).astype(rule.coordinate)
+    centres = ((np.arange(new) + 0.5) * (1 / (zoom or new / old)) - 0.5).astype(rule.coordinate)
     before = np.floor(centres)
     fraction = centres - before
     if are_columns:  # past an edge, rows keep both weights, whose terms are cut short separately
         fraction[(before < 0) | (before >= old - 1)] = 0
     positions = np.add.outer((0, 1), before.astype(np.int64))
-    weights = np.rint(np.array([1 - fraction, fraction]) * 2**rule.weight_bits)
-    return np.minimum(np.maximum(positions, 0), old - 1), weights
+    return np.minimum(np.maximum(positions, 0), old - 1), np.array([1 - fraction, fraction])
+
+
+def _fixed_taps(old: int, new: int, rule: Linear, zoom: float | None, are_columns: bool) -> tuple[Array, Array]:
+    positions, weights = _taps(old, new, rule, zoom, are_columns)
+    return positions, np.rint(weights * 2**rule.weight_bits)
 
 
 @functools.lru_cache(1024)
-def _rows(old: int, new: int, rule: Linear) -> bytes:
-    return np.concatenate(_taps(old, new, rule, False)).astype(np.int32).tobytes()
+def _rows(old: int, new: int, rule: Linear, zoom: float | None) -> bytes:
+    return np.concatenate(_fixed_taps(old, new, rule, zoom, False)).astype(np.int32).tobytes()
 
 
 @functools.lru_cache(1024)
-def _columns(old: int, new: int, rule: Linear, across: int, last_channel: int) -> bytes:
+def _columns(old: int, new: int, rule: Linear, zoom: float | None, across: int, last_channel: int) -> bytes:
     """For each tap, the offset of a word that holds its pixel and stays inside the row, the bit at which the first
     channel starts in that word, and its weight."""
-    positions, weights = _taps(old, new, rule, True)
+    positions, weights = _fixed_taps(old, new, rule, zoom, True)
     offsets, span = positions * across, (old - 1) * across
     low, high = min(span, 0) + min(last_channel, 0), max(span, 0) + max(last_channel, 0)
     words = np.minimum(offsets + min(last_channel, 0), max(high - 3, low))

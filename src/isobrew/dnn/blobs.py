@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data import resizing
+from ..data.resizing import resize, resize_floats
 from ..errors import InputError
 from ..ops.evaluate import Array
 from ..ops.float_mode import default_float_mode
@@ -91,7 +91,7 @@ def _picture(image: ArrayLike) -> Array:
 
 @default_float_mode()
 def _fitted(picture: Array, height: int, width: int, crop: bool) -> Array:
-    resized = resizing.resize if picture.dtype == np.uint8 else resizing.resize_floats
+    resized = resize if picture.dtype == np.uint8 else resize_floats
     old = np.array(picture.shape[:2], np.float32)
     if not crop:
         return resized(picture, height, width)
