@@ -36,8 +36,8 @@ class CpuSuite(suite.Suite):
 
     def _exported(self, files: dict[str, str]) -> str:
         from isobrew.devices import open_device
+        from isobrew.export.model import export, save
         from isobrew.model import open_net
-        from isobrew.onnx.export import export, save
 
         path = Path(files["weights"]).with_suffix(".onnx")
         if not path.exists():

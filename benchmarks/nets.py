@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from isobrew.formats.files import atomic_write
-from isobrew.formats.schema import pb
-from isobrew.formats.weights import write_caffemodel
+from isobrew.files import atomic_write
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.weights import write_caffemodel
 
 from .builder import Builder, Top, Uniform
 

@@ -12,11 +12,11 @@ import cv2
 import numpy as np
 import skimage.data
 
-from isobrew.data import prefetch
 from isobrew.devices import open_device
-from isobrew.formats.schema import pb
-from isobrew.formats.text import read_net
-from isobrew.net.net import Net
+from isobrew.frontends.caffe.data import prefetch
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import read_net
+from isobrew.frontends.caffe.net.net import Net
 
 # The files' type, width and height; the side that they are resized to; colour; the batch size
 CASES = [
@@ -79,7 +79,9 @@ def main():
                 rates = []
                 for _ in range(options.rounds):
                     ours, pixels = batches_a_second(options.seconds)
-                    with mock.patch.multiple("isobrew.data.image_list", read_image=opencv_read, resize=opencv_resize):
+                    with mock.patch.multiple(
+                        "isobrew.frontends.caffe.data.image_list", read_image=opencv_read, resize=opencv_resize
+                    ):
                         theirs, expected = batches_a_second(options.seconds)
                     np.testing.assert_array_equal(pixels, expected)
                     rates.append((ours * batch, theirs * batch, ours / theirs))

@@ -55,16 +55,16 @@ def isobrew_resident(model: str, weights: str, data: str) -> Runner:
 def isobrew_training(solver: str, weights: str, data: str, labels: str, device: str) -> Runner:
     """The solver that `isobrew train` runs. On CUDA the figure is its bytes of GPU memory, all allocated up front."""
     from isobrew.devices import open_device
-    from isobrew.formats.text import read_solver
-    from isobrew.net.weights import load_weights
-    from isobrew.train.solver import Solver
+    from isobrew.frontends.caffe.formats.text import read_solver
+    from isobrew.frontends.caffe.net.weights import load_weights
+    from isobrew.frontends.caffe.train.solver import Solver
 
     opened = open_device(device)
     before = _cuda_bytes() if device == "cuda" else 0
     trainer = Solver(read_solver(solver), solver, lambda: opened)
     load_weights(trainer.net, weights)
     for name, path in ("data", data), ("label", labels):
-        trainer.net.blobs[name].data_cell.write(np.load(path))
+        trainer.net.blobs[name].storage.write(np.load(path))
     losses = _first_losses(trainer)
     return Runner(trainer.step, losses, device != "cpu", figure=_cuda_bytes() - before if device == "cuda" else None)
 

@@ -21,7 +21,7 @@ class Ratio(NamedTuple):
     value: float | None
 
 
-Cell = str | Result | Ratio
+Storage = str | Result | Ratio
 
 
 def ratio(above: float | None, below: float | None) -> Ratio:
@@ -37,7 +37,7 @@ def milliseconds(seconds: float) -> str:
     return f"{1000 * seconds:.3g}" if seconds < 0.1 else f"{1000 * seconds:.0f}"
 
 
-def mebibytes(result: Result) -> Cell:
+def mebibytes(result: Result) -> Storage:
     return result if result.problem else f"{result.figure / 2**20:.0f}" if result.figure else "-"
 
 
@@ -55,7 +55,7 @@ class Table:
     def __enter__(self) -> "Table":
         return self
 
-    def row(self, label: str, *cells: Cell) -> None:
+    def row(self, label: str, *cells: Storage) -> None:
         _print_row([label, *(self._text(label, column, cell) for column, cell in enumerate(cells, 1))])
 
     def __exit__(self, *exception: object) -> None:
@@ -64,7 +64,7 @@ class Table:
         if self._problems:
             print("", *self._problems, sep="\n", flush=True)
 
-    def _text(self, label: str, column: int, cell: Cell) -> str:
+    def _text(self, label: str, column: int, cell: Storage) -> str:
         if isinstance(cell, str):
             return cell
         if isinstance(cell, Ratio):

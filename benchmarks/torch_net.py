@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from isobrew.formats.schema import Message, pb
-from isobrew.formats.text import read_net
-from isobrew.formats.weights import read_weights
+from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.formats.text import read_net
+from isobrew.frontends.caffe.formats.weights import read_weights
 
 Arrays = list[NDArray[Any]]
 

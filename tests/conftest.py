@@ -10,7 +10,9 @@ from support import open_or_skip
 
 from isobrew.mode import MODE
 
-if not importlib.util.find_spec("onnx").origin:  # without the package, the folder tests/onnx would pass for it
+if not importlib.util.find_spec(
+    "onnx"
+).origin:  # without the package, the folder tests/frontends/onnx would pass for it
     sys.modules["onnx"] = None
 
 

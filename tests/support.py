@@ -11,7 +11,7 @@ import pytest
 
 from isobrew.devices import open_device
 from isobrew.errors import DeviceError
-from isobrew.ops.tensor import Value
+from isobrew.ir.tensor import Value
 from isobrew.plan.program import Program
 
 UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")

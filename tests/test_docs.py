@@ -77,7 +77,7 @@ def test_examples_run(page, tmp_path):
 
 def test_the_built_in_layer_is_quoted_as_it_stands():
     (code,) = filter(is_quoted_from_the_source, blocks("docs/layers.md", "python"))
-    assert code in text("src/isobrew/layers/activations.py")
+    assert code in text("src/isobrew/frontends/caffe/layers/core/activations.py")
 
 
 def test_every_public_name_and_setting_is_documented():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from grpc_tools import protoc
 
-FORMATS = Path(__file__).resolve().parents[1] / "src" / "isobrew" / "formats"
+FORMATS = Path(__file__).resolve().parents[1] / "src" / "isobrew" / "frontends" / "caffe" / "formats"
 
 if __name__ == "__main__":
     output = sys.argv[1] if len(sys.argv) > 1 else FORMATS / "schema.binpb"

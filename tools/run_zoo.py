@@ -19,11 +19,11 @@ import numpy as np
 from isobrew.devices import open_device
 from isobrew.digest import digest
 from isobrew.errors import Error, ModelWarning
-from isobrew.formats.identify import Kind, identify
-from isobrew.formats.schema import pb
-from isobrew.formats.text import read_net
-from isobrew.layers.convolution import Convolution, Deconvolution, InnerProduct
-from isobrew.net.net import Net
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import read_net
+from isobrew.frontends.caffe.layers.core.convolution import Convolution, Deconvolution, InnerProduct
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.identify import Kind, identify
 
 NEEDS_MORE = {"Python", "Data", "ImageData", "HDF5Data", "WindowData", "AnnotatedData"}
 
@@ -55,7 +55,7 @@ def seed_weights(net, rng):
             else:
                 is_offset = index in {"BatchNorm": (0, 4), "BN": (1, 2), "Bias": (0,)}.get(layer.type, (1,))
                 bounds = (-0.1, 0.1) if is_offset else (0.8, 1.2)
-            blob.data_cell.write(uniform(rng, blob.shape, *bounds))
+            blob.storage.write(uniform(rng, blob.shape, *bounds))
 
 
 def seed_inputs(net, rng):
@@ -68,7 +68,7 @@ def seed_inputs(net, rng):
             values = [[0, 8, 16, 150, 100]] * blob.shape[0]
         else:
             values = uniform(rng, blob.shape, -1, 1)
-        blob.data_cell.write(np.reshape(values, blob.shape))
+        blob.storage.write(np.reshape(values, blob.shape))
     for step in net.steps:
         if step.layer.type == "MemoryData":
             step.layer.set_arrays(uniform(rng, step.tops[0].shape, -1, 1), np.zeros(step.tops[1].shape))
@@ -82,7 +82,7 @@ def run(path, device, seed):
     net.forward()
 
     def values(name):
-        return net.blobs[name].data_cell.copy(net.blobs[name].shape)
+        return net.blobs[name].storage.copy(net.blobs[name].shape)
 
     return digest(map(values, net.blobs)), [name for name in net.outputs if not np.isfinite(values(name)).all()]
 

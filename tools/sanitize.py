@@ -22,7 +22,7 @@ from support import assert_same_bits, run
 
 from isobrew.devices import open_device
 from isobrew.devices.gpu import loop, tiles
-from isobrew.ops import primitives
+from isobrew.ir import primitives
 
 # rows, depth, columns, whether the left factor lies transposed: each way of loading it, all with ragged edges
 SHAPES = [(70, 288, 72, False), (132, 300, 70, True), (67, 259, 33, False)]

@@ -1,7 +1,7 @@
 """pycaffe's names, over isobrew."""
 
-from isobrew.formats.schema import pb as _pb
-from isobrew.layers.python import UserLayer as Layer
+from isobrew.frontends.caffe.formats.schema import pb as _pb
+from isobrew.frontends.caffe.layers.core.python import UserLayer as Layer
 
 from . import _caffe, io, proto, pycaffe
 from ._net import Net

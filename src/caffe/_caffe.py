@@ -3,13 +3,13 @@
 import warnings
 
 from isobrew.devices.base import Buffer
-from isobrew.devices.blob import Blob
-from isobrew.devices.cell import Cell
-from isobrew.formats.schema import pb
-from isobrew.layers.python import BlobList as BlobVec
-from isobrew.layers.python import UserLayer as Layer
+from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.layers.core.python import BlobList as BlobVec
+from isobrew.frontends.caffe.layers.core.python import UserLayer as Layer
+from isobrew.ir.tensor import Shape
 from isobrew.mode import MODE
-from isobrew.ops.tensor import Shape
+from isobrew.runtime.storage import Storage
 
 from ._net import Net
 from ._settings import init_log, layer_type_list, log, set_device, set_mode_cpu, set_mode_gpu, set_random_seed
@@ -70,7 +70,7 @@ LayerParameter, SolverParameter = pb.LayerParameter, pb.SolverParameter
 BoolVec = DtypeVec = IntVec = LayerVec = NetVec = RawBlobVec = StringVec = list
 
 
-def _cuda_address(cell: Cell, shape: Shape) -> int:
+def _cuda_address(cell: Storage, shape: Shape) -> int:
     """Where the numbers lie on the GPU, in row-major order, for other CUDA code to read or write."""
     device = MODE.device()
     if not device.name.startswith("cuda"):
@@ -84,5 +84,5 @@ def _cuda_address(cell: Cell, shape: Shape) -> int:
 
 
 # These depend on pycaffe's mode, of which a Blob knows nothing.
-Blob._gpu_data_ptr = property(lambda blob: _cuda_address(blob.data_cell, blob.shape))  # type: ignore[attr-defined]
-Blob._gpu_diff_ptr = property(lambda blob: _cuda_address(blob.diff_cell, blob.shape))  # type: ignore[attr-defined]
+Blob._gpu_data_ptr = property(lambda blob: _cuda_address(blob.storage, blob.shape))  # type: ignore[attr-defined]
+Blob._gpu_diff_ptr = property(lambda blob: _cuda_address(blob.diff_storage, blob.shape))  # type: ignore[attr-defined]

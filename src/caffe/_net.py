@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isobrew.devices.blob import Blob
 from isobrew.errors import InputError, ModelError
-from isobrew.formats.files import StrPath
-from isobrew.formats.schema import pb
-from isobrew.formats.text import read_net
-from isobrew.layers.sources_memory import MemoryData
+from isobrew.files import StrPath
+from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import read_net
+from isobrew.frontends.caffe.layers.sources.memory import MemoryData
+from isobrew.frontends.caffe.net import net as engine
+from isobrew.frontends.caffe.net.weights import load_weights, save_weights, share_weights
+from isobrew.ir.float_mode import default_float_mode
+from isobrew.ir.types import Array
 from isobrew.mode import MODE
-from isobrew.net import net as engine
-from isobrew.net.weights import load_weights, save_weights, share_weights
-from isobrew.ops.evaluate import Array
-from isobrew.ops.float_mode import default_float_mode
 
 from ._structure import Structure
 from ._workers import NCCL
@@ -73,7 +73,7 @@ class Net(Structure):
         if inputs and inputs.keys() != set(self.inputs):
             raise InputError(f"Input blob arguments do not match net inputs. They are: {', '.join(self.inputs)}")
         for name, array in inputs.items():
-            self.blobs[name].data_cell.write(self._fitted(name, array, "Input"))
+            self.blobs[name].storage.write(self._fitted(name, array, "Input"))
         self._net.forward(first, last + 1)
         return {name: blob.data for name, blob in wanted.items()}
 
@@ -92,7 +92,7 @@ class Net(Structure):
         if top_diffs and top_diffs.keys() != set(self.outputs):
             raise InputError(f"Top diff arguments do not match net outputs. They are: {', '.join(self.outputs)}")
         for name, array in top_diffs.items():
-            self.blobs[name].diff_cell.write(self._fitted(name, array, "Diff"))
+            self.blobs[name].diff_storage.write(self._fitted(name, array, "Diff"))
         self._net.backward(first, last + 1)
         return {name: blob.diff for name, blob in wanted.items()}
 
@@ -139,7 +139,7 @@ class Net(Structure):
 
     def clear_param_diffs(self) -> None:
         for learnable in self._net.learnables:
-            learnable.blob.diff_cell.write(np.broadcast_to(0.0, learnable.blob.shape))
+            learnable.blob.diff_storage.write(np.broadcast_to(0.0, learnable.blob.shape))
 
     def copy_from(self, weights: StrPath) -> None:
         """Copies parameters by layer name from a binary or HDF5 file. Layers that the net lacks are passed over."""
@@ -161,7 +161,7 @@ class Net(Structure):
         self._check_span(start, end)
         self._net.forward(start, end + 1)
         weighted = (pair for s in self._net.steps[start : end + 1] for pair in zip(s.tops, s.loss_weights, strict=True))
-        terms = (np.float32(weight) * top.data_cell.peek(top.shape).sum() for top, weight in weighted if weight)
+        terms = (np.float32(weight) * top.storage.peek(top.shape).sum() for top, weight in weighted if weight)
         return float(sum(terms, np.float32(0)))  # with a Python number, NumPy 1 would go on in float64
 
     def _backward(self, start: int, end: int) -> None:

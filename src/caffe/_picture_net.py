@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from isobrew.errors import InputError, ModelError
-from isobrew.formats.files import StrPath
-from isobrew.formats.schema import pb
-from isobrew.ops.evaluate import Array
+from isobrew.files import StrPath
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.ir.types import Array
 
 from ._net import Net
 from .io import Transformer

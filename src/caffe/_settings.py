@@ -2,9 +2,9 @@
 
 import operator
 
-from isobrew import log as glog
 from isobrew.errors import DeviceError
-from isobrew.layers.base import LAYER_TYPES
+from isobrew.frontends.caffe import log as glog
+from isobrew.frontends.caffe.layers.base import LAYER_TYPES
 from isobrew.mode import MODE
 
 

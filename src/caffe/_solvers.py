@@ -3,11 +3,11 @@
 import os
 from typing import ClassVar
 
-from isobrew.formats.files import StrPath
-from isobrew.formats.schema import Message
-from isobrew.formats.text import read_solver
-from isobrew.ops.float_mode import default_float_mode
-from isobrew.train import solver as engine
+from isobrew.files import StrPath
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.formats.text import read_solver
+from isobrew.frontends.caffe.train import solver as engine
+from isobrew.ir.float_mode import default_float_mode
 
 from ._net import Net
 from ._workers import NCCL

@@ -4,13 +4,13 @@ from collections import OrderedDict
 from functools import cached_property
 from typing import Any
 
-from isobrew.devices.blob import Blob
 from isobrew.errors import ModelError
-from isobrew.layers.python import BlobList, Python
-from isobrew.layers.python import UserLayer as Layer
-from isobrew.net.net import Net
-from isobrew.net.step import Step
-from isobrew.net.weights import replace_cells
+from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.layers.core.python import BlobList, Python
+from isobrew.frontends.caffe.layers.core.python import UserLayer as Layer
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.caffe.net.weights import replace_storages
 
 
 class LayerParameters(BlobList):
@@ -26,7 +26,7 @@ class LayerParameters(BlobList):
             raise TypeError("a parameter can be replaced only by a blob; to write values, assign to its data[...]")
         if own.shape != given.shape:
             raise ModelError(f"{self._where}: its parameter {index} has shape {own.shape}, not {given.shape}")
-        replace_cells(self._net, {own.data_cell: given.data_cell})
+        replace_storages(self._net, {own.storage: given.storage})
 
 
 class BuiltInLayer(Layer):

@@ -6,9 +6,9 @@ import operator
 from typing import TYPE_CHECKING
 
 from isobrew.errors import Error
+from isobrew.frontends.caffe.train.workers.local import LocalLink
+from isobrew.frontends.caffe.train.workers.rendezvous import new_uid
 from isobrew.mode import MODE
-from isobrew.train.workers.local import LocalLink
-from isobrew.train.workers.rendezvous import new_uid
 
 if TYPE_CHECKING:
     from ._solvers import Solver

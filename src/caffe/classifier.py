@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from isobrew.formats.files import StrPath
-from isobrew.ops.evaluate import Array
+from isobrew.files import StrPath
+from isobrew.ir.types import Array
 
 from . import io
 from ._picture_net import PictureNet

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from isobrew.ops.evaluate import Array
+from isobrew.ir.types import Array
 
 from .net_spec import Function, Top
 from .net_spec import layers as L

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from isobrew.errors import InputError
-from isobrew.formats.files import StrPath
-from isobrew.ops.evaluate import Array
+from isobrew.files import StrPath
+from isobrew.ir.types import Array
 
 from . import io
 from ._picture_net import PictureNet

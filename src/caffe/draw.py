@@ -6,9 +6,9 @@ import shutil
 from typing import Any
 
 from isobrew.errors import Error
-from isobrew.formats.files import StrPath, atomic_write
-from isobrew.formats.schema import Message
-from isobrew.formats.text import net_from_message
+from isobrew.files import StrPath, atomic_write
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.formats.text import net_from_message
 
 from .proto import caffe_pb2
 

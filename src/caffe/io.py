@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isobrew.data.datums import datum_image
 from isobrew.errors import InputError
-from isobrew.formats.blobs import array_to_blob, blob_to_array
-from isobrew.formats.files import StrPath, read_bytes
-from isobrew.formats.identify import identify
-from isobrew.formats.schema import Message
-from isobrew.ops.evaluate import Array
+from isobrew.files import StrPath, read_bytes
+from isobrew.frontends.caffe.data.datums import datum_image
+from isobrew.frontends.caffe.formats.blobs import array_to_blob, blob_to_array
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.identify import identify
+from isobrew.ir.types import Array
 
 from .proto import caffe_pb2
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from isobrew.formats.prototxt import suggest
-from isobrew.formats.schema import Message
+from isobrew.frontends.caffe.formats.prototxt import suggest
+from isobrew.frontends.caffe.formats.schema import Message
 
 from .proto import caffe_pb2
 

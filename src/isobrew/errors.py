@@ -1,5 +1,8 @@
 """The exceptions that isobrew raises for input it cannot use, and its one kind of warning."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class Error(RuntimeError):
     """Something the user can mend. Commands print its message without a traceback."""
@@ -19,3 +22,27 @@ class DeviceError(Error):
 
 class ModelWarning(UserWarning):
     """The model runs, but probably not as its author meant."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ModelError(message)
+
+
+@contextlib.contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise DeviceError(f"out of memory: {str(error) or 'an allocation has failed'}") from None
+
+
+@contextlib.contextmanager
+def error_context(where: str) -> Iterator[None]:
+    """Says where an error arose: in which file, layer or node."""
+    try:
+        with explaining_memory():
+            yield
+    except Error as error:
+        error.args = (f"{where}: {error}",)
+        raise

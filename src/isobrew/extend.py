@@ -4,12 +4,12 @@ import inspect
 from collections.abc import Callable
 from typing import TypeVar
 
-from .layers.base import LAYER_TYPES, register
-from .layers.formula import Formula
-from .layers.opencv import OPENCV_TYPES
-from .ops import functions
-from .ops.functions import exp, log, power, tanh
-from .ops.scalar import Operand, Scalar, fma, maximum, minimum, select, sqrt
+from .frontends.caffe.layers.base import LAYER_TYPES, register
+from .frontends.caffe.layers.forks.opencv import OPENCV_TYPES
+from .frontends.caffe.layers.formula import Formula
+from .ir import functions
+from .ir.functions import exp, log, power, tanh
+from .ir.scalar import Operand, Scalar, fma, maximum, minimum, select, sqrt
 
 __all__ = [
     "Scalar",

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from .errors import DeviceError, ModelError
@@ -23,14 +22,6 @@ SMALL_BYTES = 2**26  # less than this is allocated without asking how much memor
 def within(amount: int, limit: int, what: str) -> None:
     if amount > limit:
         raise ModelError(f"{what} is {amount:,}, over isobrew's limit of {limit:,}")
-
-
-@contextlib.contextmanager
-def explaining_memory() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError as error:
-        raise DeviceError(f"out of memory: {str(error) or 'an allocation has failed'}") from None
 
 
 def require_memory(size: int) -> None:

@@ -11,18 +11,17 @@ from numpy.typing import ArrayLike
 
 from .devices import open_device
 from .devices.base import Device
-from .errors import Error, InputError, ModelError
+from .errors import Error, InputError, ModelError, explaining_memory
 from .extras import needs
-from .formats.files import StrPath
-from .formats.schema import pb
-from .formats.text import read_net
-from .layers.base import EXACT_INTEGERS
-from .limits import explaining_memory
-from .net.net import Net
-from .net.weights import load_weights
-from .net.wiring import select_layers
-from .ops.evaluate import Array
-from .ops.float_mode import default_float_mode
+from .files import StrPath
+from .frontends.caffe.formats.schema import pb
+from .frontends.caffe.formats.text import read_net
+from .frontends.caffe.net.net import Net
+from .frontends.caffe.net.weights import load_weights
+from .frontends.caffe.net.wiring import select_layers
+from .ir.float_mode import default_float_mode
+from .ir.types import Array
+from .nn.shapes import EXACT_INTEGERS
 
 
 def _require_whole(array: Any, what: str) -> None:
@@ -75,7 +74,7 @@ class Model:
         with self._lock:
             for name, array in inputs.items():
                 net.blobs[name].reshape(*array.shape)
-                net.blobs[name].data_cell.send(net.device(), array)
+                net.blobs[name].storage.send(net.device(), array)
             try:
                 net.forward(keep=self._keep)
             except ModelError as error:
@@ -87,17 +86,17 @@ class Model:
     def _output(self, name: str, on_host: bool) -> Any:
         blob, device = self._net.blobs[name], self._net.device()
         if on_host:
-            array = blob.data_cell.copy(blob.shape)
+            array = blob.storage.copy(blob.shape)
         else:
-            array = device.export(blob.data_cell.place(device, blob.shape)).reshape(blob.shape)
-        if name not in self._net.whole_types:
+            array = device.export(blob.storage.place(device, blob.shape)).reshape(blob.shape)
+        if name not in self._net.integer_dtypes:
             return array
         _require_whole(array, f'output "{name}"')
-        return array.astype(self._net.whole_types[name])
+        return array.astype(self._net.integer_dtypes[name])
 
     def _as_input(self, name: str, given: ArrayLike) -> Any:
         # A pass leaves no Python in the caches, so each check that it can skip is worth some microseconds.
-        is_ready = type(given) is np.ndarray and given.dtype == self._net.dtype and name not in self._net.whole_types
+        is_ready = type(given) is np.ndarray and given.dtype == self._net.dtype and name not in self._net.integer_dtypes
         array: Any = given if is_ready else self._converted(name, given)
         if (declared := self._declared[name]) and array.ndim != len(declared):
             raise InputError(
@@ -118,7 +117,7 @@ class Model:
             raise InputError(f'input "{name}" is not an array: {error}') from None
         if array.dtype.kind not in "biuf":
             raise InputError(f'input "{name}" must hold real numbers, not {array.dtype}')
-        if name in self._net.whole_types:
+        if name in self._net.integer_dtypes:
             _require_whole(array, f'input "{name}"')
         return np.asarray(array, self._net.dtype, order="C") if borrowed is None else borrowed
 
@@ -140,7 +139,7 @@ def open_net(model: StrPath, weights: StrPath | None, device: Device, *, allow_p
             raise ModelError(f"{os.fspath(model)} holds its own weights, so {os.fspath(weights)} cannot be used")
         if not importlib.util.find_spec("onnx"):
             raise Error(needs("an .onnx file", "onnx"))
-        from .onnx.importing import OnnxNet
+        from .frontends.onnx.net import OnnxNet
 
         return OnnxNet(model, device)
     definition, state = read_net(model), pb.NetState(phase=pb.TEST)

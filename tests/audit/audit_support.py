@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from numpy.lib.stride_tricks import sliding_window_view
 
 from isobrew.cli import main
-from isobrew.formats.schema import pb
-from isobrew.formats.weights import write_caffemodel
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.weights import write_caffemodel
 
 NET = """
 layer { name: "data" type: "Input" top: "data" input_param { shape { dim: [2, 3, 8, 8] } } }

@@ -7,7 +7,7 @@ from cli_support import MODEL, WEIGHTS, fails, layer, succeeds, write_net
 pytest.importorskip("onnxruntime")
 import onnx
 
-from isobrew.onnx import check
+from isobrew.export import check
 
 
 def exported(folder, *arguments):

@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 
 from isobrew.errors import ModelError
-from isobrew.formats.schema import pb
-from isobrew.formats.text import read_net
-from isobrew.net.net import Net
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import read_net
+from isobrew.frontends.caffe.net.net import Net
 
 FILLERS = 'weight_filler { type: "xavier" } bias_filler { type: "uniform" }'
 IN_PLACE = {"ReLU", "PReLU", "TanH", "Power", "BatchNorm", "Scale", "Dropout"}

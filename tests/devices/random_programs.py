@@ -6,11 +6,13 @@ import random
 import numpy as np
 from support import awkward
 
-from isobrew.ops import convolution, reduction, windows
-from isobrew.ops import primitives as p
-from isobrew.ops.scalar import fma, maximum, select, to_float
-from isobrew.ops.tensor import Value, replaced
-from isobrew.ops.windows import Sliding
+from isobrew.ir import primitives as p
+from isobrew.ir import reduction
+from isobrew.ir.scalar import fma, maximum, select, to_float
+from isobrew.ir.tensor import Value, replaced
+from isobrew.nn import convolution
+from isobrew.nn import sliding as windows
+from isobrew.nn.sliding import Sliding
 from isobrew.plan.program import Program
 
 EXTENTS = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 16, 17, 33]

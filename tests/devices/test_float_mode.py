@@ -15,9 +15,9 @@ from isobrew.devices.cpu.ir import Function
 from isobrew.devices.cpu.isa import choose
 from isobrew.devices.cpu.jit import address_of
 from isobrew.devices.gpu import self_test
-from isobrew.net.weights import weights_digest
-from isobrew.ops import float_mode, primitives
-from isobrew.ops.evaluate import compute
+from isobrew.frontends.caffe.net.weights import weights_digest
+from isobrew.ir import float_mode, primitives
+from isobrew.ir.evaluate import compute
 
 ISA = choose("native")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "digits"

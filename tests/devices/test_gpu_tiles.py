@@ -7,7 +7,7 @@ import pytest
 from support import assert_same_bits, awkward, open_or_skip, run
 
 from isobrew.devices.gpu import tiles
-from isobrew.ops import primitives, scalar
+from isobrew.ir import primitives, scalar
 
 # rows, depth, columns, whether the left factor lies transposed: each way of loading it, with and without ragged edges
 SHAPES = [(150, 544, 136, False), (132, 300, 70, True), (67, 515, 33, False)]

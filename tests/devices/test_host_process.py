@@ -18,8 +18,8 @@ import isobrew
 from isobrew.devices import open_device
 from isobrew.devices.cpu import device as cpu
 from isobrew.devices.cpu import threads
-from isobrew.ops import primitives
-from isobrew.ops.tensor import Value
+from isobrew.ir import primitives
+from isobrew.ir.tensor import Value
 from isobrew.plan.program import Program
 
 NET = """

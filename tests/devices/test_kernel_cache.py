@@ -9,7 +9,7 @@ from isobrew.devices.cache import cached
 SCRIPT = """
 import numpy as np
 from support import digest, run
-from isobrew.ops import primitives
+from isobrew.ir import primitives
 a = np.random.default_rng(0).standard_normal((70, 70), np.float32)
 print(digest(*run("cpu", lambda a: [primitives.matmul(a, a)], a)))
 """

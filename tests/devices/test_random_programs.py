@@ -20,7 +20,9 @@ from isobrew.devices.cpu import contraction, loop
 from isobrew.devices.cpu.device import CpuDevice
 from isobrew.devices.cpu.isa import choose, neon
 from isobrew.errors import ModelError
-from isobrew.ops import convolution, primitives, windows
+from isobrew.ir import primitives
+from isobrew.nn import convolution
+from isobrew.nn import sliding as windows
 
 SEEDS = {"program": (14, 3000), "net": (2, 300), "guarded": (6, 1000), "opencl": (2, 100)}  # quick, thorough
 

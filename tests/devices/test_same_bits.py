@@ -13,10 +13,10 @@ from support import digest, open_or_skip
 import isobrew
 from benchmarks import nets
 from isobrew.devices import open_device
-from isobrew.formats.schema import pb
-from isobrew.formats.text import read_net
-from isobrew.net.net import Net
-from isobrew.net.weights import load_weights
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import read_net
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.weights import load_weights
 
 # Arithmetic version 1. These never change unless the version does.
 PINNED = {

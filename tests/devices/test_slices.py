@@ -10,9 +10,10 @@ from isobrew.devices import open_device
 from isobrew.devices.base import Pause
 from isobrew.devices.cpu.device import CpuDevice
 from isobrew.devices.cpu.isa import choose
-from isobrew.ops import convolution, primitives
-from isobrew.ops.tensor import Value
-from isobrew.ops.windows import Sliding
+from isobrew.ir import primitives
+from isobrew.ir.tensor import Value
+from isobrew.nn import convolution
+from isobrew.nn.sliding import Sliding
 from isobrew.plan import slicing
 from isobrew.plan.program import Program
 

@@ -5,8 +5,8 @@ import pytest
 
 from isobrew import dnn
 from isobrew.dnn.opencv import installed_opencv
-from isobrew.formats.blobs import array_to_blob
-from isobrew.formats.schema import pb
+from isobrew.frontends.caffe.formats.blobs import array_to_blob
+from isobrew.frontends.caffe.formats.schema import pb
 
 cv2 = installed_opencv()
 needs_opencv = pytest.mark.skipif(not cv2, reason="OpenCV is not installed")

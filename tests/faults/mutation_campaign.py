@@ -27,7 +27,8 @@ MEMORY, SECONDS = 1200 << 20, 20  # of address space, and of processor time for 
 
 def capped(*arguments, **options):
     """Python with those arguments, short of memory."""
-    paths = os.pathsep.join(str(TESTS / folder) for folder in ("", "faults", "layers", "train"))
+    folders = "", "faults", "frontends/caffe/layers", "frontends/caffe/train", "../src"
+    paths = os.pathsep.join(str(TESTS / folder) for folder in folders)
     settings = {"ISOBREW_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1", "PYTHONPATH": paths}
     return subprocess.run(
         [sys.executable, *map(str, arguments)],

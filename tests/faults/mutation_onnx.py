@@ -8,7 +8,7 @@ import onnx
 from mutations import REAL, WHOLE, mutate_bytes, mutate_message
 from onnx.backend.test.case.node import collect_testcases
 
-from isobrew.onnx.importing.operator import OPERATORS
+from isobrew.frontends.onnx.operator import OPERATORS
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from mutations import REAL, WHOLE, mutate_bytes, mutate_hdf5, mutate_json, mutat
 import caffe
 import isobrew
 from isobrew.cli import main
-from isobrew.formats.schema import pb
+from isobrew.frontends.caffe.formats.schema import pb
 
 FINGERPRINT = Path(__file__).parents[1] / "audit" / "format1"
 CASES = [

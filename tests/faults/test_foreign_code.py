@@ -12,8 +12,8 @@ from click.testing import CliRunner
 
 import isobrew
 from isobrew.cli import main
-from isobrew.formats.schema import pb
-from isobrew.formats.state import read_solver_state
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.state import read_solver_state
 
 NET = """input: "x" input_shape { dim: [1, 2] }
 layer { name: "own" type: "Python" bottom: "x" top: "y" python_param { module: "classify" layer: "Own" } }"""

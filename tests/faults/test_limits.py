@@ -8,9 +8,9 @@ import pytest
 
 import isobrew
 from isobrew import limits
-from isobrew.formats.schema import pb
-from isobrew.formats.text import net_from_message
-from isobrew.formats.weights import read_weights
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import net_from_message
+from isobrew.frontends.caffe.formats.weights import read_weights
 
 
 def net(shape, kind="ReLU", settings=""):

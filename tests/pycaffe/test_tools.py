@@ -12,8 +12,8 @@ from pycaffe_support import in_own_folder, write_picture  # noqa: F401
 import caffe
 from caffe.proto import caffe_pb2
 from isobrew.cli import main
-from isobrew.data import writing
-from isobrew.formats.blobs import read_blob
+from isobrew.frontends.caffe.data import writing
+from isobrew.frontends.caffe.formats.blobs import read_blob
 
 TRAIN_NET = """layer { name: "d" type: "Data" top: "data" top: "label"
   data_param { source: "db" backend: LMDB batch_size: 2 } transform_param { mean_file: "mean" scale: 0.01 } }

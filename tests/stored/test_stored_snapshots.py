@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import caffe
-from isobrew.formats.state import read_solver_state
-from isobrew.net.weights import weights_digest
+from isobrew.frontends.caffe.formats.state import read_solver_state
+from isobrew.frontends.caffe.net.weights import weights_digest
 
 # Of the weights after 3 and 7 iterations, in the run that wrote the files. Its seed is in the snapshots alone.
 AT_SNAPSHOT = "230a2e5d2a78c436b0c9c143e792a997623de31a9ef066e565e5a141b1ee2ae1"

@@ -1,5 +1,5 @@
 """Caffe's protobuf schema."""
 
-from caffe.proto import caffe_pb2
+from . import caffe_pb2
 
 __all__ = ["caffe_pb2"]

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from isobrew.formats.schema import pb as _pb
+from isobrew.frontends.caffe.formats.schema import pb as _pb
 
 __all__ = list(vars(_pb))
 globals().update(vars(_pb))

@@ -3,8 +3,9 @@
 import bisect
 from collections.abc import Iterator
 
-from ..layers.base import Elementwise
-from ..ops.evaluate import Array
+from isobrew.frontends.caffe.layers.base import Elementwise
+from isobrew.ir.types import Array
+
 from .findings import Comparison, Finding, Row, number
 from .flow import Arrays, Flow, Inputs, Value
 from .judge import Judge

@@ -2,7 +2,7 @@
 
 import math
 
-from ..net.step import Step
+from isobrew.frontends.caffe.net.step import Step
 
 CONVOLUTIONS = {"Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "NdConvolution", "onnx::Conv"}
 

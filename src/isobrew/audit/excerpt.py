@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..formats.schema import Message, pb
-from ..net.step import Step
-from ..ops.tensor import Shape
+from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.net.step import Step
+from isobrew.ir.tensor import Shape
+
 from .flow import Flow, Value
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ def onnx_excerpt(flow: Flow, shapes: dict[Value, Shape], outputs: Sequence[Value
     """The file's own nodes between these tensors, with any external data taken in."""
     from onnx import TensorProto, helper, numpy_helper
 
-    from ..onnx.importing.file import read_model, read_tensor
+    from isobrew.frontends.onnx.file import read_model, read_tensor
 
     model, given = read_model(flow.net.path), {value.blob: shape for value, shape in shapes.items()}
     needed, nodes = {value.blob for value in outputs}, []
@@ -59,7 +60,7 @@ def onnx_excerpt(flow: Flow, shapes: dict[Value, Shape], outputs: Sequence[Value
             tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, flow.net.path), tensor.name))
 
     def described(name: str, shape: Sequence[int | None]) -> "onnx.ValueInfoProto":
-        dtype = flow.net.whole_types.get(name, np.dtype(np.float32))
+        dtype = flow.net.integer_dtypes.get(name, np.dtype(np.float32))
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
 
     inputs = [described(name, shape) for name, shape in given.items()]

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..formats.schema import pb
-from ..layers.pooling import Pooling
-from ..net.step import Step
-from ..ops.evaluate import Array
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.layers.core.pooling import Pooling
+from isobrew.frontends.caffe.net.step import Step
+from isobrew.ir.types import Array
+
 from . import settings
 from .flow import Flow
 

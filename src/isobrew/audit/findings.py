@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..net.step import Step
+from isobrew.frontends.caffe.net.step import Step
+
 from .flow import Arrays, Value
 
 MAX_NAMED = 6

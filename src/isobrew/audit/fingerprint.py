@@ -5,14 +5,15 @@ import itertools
 import json
 from typing import Any, NamedTuple
 
-from ..digest import digest
-from ..errors import Error
-from ..formats.files import StrPath, atomic_write, read_bytes
-from ..model import is_onnx
-from ..net.step import Step
-from ..ops import ARITHMETIC_VERSION
-from ..ops.evaluate import Array
-from ..version import __version__
+from isobrew.digest import digest
+from isobrew.errors import Error
+from isobrew.files import StrPath, atomic_write, read_bytes
+from isobrew.frontends.caffe.net.step import Step
+from isobrew.ir import ARITHMETIC_VERSION
+from isobrew.ir.types import Array
+from isobrew.model import is_onnx
+from isobrew.version import __version__
+
 from .flow import Flow, Inputs, parameters
 
 FORMAT, FORMAT_VERSION = "isobrew fingerprint", 1

@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..devices.blob import Blob
-from ..errors import InputError, ModelError
-from ..net.net import Net
-from ..net.step import Step
-from ..ops.evaluate import Array
-from ..ops.random import host_words, stream_of
+from isobrew.errors import InputError, ModelError
+from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.step import Step
+from isobrew.ir.random import host_words, stream_of
+from isobrew.ir.types import Array
 
 
 class Value(NamedTuple):
@@ -27,11 +27,11 @@ Inputs: TypeAlias = dict[str, Array]
 
 
 def contents(blob: Blob) -> Array:
-    return blob.data_cell.copy(blob.shape)
+    return blob.storage.copy(blob.shape)
 
 
 def parameters(step: Step) -> list[Array]:
-    return [blob.data_cell.peek(blob.shape) for blob in step.layer.blobs]
+    return [blob.storage.peek(blob.shape) for blob in step.layer.blobs]
 
 
 class Flow:
@@ -78,9 +78,11 @@ class Flow:
         inputs = {}
         for name, shape in self.declared.items():
             words = host_words(seed, stream_of("audit input", name), 0, math.prod(shape))[0]
-            whole_type = self.net.whole_types.get(name)
+            integer_dtype = self.net.integer_dtypes.get(name)
             numbers = (
-                ((words >> 7) | 1) * 2.0**-24 - 1 if whole_type is None else (words >> 24) * (whole_type == np.uint8)
+                ((words >> 7) | 1) * 2.0**-24 - 1
+                if integer_dtype is None
+                else (words >> 24) * (integer_dtype == np.uint8)
             )
             inputs[name] = numbers.astype(np.float32).reshape(shape)
         return inputs
@@ -127,7 +129,7 @@ class Flow:
     @staticmethod
     def _put(blob: Blob, array: Array) -> None:
         blob.reshape(*array.shape)
-        blob.data_cell.write(array)
+        blob.storage.write(array)
 
     def _forget(self) -> None:
         for (*_, shape), state in self.net.carried.items():

@@ -2,7 +2,7 @@
 
 import re
 
-from ..layers.opencv import OPENCV_TYPES
+from isobrew.frontends.caffe.layers.forks.opencv import OPENCV_TYPES
 
 FLOWNET = ("Accum", "ChannelNorm", "Correlation", "DataAugmentation", "FlowWarp", "Resample")
 OPENCV_FIELDS = """

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..layers.pooling import Pooling
-from ..net.step import Step
+from isobrew.frontends.caffe.layers.core.pooling import Pooling
+from isobrew.frontends.caffe.net.step import Step
+
 from . import settings
 from .faults import CUDNN_EPS
 from .flow import Flow, Value, parameters

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ..net.step import Step
-from ..ops.evaluate import Array
+from isobrew.frontends.caffe.net.step import Step
+from isobrew.ir.types import Array
+
 from . import faults
 from .findings import Comparison, Finding, number
 from .flow import Arrays, Flow, Value

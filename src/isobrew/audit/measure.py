@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from ..layers.detection_output import ROW
-from ..net.step import Step
-from ..ops.evaluate import Array
-from ..ops.tensor import Shape
+from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
+from isobrew.frontends.caffe.net.step import Step
+from isobrew.ir.tensor import Shape
+from isobrew.ir.types import Array
 
 FLOAT32 = np.finfo(np.float32)
 

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import Error, ModelWarning
-from ..extras import needs
-from ..formats.schema import pb
-from ..formats.text import net_from_message
-from ..model import is_onnx
-from ..net.net import Net
-from ..net.weights import save_weights
+from isobrew.errors import Error, ModelWarning
+from isobrew.extras import needs
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import net_from_message
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.weights import save_weights
+from isobrew.model import is_onnx
+
 from .excerpt import caffe_excerpt, distinct_names, onnx_excerpt
 from .flow import Arrays, Flow, Inputs, Value, parameters
 from .runtimes import Runtime, layer_names
@@ -39,7 +40,7 @@ def _with_outputs(flow: Flow, inputs: Inputs, wanted: Sequence[Value]) -> "onnx.
     shapes = {value: inputs[value.blob].shape for value in flow.inputs}
     if is_onnx(flow.net.path):
         return onnx_excerpt(flow, shapes, wanted)
-    from ..onnx.export import export
+    from isobrew.export.model import export
 
     steps, names = flow.behind(wanted, flow.inputs)[0], distinct_names(flow)
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # they were given when the model was opened
@@ -47,14 +48,14 @@ def _with_outputs(flow: Flow, inputs: Inputs, wanted: Sequence[Value]) -> "onnx.
         copy = Flow(Net(definition, pb.NetState(phase=pb.TEST), flow.net.device, 0))
         for step, twin in zip(steps, copy.steps[len(shapes) :], strict=True):
             for array, blob in zip(parameters(step), twin.layer.blobs, strict=True):
-                blob.data_cell.write(array)
+                blob.storage.write(array)
         return export(copy.net, [names[value] for value in wanted])
 
 
 def _exportable(flow: Flow) -> set[Value]:
     """What ONNX can compute from the inputs."""
-    from ..onnx import export  # noqa: F401  (it fills EXPORTERS)
-    from ..onnx.graph import EXPORTERS
+    from isobrew.export import model as export  # noqa: F401  (it fills EXPORTERS)
+    from isobrew.export.builder import EXPORTERS
 
     found = set(flow.inputs)
     for step in flow.steps:

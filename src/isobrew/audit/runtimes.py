@@ -6,8 +6,9 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from ..errors import InputError, ModelWarning
-from ..ops.evaluate import Array
+from isobrew.errors import InputError, ModelWarning
+from isobrew.ir.types import Array
+
 from .flow import Arrays, Flow, Inputs, Value
 
 MAX_NAMED = 5
@@ -64,14 +65,14 @@ def _match(flow: Flow, path: str, arrays: dict[str, Array]) -> Arrays:
     layers = {name: tops[0] for name, tops in layer_names(flow).items() if tops}
     found = {layers[name]: array for name, array in arrays.items() if name in layers and name not in flow.final}
     # Flatten and the like share their bottom's storage, so in Caffe a later layer in place changes both blobs.
-    writers = {top.data_cell: step for step in flow.steps if step.layer.shares == "nothing" for top in step.tops}
+    writers = {top.storage: step for step in flow.steps if step.layer.shares == "nothing" for top in step.tops}
     for name in (name for name in arrays if name in flow.final):
         value = flow.final[name]
         if flow.maker(value).top_names[value.top] != name:
             continue  # a Split's copy
         if value in found:
             found.setdefault(next(each for each in flow.values if each.blob == name), arrays[name])
-        elif writers.get(flow.net.blobs[name].data_cell, flow.maker(value)).index <= value.step:
+        elif writers.get(flow.net.blobs[name].storage, flow.maker(value)).index <= value.step:
             found[value] = arrays[name]
     if found.keys() <= set(flow.inputs):
         examples = ", ".join(f'"{value.blob}"' for value in flow.outputs[:MAX_NAMED])

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..layers.batch_norm import BN, BatchNorm
-from ..net.step import Step
-from ..ops.evaluate import Array
+from isobrew.frontends.caffe.layers.core.batch_norm import BN, BatchNorm
+from isobrew.frontends.caffe.net.step import Step
+from isobrew.ir.types import Array
+
 from .flow import parameters
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from ..errors import Error, ModelWarning
-from ..version import __version__
+from isobrew.errors import Error, ModelWarning
+from isobrew.version import __version__
+
 from . import gflags
 
 COMMANDS: tuple[str, ...] = (

@@ -8,11 +8,12 @@ from typing import Any
 import click
 import numpy as np
 
-from ..audit.flow import Flow, Inputs
-from ..devices import open_device
-from ..errors import Error, InputError
-from ..model import is_onnx, open_net
-from ..ops.tensor import Shape
+from isobrew.audit.flow import Flow, Inputs
+from isobrew.devices import open_device
+from isobrew.errors import Error, InputError
+from isobrew.ir.tensor import Shape
+from isobrew.model import is_onnx, open_net
+
 from . import explain
 from .inputs import Reader
 from .results import printable

@@ -2,9 +2,9 @@
 
 import click
 
-from ..devices import open_device, requested_device
-from ..devices.base import Device
-from ..mode import Mode, gpu_count
+from isobrew.devices import open_device, requested_device
+from isobrew.devices.base import Device
+from isobrew.mode import Mode, gpu_count
 
 
 def _parse_gpus(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:

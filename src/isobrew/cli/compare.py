@@ -9,17 +9,18 @@ from pathlib import Path
 import click
 import numpy as np
 
-from ..audit import peers
-from ..audit.compare import compare
-from ..audit.findings import Comparison, number
-from ..audit.flow import Flow, Inputs
-from ..audit.page import page
-from ..audit.reduction import write_case
-from ..audit.runtimes import OwnDevice, Runtime, Saved
-from ..devices import open_device
-from ..errors import Error, InputError, ModelWarning
-from ..formats.files import atomic_write
-from ..model import open_net
+from isobrew.audit import peers
+from isobrew.audit.bug_report import write_case
+from isobrew.audit.compare import compare
+from isobrew.audit.findings import Comparison, number
+from isobrew.audit.flow import Flow, Inputs
+from isobrew.audit.page import page
+from isobrew.audit.runtimes import OwnDevice, Runtime, Saved
+from isobrew.devices import open_device
+from isobrew.errors import Error, InputError, ModelWarning
+from isobrew.files import atomic_write
+from isobrew.model import open_net
+
 from . import auditing, options, results
 from .inputs import read_arrays
 

@@ -6,14 +6,14 @@ import click
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from .. import log
-from ..data.databases import open_database
-from ..data.datums import datum_image
-from ..errors import InputError
-from ..formats.files import atomic_write
-from ..formats.schema import pb
-from ..net.step import blame
-from ..ops.evaluate import Array
+from isobrew.errors import InputError, error_context
+from isobrew.files import atomic_write
+from isobrew.frontends.caffe import log
+from isobrew.frontends.caffe.data.databases import open_database
+from isobrew.frontends.caffe.data.datums import datum_image
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.ir.types import Array
+
 from . import tools
 
 
@@ -22,7 +22,7 @@ def _images(folder: str, backend: str) -> Iterator[tuple[str, Array]]:
     try:
         for key, value in database.scan(b"", True):
             record = f'record "{key.decode(errors="backslashreplace")}"'
-            with blame(record):
+            with error_context(record):
                 try:
                     image = datum_image(pb.Datum.FromString(value))
                 except DecodeError:
@@ -60,7 +60,7 @@ def command(database: str, output: str | None, backend: str) -> None:
     Each channel's mean is logged, and the mean image is written as a .binaryproto.
     """
     log.configure()
-    with blame(database):
+    with error_context(database):
         mean = mean_image(database, backend)
     channels, height, width = mean.shape
     if output:

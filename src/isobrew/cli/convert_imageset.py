@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import click
 import numpy as np
 
-from .. import log
-from ..data.image_list import read_image_list
-from ..data.images import decode, encode
-from ..data.resizing import resize
-from ..data.writing import new_database
-from ..errors import Error, InputError
-from ..formats.schema import Message, pb
-from ..ops.evaluate import Array
-from ..ops.tensor import Shape
+from isobrew.errors import Error, InputError
+from isobrew.frontends.caffe import log
+from isobrew.frontends.caffe.data.image_list import read_image_list
+from isobrew.frontends.caffe.data.writing import new_database
+from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.ir.tensor import Shape
+from isobrew.ir.types import Array
+from isobrew.pictures.images import decode, encode
+from isobrew.pictures.resizing import resize
+
 from . import tools
 
 LOG_EVERY = 1000

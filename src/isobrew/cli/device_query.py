@@ -2,10 +2,10 @@
 
 import click
 
-from .. import log
-from ..devices import open_device
-from ..errors import DeviceError
-from ..mode import Mode, gpu_count
+from isobrew.devices import open_device
+from isobrew.errors import DeviceError
+from isobrew.frontends.caffe import log
+from isobrew.mode import Mode, gpu_count
 
 
 @click.command("device_query")

@@ -2,8 +2,8 @@
 
 import click
 
-from ..devices import gpu, open_device
-from ..errors import DeviceError
+from isobrew.devices import gpu, open_device
+from isobrew.errors import DeviceError
 
 
 def _describe(name: str) -> str:

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import click
 
-from ..errors import Error
-from ..extras import needs
-from ..model import is_onnx
+from isobrew.errors import Error
+from isobrew.extras import needs
+from isobrew.model import is_onnx
+
 from . import options
 from .results import printable
 
@@ -25,8 +26,8 @@ def command(model_path: str, weights: str | None, output: str, blobs: Sequence[s
         raise Error(f"{model_path} is ONNX already: export takes a prototxt")
     if not importlib.util.find_spec("onnx"):
         raise Error(needs("export", "onnx"))
-    from ..onnx.check import TOLERANCE, errors_in_onnxruntime
-    from ..onnx.export import OPSET, export, save
+    from isobrew.export.check import TOLERANCE, errors_in_onnxruntime
+    from isobrew.export.model import OPSET, export, save
 
     model, net = options.load_model(model_path, weights, blobs, allow_python)
     if os.path.exists(output) and any(os.path.samefile(output, given) for given in (model_path, weights) if given):

@@ -5,14 +5,15 @@ import os
 
 import click
 
-from .. import log
-from ..data.writing import new_database
-from ..errors import InputError
-from ..formats.prototxt import suggest
-from ..formats.schema import pb
-from ..formats.text import read_net
-from ..net.net import Net
-from ..net.weights import load_weights
+from isobrew.errors import InputError
+from isobrew.frontends.caffe import log
+from isobrew.frontends.caffe.data.writing import new_database
+from isobrew.frontends.caffe.formats.prototxt import suggest
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import read_net
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.weights import load_weights
+
 from . import caffe_flags, options, tools
 
 
@@ -63,7 +64,7 @@ def command(
             net.forward(keep=frozenset(wanted))
             for index, blob in enumerate(wanted):
                 shape = {"channels": blob.channels, "height": blob.height, "width": blob.width}
-                for row in blob.data_cell.peek(blob.shape).reshape(blob.num, -1):
+                for row in blob.storage.peek(blob.shape).reshape(blob.num, -1):
                     puts[index](b"%010d" % rows[index], pb.Datum(float_data=row.tolist(), **shape).SerializeToString())
                     rows[index] += 1
     for name, count in zip(names, rows, strict=True):

@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 import numpy as np
 
-from ..audit import fingerprint
-from ..errors import Error
+from isobrew.audit import fingerprint
+from isobrew.errors import Error
+
 from . import auditing, options
 
 

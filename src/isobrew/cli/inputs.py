@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.images import decode
-from ..data.resizing import LINEAR_EXACT, resize
-from ..errors import Error, InputError
-from ..formats.blobs import read_blob
-from ..ops.evaluate import Array
-from ..ops.tensor import Shape
+from isobrew.errors import Error, InputError
+from isobrew.frontends.caffe.formats.blobs import read_blob
+from isobrew.ir.tensor import Shape
+from isobrew.ir.types import Array
+from isobrew.pictures.images import decode
+from isobrew.pictures.resizing import LINEAR_EXACT, resize
 
 ARRAYS = {".npy", ".npz"}
 PICTURES = {".bmp", ".gif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}

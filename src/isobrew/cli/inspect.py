@@ -7,16 +7,17 @@ from typing import Any
 
 import click
 
-from ..audit.costs import flops
-from ..audit.flow import Flow
-from ..audit.forks import forks_needed
-from ..audit.hazards import hazards
-from ..devices import open_device
-from ..errors import ModelError, ModelWarning
-from ..formats.files import read_bytes
-from ..model import is_onnx, open_net
-from ..net.step import Step
-from ..net.weights import load_weights
+from isobrew.audit.costs import flops
+from isobrew.audit.flow import Flow
+from isobrew.audit.forks import forks_needed
+from isobrew.audit.hazards import hazards
+from isobrew.devices import open_device
+from isobrew.errors import ModelError, ModelWarning
+from isobrew.files import read_bytes
+from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.caffe.net.weights import load_weights
+from isobrew.model import is_onnx, open_net
+
 from . import auditing, options
 
 
@@ -26,9 +27,9 @@ def _fork_lines(forks: dict[str, list[str]]) -> list[str]:
 
 def _load_weights(flow: Flow, path: Path) -> list[Step]:
     """Returns the layers that got none."""
-    versions = {blob: blob.data_cell.version for step in flow.steps for blob in step.layer.blobs}
+    versions = {blob: blob.storage.version for step in flow.steps for blob in step.layer.blobs}
     load_weights(flow.net, path)
-    return [step for step in flow.steps if any(blob.data_cell.version == versions[blob] for blob in step.layer.blobs)]
+    return [step for step in flow.steps if any(blob.storage.version == versions[blob] for blob in step.layer.blobs)]
 
 
 def _print(report: dict[str, Any], is_caffe: bool) -> None:

@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable
 
 import click
 
-from ..devices.base import Timing
-from ..formats.schema import pb
-from ..net.net import Net
-from ..net.recording import Recording
-from ..net.trace import Pass
-from ..train.gradients import Gradients
-from ..train.update import Update
-from ..train.watch import Watch
+from isobrew.devices.base import Timing
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.trace import Pass
+from isobrew.frontends.caffe.train.gradients import Gradients
+from isobrew.frontends.caffe.train.monitor import FaultMonitor
+from isobrew.frontends.caffe.train.update import Update
+from isobrew.runtime.function import Recording
+
 from .results import printable
 
 
@@ -31,7 +32,7 @@ def show_inference(net: Net, repeats: int) -> None:
 
 
 def show_training(net: Net, repeats: int) -> None:
-    watch = Watch(net, 1)
+    watch = FaultMonitor(net, 1)
     gradients = Gradients(net, watch)
     update = Update(net, pb.SolverParameter(momentum=0.9, weight_decay=0.0005), gradients.learning, watch.stopped)
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import click
 
-from ..devices import open_device
-from ..errors import Error
-from ..formats.files import StrPath
-from ..model import Model, is_onnx, open_net
-from ..net.net import Net
+from isobrew.devices import open_device
+from isobrew.errors import Error
+from isobrew.files import StrPath
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.model import Model, is_onnx, open_net
 
 device = click.option(
     "--device", metavar="NAME", help="cpu, cuda[:N], opencl[:N] or reference. Default: ISOBREW_DEVICE, or else cpu."

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import Error
-from ..formats.files import atomic_write
-from ..ops.evaluate import Array
+from isobrew.errors import Error
+from isobrew.files import atomic_write
+from isobrew.ir.types import Array
 
 MAX_LISTED = 10  # an output of up to this many numbers is printed whole
 

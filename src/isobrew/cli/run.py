@@ -10,8 +10,9 @@ from pathlib import Path
 import click
 import numpy as np
 
-from ..errors import Error, InputError
-from ..ops.evaluate import Array
+from isobrew.errors import Error, InputError
+from isobrew.ir.types import Array
+
 from . import options, results
 from .inputs import Reader, expand, is_input, read_mean
 

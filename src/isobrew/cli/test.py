@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import click
 
-from .. import log
-from ..formats.schema import pb
-from ..formats.text import read_net
-from ..net.net import Net
-from ..net.weights import load_weights, split_paths
-from ..ops.evaluate import Array
-from ..train.scoring import evaluate, scores
+from isobrew.frontends.caffe import log
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import read_net
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.weights import load_weights, split_paths
+from isobrew.frontends.caffe.train.scoring import evaluate, scores
+from isobrew.ir.types import Array
+
 from . import caffe_flags, options
 
 

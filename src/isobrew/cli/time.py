@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 import click
 import numpy as np
 
-from .. import log
-from ..formats.schema import pb
-from ..formats.text import read_net
-from ..model import is_onnx, open_net
-from ..net.net import Net
-from ..net.weights import load_weights, split_paths
+from isobrew.frontends.caffe import log
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import read_net
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.weights import load_weights, split_paths
+from isobrew.model import is_onnx, open_net
+
 from . import caffe_flags, kernels, options
 from .results import printable
 
@@ -43,17 +44,17 @@ def _log_as_caffe(net: Net, iterations: int) -> None:
         log.log(message, f"caffe.cpp:{line}")
 
     written = {top for step in net.steps if step.bottoms for top in step.tops}
-    inputs = {blob: blob.data_cell.copy(blob.shape) for name in net.inputs if (blob := net.blobs[name]) in written}
+    inputs = {blob: blob.storage.copy(blob.shape) for name in net.inputs if (blob := net.blobs[name]) in written}
 
     def time_forward() -> float:
         """Inputs that layers change in place are set again first, as a script would set them."""
         for blob, array in inputs.items():
-            blob.data_cell.write(array)
+            blob.storage.write(array)
         return _milliseconds(net, net.forward)
 
     say("Performing Forward", 360)
     time_forward()
-    loss = sum(weight * float(blob.data_cell.peek(blob.shape).sum()) for blob, weight in net.losses)
+    loss = sum(weight * float(blob.storage.peek(blob.shape).sum()) for blob, weight in net.losses)
     say(f"Initial loss: {loss:g}", 365)
     say("Performing Backward", 366)
     net.backward()
@@ -86,7 +87,7 @@ def _fill_inputs(net: Net, batch: int | None) -> None:
     for blob in (net.blobs[name] for name in net.inputs):
         if batch and blob.shape:
             blob.reshape(batch, *blob.shape[1:])
-        blob.data_cell.write(rng.random(blob.shape, np.float32))
+        blob.storage.write(rng.random(blob.shape, np.float32))
     net.reshape()
 
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import click
 
-from ..formats.files import atomic_write
-from ..formats.schema import Message
+from isobrew.files import atomic_write
+from isobrew.frontends.caffe.formats.schema import Message
+
 from . import main
 
 BACKEND = click.Choice(["LMDB", "LEVELDB"], case_sensitive=False)

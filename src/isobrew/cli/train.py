@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-from .. import log
-from ..errors import Error
-from ..formats.schema import pb
-from ..formats.text import read_solver
-from ..net.weights import weights_digest
-from ..train.signals import EFFECTS, Requests, listening
-from ..train.solver import Solver
-from ..train.workers.launch import find_link, run_workers
+from isobrew.errors import Error
+from isobrew.frontends.caffe import log
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import read_solver
+from isobrew.frontends.caffe.net.weights import weights_digest
+from isobrew.frontends.caffe.train.signals import EFFECTS, Requests, listening
+from isobrew.frontends.caffe.train.solver import Solver
+from isobrew.frontends.caffe.train.workers.launch import find_link, run_workers
+
 from . import caffe_flags, options, workers
 
 REDRAW_SECONDS = 0.25

@@ -3,11 +3,11 @@
 import click
 from google.protobuf.message import DecodeError
 
-from ..formats import wire
-from ..formats.files import read_bytes
-from ..formats.identify import Kind, identify, unreadable
-from ..formats.schema import pb
-from ..formats.text import net_from_message
+from isobrew.files import read_bytes
+from isobrew.frontends.caffe.formats import wire
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.text import net_from_message
+from isobrew.identify import Kind, identify, unreadable
 
 
 @click.command("upgrade_net_proto_binary")

@@ -2,7 +2,8 @@
 
 import click
 
-from ..formats.text import read_net
+from isobrew.frontends.caffe.formats.text import read_net
+
 from .tools import write_prototxt
 
 

@@ -2,7 +2,8 @@
 
 import click
 
-from ..formats.text import read_solver
+from isobrew.frontends.caffe.formats.text import read_solver
+
 from .tools import write_prototxt
 
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
-from ..audit import fingerprint
-from ..errors import Error
-from ..model import is_onnx
+from isobrew.audit import fingerprint
+from isobrew.errors import Error
+from isobrew.model import is_onnx
+
 from . import auditing, options
 
 

@@ -11,12 +11,13 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from ..devices import open_device, requested_device, usable_cores
-from ..devices.base import Device
-from ..devices.gpu import device_count
-from ..errors import Error, ModelWarning
-from ..mode import MODE, Mode, gpu_count, share_of_cores
-from ..train.workers.link import Link, WorkerLost
+from isobrew.devices import open_device, requested_device, usable_cores
+from isobrew.devices.base import Device
+from isobrew.devices.gpu import device_count
+from isobrew.errors import Error, ModelWarning
+from isobrew.frontends.caffe.train.workers.link import Link, WorkerLost
+from isobrew.mode import MODE, Mode, gpu_count, share_of_cores
+
 from . import EXPLAINED, explain
 
 MOST = 256  # local workers, each of which holds a connection to every other

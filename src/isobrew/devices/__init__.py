@@ -6,7 +6,8 @@ import re
 
 import numpy as np
 
-from ..errors import DeviceError
+from isobrew.errors import DeviceError
+
 from .base import Device
 
 

@@ -12,15 +12,16 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..limits import explaining_memory, require_memory
-from ..ops.evaluate import Array
-from ..ops.float_mode import default_float_mode
-from ..ops.tensor import Shape, plain_strides
-from ..plan.kernels import Kernel, Region, in_runs
-from ..plan.planner import make_plan
-from ..plan.program import Placed, Program
-from ..plan.slicing import Cores
-from ..plan.staging import Arena, Stage
+from isobrew.errors import explaining_memory
+from isobrew.ir.float_mode import default_float_mode
+from isobrew.ir.tensor import Shape, plain_strides
+from isobrew.ir.types import Array
+from isobrew.limits import require_memory
+from isobrew.plan.kernels import Kernel, Region, in_runs
+from isobrew.plan.planner import make_plan
+from isobrew.plan.program import Placed, Program
+from isobrew.plan.slicing import Cores
+from isobrew.plan.staging import Arena, Stage
 
 SLACK = 64  # elements after every buffer's end, which a vector load may touch but never uses
 

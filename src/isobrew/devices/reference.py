@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.evaluate import Array, evaluate, fused_multiply_add
-from ..ops.float_mode import default_float_mode
-from ..ops.nodes import CHAIN, Assembly, Contraction, Literal, Loop, Node, Reshape, Scatter, nodes_behind
-from ..ops.scalar import Scalar
-from ..ops.tensor import INTEGERS, Shape, Tensor, Value
-from ..plan.program import Program
+from isobrew.ir.evaluate import evaluate, fused_multiply_add
+from isobrew.ir.float_mode import default_float_mode
+from isobrew.ir.nodes import CHAIN, Assembly, Contraction, Literal, Loop, Node, Reshape, Scatter, nodes_behind
+from isobrew.ir.scalar import Scalar
+from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value
+from isobrew.ir.types import Array
+from isobrew.plan.program import Program
+
 from .base import Executable, HostDevice
 
 

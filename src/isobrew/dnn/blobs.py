@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..data.resizing import resize, resize_floats
-from ..errors import InputError
-from ..ops.evaluate import Array
-from ..ops.float_mode import default_float_mode
+from isobrew.errors import InputError
+from isobrew.ir.float_mode import default_float_mode
+from isobrew.ir.types import Array
+from isobrew.pictures.resizing import resize, resize_floats
+
 from .errors import raises_cv2_errors
 from .layer import as_array
 

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..devices.blob import Blob
-from ..formats.schema import Message, pb
-from ..layers.base import MANY, HostLayer, require
-from ..ops.tensor import Shape
+from isobrew.errors import require
+from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.layers.base import MANY, HostLayer
+from isobrew.ir.tensor import Shape
+
 from .layer import LayerRecord, as_floats, as_mat
 
 _REGISTERED: dict[str, list[Callable[..., Any]]] = defaultdict(list)
@@ -55,7 +57,7 @@ class CustomLayer(HostLayer):
         self._shaped_for = given
 
     def forward(self, bottoms: list[Blob], tops: list[Blob]) -> None:
-        outputs = self._instance.forward(tuple(blob.data_cell.copy(blob.shape) for blob in bottoms))
+        outputs = self._instance.forward(tuple(blob.storage.copy(blob.shape) for blob in bottoms))
         outputs = [outputs] if isinstance(outputs, np.ndarray) and outputs.shape == tops[0].shape else outputs
         require(
             outputs is not None and len(outputs) >= len(tops),
@@ -64,7 +66,7 @@ class CustomLayer(HostLayer):
         for top, output in zip(tops, outputs, strict=False):
             array = as_floats(output, "what forward returned")
             require(array.shape == top.shape, f"forward returned shape {array.shape}, but getMemoryShapes {top.shape}")
-            top.data_cell.write(array)
+            top.storage.write(array)
 
 
 def _flattened(block: Message) -> Iterator[tuple[str, Any]]:

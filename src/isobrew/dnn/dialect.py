@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 from google.protobuf import text_format
 
-from ..errors import ModelError
-from ..formats.schema import Message, pb
-from ..layers.base import LAYER_TYPES, layer_class, require
-from ..ops.evaluate import Array
-from ..ops.tensor import Shape
+from isobrew.errors import ModelError, require
+from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.layers.base import LAYER_TYPES, layer_class
+from isobrew.ir.tensor import Shape
+from isobrew.ir.types import Array
+
 from .layer import LayerRecord
 
 ALIASES = {"NormalizeBBox": "Normalize", "ChannelsPReLU": "PReLU"}

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from ..devices.base import Device
-from ..devices.blob import Blob
-from ..errors import InputError, ModelError
-from ..formats.crop_alignment import align_crops
-from ..formats.schema import Message, pb
-from ..formats.text import Definition
-from ..layers.base import Layer
-from ..layers.detection_output import ROW, DetectionOutput
-from ..net.net import Net
-from ..net.step import Step, blame
-from ..net.trace import Pass
-from ..ops.evaluate import Array
-from ..ops.tensor import Shape
+from isobrew.devices.base import Device
+from isobrew.errors import InputError, ModelError, error_context
+from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.formats.crop_alignment import align_crops
+from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.formats.text import Definition
+from isobrew.frontends.caffe.layers.base import Layer
+from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW, DetectionOutput
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.caffe.net.trace import Pass
+from isobrew.ir.tensor import Shape
+from isobrew.ir.types import Array
+
 from .custom_layers import CustomLayer, registered_class
 from .dialect import engine_spec, engine_weights
 from .importer import Imported
@@ -36,7 +37,7 @@ class EngineNet(Net):
         net = pb.NetParameter()
         net.layer.add(type="Input", top=shapes, input_param={"shape": [{"dim": shape} for shape in shapes.values()]})
         for layer in layers:
-            with blame(imported.where(layer)):
+            with error_context(imported.where(layer)):
                 net.layer.append(self._spec(layer))
         definition = Definition(net, imported.path, (None, *(layer.line for layer in layers)))
         if not imported.says_how_to_crop:
@@ -45,7 +46,7 @@ class EngineNet(Net):
         self._makers = {top: step for step in self.steps for top in step.top_names}
         for layer in layers:
             if layer.tops and layer.tops[0] not in self._silenced:
-                with blame(imported.where(layer)):
+                with error_context(imported.where(layer)):
                     layer.weights = self._load(layer)
         self._loaded = [layer.weights for layer in layers]
         self._host_seconds: dict[str, float] = {}
@@ -71,10 +72,10 @@ class EngineNet(Net):
         if made.ignores_weights or isinstance(made, CustomLayer):
             return layer.weights
         for blob, array in zip(made.blobs, engine_weights(layer, [blob.shape for blob in made.blobs]), strict=True):
-            blob.data_cell.write(array)
+            blob.storage.write(array)
         if len(made.blobs) != len(layer.weights) or self.dtype != np.float32:
             return layer.weights
-        return tuple(blob.data_cell.peek(array.shape) for blob, array in zip(made.blobs, layer.weights, strict=True))
+        return tuple(blob.storage.peek(array.shape) for blob, array in zip(made.blobs, layer.weights, strict=True))
 
     @property
     def has_present_weights(self) -> bool:
@@ -94,7 +95,7 @@ class EngineNet(Net):
     def compute(self, inputs: Mapping[str, Array], tops: Sequence[str]) -> list[Array]:
         for name, array in inputs.items():
             self.blobs[name].reshape(*array.shape)
-            self.blobs[name].data_cell.send(self.device(), array)
+            self.blobs[name].storage.send(self.device(), array)
         self._host_seconds, self._passes_run = {}, []
         try:
             self.forward(0, 1 + max(self.maker(top).index for top in tops), frozenset(map(self.blob, tops)))
@@ -112,7 +113,7 @@ class EngineNet(Net):
 
     def _output(self, top: str) -> Array:
         blob = self.blob(top)
-        array = blob.data_cell.copy(blob.shape)
+        array = blob.storage.copy(blob.shape)
         if not isinstance(self.maker(top).layer, DetectionOutput):
             return array
         padded = np.zeros(self.output_shape(top), array.dtype)

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from ..errors import DeviceError, Error, InputError, ModelError
-from ..limits import explaining_memory
+from isobrew.errors import DeviceError, Error, InputError, ModelError, explaining_memory
+
 from .opencv import installed_opencv
 
 Arguments = ParamSpec("Arguments")

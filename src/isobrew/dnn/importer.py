@@ -5,16 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..errors import ModelError, ModelWarning
-from ..formats.blobs import blob_to_array
-from ..formats.identify import Kind, identify
-from ..formats.schema import Message, pb
-from ..formats.text import Definition, define_net, parse_as_written
-from ..formats.unknown_fields import UnknownField, remove_unknown_fields
-from ..formats.weights import StoredLayer
-from ..layers.base import LAYER_TYPES
-from ..ops.evaluate import Array
-from ..ops.tensor import Shape
+from isobrew.errors import ModelError, ModelWarning
+from isobrew.frontends.caffe.formats.blobs import blob_to_array
+from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.formats.text import Definition, define_net, parse_as_written
+from isobrew.frontends.caffe.formats.unknown_fields import UnknownField, remove_unknown_fields
+from isobrew.frontends.caffe.formats.weights import StoredLayer
+from isobrew.frontends.caffe.layers.base import LAYER_TYPES
+from isobrew.identify import Kind, identify
+from isobrew.ir.tensor import Shape
+from isobrew.ir.types import Array
+
 from .custom_layers import registered_class
 from .layer import LayerRecord
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import InputError
-from ..formats.schema import Message
-from ..ops.evaluate import Array
-from ..ops.float_mode import default_float_mode
+from isobrew.errors import InputError
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.ir.float_mode import default_float_mode
+from isobrew.ir.types import Array
+
 from .errors import raises_cv2_errors
 
 

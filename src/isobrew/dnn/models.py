@@ -6,11 +6,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..errors import InputError, ModelError
-from ..layers.detection_output import ROW
-from ..layers.suppression import most_confident, suppress
-from ..ops.evaluate import Array, compute
-from ..ops.functions import exp
+from isobrew.errors import InputError, ModelError
+from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
+from isobrew.ir.evaluate import compute
+from isobrew.ir.functions import exp
+from isobrew.ir.types import Array
+from isobrew.nn.suppression import most_confident, suppress
+
 from .blobs import Scalar, Size, blobFromImage
 from .errors import raises_cv2_errors
 from .layer import as_array

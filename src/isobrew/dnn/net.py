@@ -10,12 +10,13 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..audit.costs import flops
-from ..devices.base import Device
-from ..errors import Error, InputError
-from ..formats.prototxt import suggest
-from ..ops.evaluate import Array
-from ..ops.tensor import Shape
+from isobrew.audit.costs import flops
+from isobrew.devices.base import Device
+from isobrew.errors import Error, InputError
+from isobrew.frontends.caffe.formats.prototxt import suggest
+from isobrew.ir.tensor import Shape
+from isobrew.ir.types import Array
+
 from .blobs import Scalar, normalized
 from .engine import EngineNet
 from .errors import raises_cv2_errors

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from ..errors import Error
+from isobrew.errors import Error
 
 replaced: dict[str, Any] = {}  # what `install` found in cv2.dnn, by name
 

@@ -3,11 +3,12 @@
 import os
 from typing import Any, TypeAlias
 
-from ..errors import ModelError
-from ..formats.files import read_bytes
-from ..formats.identify import Kind
-from ..formats.text import decode_text
-from ..formats.weights import decode_caffemodel
+from isobrew.errors import ModelError
+from isobrew.files import read_bytes
+from isobrew.frontends.caffe.formats.text import decode_text
+from isobrew.frontends.caffe.formats.weights import decode_caffemodel
+from isobrew.identify import Kind
+
 from .errors import raises_cv2_errors
 from .importer import import_net
 from .net import Net

@@ -5,7 +5,8 @@ import runpy
 import sys
 from typing import Any
 
-from ..errors import Error
+from isobrew.errors import Error
+
 from .patching import install
 
 USAGE = """usage: python -m isobrew.dnn SCRIPT [ARGS...]

@@ -4,9 +4,9 @@ import os
 import sys
 import warnings
 
-from ..devices import open_device, requested_device, usable_cores
-from ..devices.base import Device
-from ..errors import DeviceError
+from isobrew.devices import open_device, requested_device, usable_cores
+from isobrew.devices.base import Device
+from isobrew.errors import DeviceError
 
 BACKENDS = {"DEFAULT": 0, "HALIDE": 1, "INFERENCE_ENGINE": 2, "OPENCV": 3, "VKCOM": 4, "CUDA": 5}
 BACKENDS |= {"WEBNN": 6, "TIMVX": 7, "CANN": 8}
@@ -33,7 +33,7 @@ def choose_device(backend: int, target: int) -> Device:
 
 
 def _open_gpu(kind: str) -> Device:
-    from ..devices.gpu import device_count, opencl_gpu_count
+    from isobrew.devices.gpu import device_count, opencl_gpu_count
 
     if kind not in ("cuda", "opencl"):
         raise DeviceError(f"isobrew has no {kind} device")

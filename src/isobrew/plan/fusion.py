@@ -3,9 +3,10 @@
 import dataclasses
 from collections.abc import Iterable
 
-from ..ops.nodes import Contraction, Loop, Node, Scatter, values_read, values_written
-from ..ops.scalar import Scalar
-from ..ops.tensor import Shape, Tensor, Value
+from isobrew.ir.nodes import Contraction, Loop, Node, Scatter, values_read, values_written
+from isobrew.ir.scalar import Scalar
+from isobrew.ir.tensor import Shape, Tensor, Value
+
 from .operands import Operands, substitute
 
 # Bounds on a fused kernel, for compile time and for the size of a GPU kernel's arguments.

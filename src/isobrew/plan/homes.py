@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from ..ops.nodes import Assembly, Literal, Loop, Node, Scatter, values_read, values_written
-from ..ops.scalar import constant, load
-from ..ops.tensor import Shape, Tensor, Value
+from isobrew.ir.nodes import Assembly, Literal, Loop, Node, Scatter, values_read, values_written
+from isobrew.ir.scalar import constant, load
+from isobrew.ir.tensor import Shape, Tensor, Value
+
 from .layout import Layouts, offset_through, strides_through
 from .program import Program
 

@@ -6,10 +6,11 @@ Training a BatchNorm and its Scale would otherwise write, keep and read again tw
 import dataclasses
 from collections.abc import Iterable
 
-from ..ops.functions import DEFINITIONS
-from ..ops.nodes import Contraction, Loop, Node, values_read
-from ..ops.scalar import Scalar, ordered
-from ..ops.tensor import INTEGERS, Value
+from isobrew.ir.functions import DEFINITIONS
+from isobrew.ir.nodes import Contraction, Loop, Node, values_read
+from isobrew.ir.scalar import Scalar, ordered
+from isobrew.ir.tensor import INTEGERS, Value
+
 from .operands import Operands, substitute
 
 MAX_OPERATIONS = 6

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ops.evaluate import Array
-from ..ops.scalar import Scalar
+from isobrew.ir.scalar import Scalar
+from isobrew.ir.types import Array
 
 # In a form, a number is "0", "1" or an argument: "n7" is numbers[7]. In a walk, "t2" is tables[2].
 Number = str

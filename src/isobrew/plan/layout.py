@@ -8,10 +8,11 @@ import math
 from collections import Counter
 from collections.abc import Callable
 
-from ..ops import primitives
-from ..ops.nodes import Assembly, Contraction, Loop, Node, Reshape, values_read, values_written
-from ..ops.scalar import load
-from ..ops.tensor import INTEGERS, STILL, Shape, Tensor, Value, plain_strides
+from isobrew.ir import primitives
+from isobrew.ir.nodes import Assembly, Contraction, Loop, Node, Reshape, values_read, values_written
+from isobrew.ir.scalar import load
+from isobrew.ir.tensor import INTEGERS, STILL, Shape, Tensor, Value, plain_strides
+
 from .program import Program, same_strides
 
 PanelWidth = Callable[[int], int]  # how many of a right factor's columns a device wants side by side

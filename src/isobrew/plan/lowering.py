@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..errors import ModelError
-from ..limits import MAX_ELEMENTS
-from ..ops.nodes import Contraction, Loop, Scatter
-from ..ops.scalar import constant, leaves
-from ..ops.tensor import INTEGERS, Shape, Tensor, Value
+from isobrew.errors import ModelError
+from isobrew.ir.nodes import Contraction, Loop, Scatter
+from isobrew.ir.scalar import constant, leaves
+from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value
+from isobrew.limits import MAX_ELEMENTS
+
 from .kernels import Access, Axes, Check, Factor, Form, Kernel, Number, Product, Region, merged_axes
 from .layout import PanelWidth, offset_through, strides_through
 

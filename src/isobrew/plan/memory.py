@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..ops.tensor import Value
+from isobrew.ir.tensor import Value
 
 ALIGNMENT = 32  # elements: a GPU's cache line
 LARGE = 2**22  # elements in an arena that is worth a second try

@@ -1,8 +1,8 @@
 """For passes that move expressions from one loop into another."""
 
-from ..ops.nodes import Loop
-from ..ops.scalar import Scalar, load, rewrite, state
-from ..ops.tensor import INTEGERS, Tensor
+from isobrew.ir.nodes import Loop
+from isobrew.ir.scalar import Scalar, load, rewrite, state
+from isobrew.ir.tensor import INTEGERS, Tensor
 
 
 class Operands:

@@ -3,10 +3,11 @@
 import dataclasses
 from dataclasses import dataclass
 
-from ..ops import primitives
-from ..ops.evaluate import Array
-from ..ops.nodes import Node, Reshape, nodes_behind, values_read, values_written
-from ..ops.tensor import INTEGERS, Tensor, Value
+from isobrew.ir import primitives
+from isobrew.ir.nodes import Node, Reshape, nodes_behind, values_read, values_written
+from isobrew.ir.tensor import INTEGERS, Tensor, Value
+from isobrew.ir.types import Array
+
 from .fusion import fuse, prune
 from .homes import Homes
 from .inlining import inline

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..ops.tensor import Shape, Tensor, Value, plain_strides
+from isobrew.ir.tensor import Shape, Tensor, Value, plain_strides
 
 
 def same_strides(shape: Shape, a: Shape, b: Shape) -> bool:

@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from ..ops.nodes import Contraction, Loop, Scatter, values_read, values_written
-from ..ops.tensor import INTEGERS, Shape, Tensor, Value, overhanging, replaced
+from isobrew.ir.nodes import Contraction, Loop, Scatter, values_read, values_written
+from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value, overhanging, replaced
+
 from .homes import Homes
 
 MAX_LOOPS = 16  # in a run, which Ctrl-C cannot interrupt

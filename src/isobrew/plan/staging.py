@@ -4,8 +4,9 @@ import enum
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..ops.nodes import Loop, values_read, values_written
-from ..ops.tensor import Value
+from isobrew.ir.nodes import Loop, values_read, values_written
+from isobrew.ir.tensor import Value
+
 from .homes import Homes
 from .kernels import Kernel, Region, Slices
 from .layout import PanelWidth

@@ -4,8 +4,9 @@ import dataclasses
 import itertools
 from collections import Counter
 
-from ..ops.nodes import Loop
-from ..ops.tensor import INTEGERS, Shape, Tensor
+from isobrew.ir.nodes import Loop
+from isobrew.ir.tensor import INTEGERS, Shape, Tensor
+
 from .fusion import MAX_OPERANDS
 from .layout import strides_through
 from .operands import Operands, substitute

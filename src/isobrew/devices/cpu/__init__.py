@@ -3,8 +3,9 @@
 import functools
 import os
 
-from ...errors import DeviceError
-from .. import usable_cores
+from isobrew.devices import usable_cores
+from isobrew.errors import DeviceError
+
 from .device import CpuDevice
 from .isa import choose
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from ...ops.scalar import Scalar
-from ...plan.kernels import Access, Form, Number
+from isobrew.ir.scalar import Scalar
+from isobrew.plan.kernels import Access, Form, Number
+
 from .expressions import emit, literal
 from .ir import Function, Int
 

@@ -6,8 +6,9 @@ and matrix products are all this one kernel.
 
 from typing import NamedTuple
 
-from ...ops.nodes import CHAIN
-from ...plan.kernels import Form, Kernel
+from isobrew.ir.nodes import CHAIN
+from isobrew.plan.kernels import Form, Kernel
+
 from .access import PARAMETERS, Arguments, Position
 from .ir import Function, Int
 from .isa import InstructionSet

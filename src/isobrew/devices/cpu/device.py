@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ops.evaluate import Array
-from ...plan.kernels import Axes, Kernel, Region, in_runs, offset_table
-from ...plan.slicing import Cores
-from ...plan.staging import Arena
-from ..base import Buffer, HostDevice, KernelDevice, Launch, Resolve
+from isobrew.devices.base import Buffer, HostDevice, KernelDevice, Launch, Resolve
+from isobrew.ir.types import Array
+from isobrew.plan.kernels import Axes, Kernel, Region, in_runs, offset_table
+from isobrew.plan.slicing import Cores
+from isobrew.plan.staging import Arena
+
 from . import contraction, loop, slices, threads
 from .isa import InstructionSet
 from .jit import address_of

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from ...ops.functions import expanded
-from ...ops.scalar import Scalar, ordered
+from isobrew.ir.functions import expanded
+from isobrew.ir.scalar import Scalar, ordered
+
 from .ir import Function, float_literal
 
 _FLOAT = {

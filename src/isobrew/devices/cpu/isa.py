@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from ...errors import DeviceError
+from isobrew.errors import DeviceError
 
 
 class InstructionSet(NamedTuple):

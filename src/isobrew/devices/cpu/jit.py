@@ -8,7 +8,8 @@ import threading
 import llvmlite
 import llvmlite.binding as llvm
 
-from ..cache import cached
+from isobrew.devices.cache import cached
+
 from .ir import ENTRY_POINT
 from .isa import InstructionSet
 

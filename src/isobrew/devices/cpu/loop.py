@@ -3,7 +3,8 @@
 import contextlib
 import math
 
-from ...plan.kernels import Form, Kernel
+from isobrew.plan.kernels import Form, Kernel
+
 from .access import PARAMETERS, RUN, Arguments, Position
 from .expressions import literal
 from .ir import Function, Int

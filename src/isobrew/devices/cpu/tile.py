@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
-from ...ops.nodes import CHAIN
-from ...plan.kernels import Product
+from isobrew.ir.nodes import CHAIN
+from isobrew.plan.kernels import Product
+
 from .expressions import fma
 from .ir import Function, Int
 from .isa import InstructionSet

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DeviceError
-from ...extras import needs
-from ...ops import primitives
-from ...ops.evaluate import compute
-from ...ops.scalar import Scalar, fma, sqrt
-from ...ops.tensor import Value
-from ...plan.program import Program
-from ..base import Device
+from isobrew.devices.base import Device
+from isobrew.errors import DeviceError
+from isobrew.extras import needs
+from isobrew.ir import primitives
+from isobrew.ir.evaluate import compute
+from isobrew.ir.scalar import Scalar, fma, sqrt
+from isobrew.ir.tensor import Value
+from isobrew.plan.program import Program
 
 _EXTRAS = {"cuda": ["cuda13", "cuda12"], "opencl": ["opencl"]}
 

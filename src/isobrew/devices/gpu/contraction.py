@@ -4,8 +4,9 @@ import functools
 import math
 from typing import NamedTuple
 
-from ...ops.nodes import CHAIN
-from ...plan.kernels import Axes, Factor, Form, Kernel
+from isobrew.ir.nodes import CHAIN
+from isobrew.plan.kernels import Axes, Factor, Form, Kernel
+
 from .source import Argument, Body, Call, Scratch, Signature, Table, defines, form_arguments, suits_four_lanes, template
 from .tiles import Choice, Tile
 

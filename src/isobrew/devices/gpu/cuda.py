@@ -11,12 +11,13 @@ import cupy
 import numpy as np
 from cupy.cuda import nvrtc, runtime
 
-from ...errors import DeviceError, InputError
-from ...ops.evaluate import Array
-from ...plan.kernels import Kernel
-from ...plan.program import Placed
-from ..base import Buffer, Launch, Resolve
-from ..cache import cached
+from isobrew.devices.base import Buffer, Launch, Resolve
+from isobrew.devices.cache import cached
+from isobrew.errors import DeviceError, InputError
+from isobrew.ir.types import Array
+from isobrew.plan.kernels import Kernel
+from isobrew.plan.program import Placed
+
 from .device import Bound, GpuDevice
 from .staging import PIECE, Staging
 

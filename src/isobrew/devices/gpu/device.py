@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ops.evaluate import Array
-from ...plan.kernels import Kernel, Region, offset_table
-from ...plan.program import Placed
-from ..base import Buffer, KernelDevice, Launch, Resolve, strided
+from isobrew.devices.base import Buffer, KernelDevice, Launch, Resolve, strided
+from isobrew.ir.types import Array
+from isobrew.plan.kernels import Kernel, Region, offset_table
+from isobrew.plan.program import Placed
+
 from . import contraction, loop, tiles
 from .source import Argument, Call, Scratch, Table
 

@@ -4,7 +4,8 @@ import functools
 import math
 import string
 
-from ...plan.kernels import Form, Kernel
+from isobrew.plan.kernels import Form, Kernel
+
 from .source import Body, Call, Signature, defines, form_arguments, literal, statements, suits_four_lanes
 
 THREADS = 128

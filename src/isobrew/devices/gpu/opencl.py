@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from ...errors import DeviceError
-from ...ops.evaluate import Array
-from ...plan.kernels import Kernel
-from ..base import Buffer, Launch
+from isobrew.devices.base import Buffer, Launch
+from isobrew.errors import DeviceError
+from isobrew.ir.types import Array
+from isobrew.plan.kernels import Kernel
+
 from . import tiles
 from .device import Bound, GpuDevice
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...ops.functions import expanded
-from ...ops.scalar import Scalar, leaves, ordered
-from ...plan.kernels import Access, Axes, Form, Kernel, Region
+from isobrew.ir.functions import expanded
+from isobrew.ir.scalar import Scalar, leaves, ordered
+from isobrew.plan.kernels import Access, Axes, Form, Kernel, Region
 
 _COMMON = {
     "select": "{} ? {} : {}",

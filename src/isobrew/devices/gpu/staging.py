@@ -8,7 +8,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from ...ops.evaluate import Array
+from isobrew.ir.types import Array
 
 PIECE = 2**19  # elements that one thread copies at a time
 SLOT = 2**24  # elements; with two slots the host prepares a batch while the GPU works on the one before

@@ -4,7 +4,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from ...ops.nodes import CHAIN
+from isobrew.ir.nodes import CHAIN
 
 MAX_PARTIAL = 2**25  # elements of scratch memory for a split contraction
 

@@ -1,0 +1,1 @@
+"""A Caffe net as an ONNX model."""

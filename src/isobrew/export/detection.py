@@ -1,0 +1,124 @@
+"""Exports SSD's PriorBox and DetectionOutput."""
+
+import math
+
+import numpy as np
+
+from isobrew.devices import open_device
+from isobrew.errors import require
+from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.layers.base import Call
+from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
+from isobrew.ir.scalar import FLOAT_MAX
+from isobrew.ir.tensor import Value
+from isobrew.nn.suppression import LAST_PIXEL
+from isobrew.plan.program import Program
+
+from .builder import FLOAT, Edge, ExportedLayer, GraphBuilder, Operand, exports, fixed
+
+NO_SCORE = -math.inf
+Count = int | Edge  # an edge of one int64 where the data decide, as they do how many priors Proposal gives
+
+
+@exports("PriorBox", "PriorBoxClustered")
+def prior_box(g: GraphBuilder, use: ExportedLayer) -> Edge:
+    """A constant, which the layer itself works out."""
+    bottoms = [Value((1, 1, *fixed(shape[2:]))).whole() for shape in use.shapes]
+    tops = use.layer.forward(Call(use.layer, bottoms, [], lambda: bottoms[0], lambda name, shape: bottoms[0]))
+    device = open_device("reference")
+    executable = device.compile(Program({}, tops))
+    executable.run()
+    return g.edge(device.download(executable.outputs[0]))
+
+
+def _decode(g: GraphBuilder, settings: Message, offsets: Edge, priors: Edge) -> Edge:
+    """The corners of the boxes. The last two axes of `offsets` are the prior and the four numbers."""
+    corners, variances = (g("Gather", priors, np.array(k, np.int64)) for k in (0, -1))
+    if not settings.normalized_bbox and settings.code_type == pb.PriorBoxParameter.CENTER_SIZE:
+        corners = g("Add", corners, LAST_PIXEL)
+    if settings.loc_pred_transposed:
+        offsets = g("Gather", offsets, [1, 0, 3, 2], axis=-1)
+    offsets = offsets if settings.variance_encoded_in_target else g("Mul", offsets, variances)
+    low, high = g.many("Split", 2, corners, axis=-1)
+    size = g("Sub", high, low)
+    if settings.code_type == pb.PriorBoxParameter.CORNER:
+        return g("Add", corners, offsets)
+    if settings.code_type == pb.PriorBoxParameter.CORNER_SIZE:
+        return g("Add", corners, g("Mul", offsets, g("Concat", size, size, axis=-1)))
+    moves, growths = g.many("Split", 2, offsets, axis=-1)
+    centre = g("Add", g("Mul", moves, size), g("Mul", g("Add", low, high), 0.5))
+    reach = g("Mul", g("Exp", growths), g("Mul", size, 0.5))
+    return g("Concat", g("Sub", centre, reach), g("Add", centre, reach), axis=-1)
+
+
+def _only(g: GraphBuilder, scores: Edge, places: Edge, axis: int) -> Edge:
+    """The scores at those places, and none elsewhere."""
+    blank = g("Expand", NO_SCORE, g("Shape", scores))
+    return g("ScatterElements", blank, places, g("GatherElements", scores, places, axis=axis), axis=axis)
+
+
+def _prior_count(g: GraphBuilder, use: ExportedLayer) -> Count:
+    extents = use.shapes[2][2:]
+    if None not in extents:
+        return math.prod(fixed(extents)) // 4
+    return g("Div", g("ReduceProd", g("Shape", use.bottoms[2], start=2)), [4])
+
+
+def _at_most(g: GraphBuilder, count: Count, limit: int) -> Count:
+    return min(count, limit) if isinstance(count, int) else g("Min", count, [limit])
+
+
+def _listed(g: GraphBuilder, *counts: Count) -> Operand:
+    if all(isinstance(count, int) for count in counts):
+        return np.array(counts, np.int64)
+    return g("Concat", *([count] if isinstance(count, int) else count for count in counts), axis=0)
+
+
+@exports("DetectionOutput")
+def detection_output(g: GraphBuilder, use: ExportedLayer) -> Edge:
+    """Every class keeps a row for each of its candidates to the end. One that drops out only loses its score."""
+    settings, nms, (locations, confidences, priors) = use.layer.settings, use.layer.settings.nms_param, use.bottoms[:3]
+    require(nms.eta == 1, "ONNX has no suppression with an eta below 1")
+    require(nms.top_k or not nms.HasField("top_k"), "its top_k of 0 leaves no boxes")
+    classes, count = settings.num_classes, _prior_count(g, use)
+    each = _at_most(g, count, nms.top_k) if nms.top_k > 0 else count
+    candidates = classes * each if isinstance(each, int) else g("Mul", each, [classes])
+
+    def reshape(x: Edge, *extents: Count) -> Edge:
+        return g("Reshape", x, _listed(g, -1, *extents))
+
+    offsets = g("Transpose", reshape(locations, count, use.layer.location_sets, 4), perm=[0, 2, 1, 3])
+    boxes = _decode(g, settings, offsets, reshape(g("Slice", priors, [0], [1]), count, 4))
+    if settings.clip:
+        shapes = [*use.shapes[:3], *((1, 1, *fixed(shape[2:])) for shape in use.shapes[3:])]
+        boxes = g("Min", g("Relu", boxes), np.array(use.layer.far_corner(shapes) * 2, np.float32))
+    scores = g("Transpose", reshape(confidences, count, classes), perm=[0, 2, 1])
+    is_background = (np.arange(classes) == settings.background_label_id)[:, None]
+    scores, places = g.many("TopK", 2, g("Where", is_background, NO_SCORE, scores), _listed(g, each))
+    places = g("Expand", g("Unsqueeze", places, [3]), [1, 1, 1, 4])
+    boxes = g("GatherElements", g("Expand", boxes, [1, classes, 1, 1]), places, axis=2)
+
+    floor = settings.confidence_threshold if settings.HasField("confidence_threshold") else -FLOAT_MAX
+    outlines = boxes if settings.normalized_bbox else g("Add", boxes, LAST_PIXEL)
+    by_class = reshape(outlines, each, 4), reshape(scores, 1, each)
+    limits = (np.array([limit], np.float32) for limit in (min(nms.nms_threshold, 1), floor))
+    chosen = g("NonMaxSuppression", *by_class, _listed(g, each), *limits)
+    chosen = g("ReduceSum", g("Mul", chosen, _listed(g, each, 0, 1)), [1], keepdims=0)
+    kept = reshape(_only(g, reshape(scores), chosen, 0), candidates)
+    if settings.keep_top_k >= 0 and (most := _at_most(g, candidates, settings.keep_top_k)) != candidates:
+        kept = _only(g, kept, g.many("TopK", 2, kept, _listed(g, most))[1], 1)
+
+    first, step = (np.array(k, np.int64) for k in (0, 1))
+    images = g("Cast", g("Range", first, g("Gather", g("Shape", scores), first), step), to=FLOAT)
+    numbers = g.reshape(images, (None, 1, 1)), np.arange(classes, dtype=np.float32)[:, None]
+    columns = [g.reshape(x, (None, 1)) for x in (*(g("Expand", n, g("Shape", scores)) for n in numbers), scores)]
+    rows = g("Concat", *columns, g.reshape(boxes, (None, 4)), axis=1)
+    if not settings.group_by_classes:
+        kept, order = g.many("TopK", 2, kept, _listed(g, candidates))
+        order = g("Expand", g("Unsqueeze", order, [2]), [1, 1, ROW])
+        rows = reshape(g("GatherElements", reshape(rows, candidates, ROW), order, axis=1), ROW)
+    # With no box at all, Caffe gives each image a row of -1.
+    blanks = g("Pad", g.reshape(images, (None, 1)), [0, 0, 0, ROW - 1], -1)
+    is_empty = g("Expand", g("Equal", g("ReduceMax", kept, keepdims=0), NO_SCORE), g("Shape", images))
+    shown = g("Concat", g("Greater", g.reshape(kept, (None,)), NO_SCORE), is_empty, axis=0)
+    return g.reshape(g("Compress", g("Concat", rows, blanks, axis=0), shown, axis=0), (1, 1, None, ROW))

@@ -1,0 +1,63 @@
+"""Reading and writing whole files, with errors that name the path."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO, TypeAlias
+
+from .errors import Error, ModelError, explaining_memory
+from .limits import MAX_FILE_BYTES, require_memory, within
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+@contextmanager
+def open_model_file(path: StrPath) -> Iterator[BinaryIO]:
+    """Open a definition, weights file or snapshot for reading."""
+    name = os.fspath(path)
+    if "\0" in name:
+        raise ModelError(f"{name!r}: a file's name cannot hold a null character")
+    if os.path.isdir(name):
+        raise ModelError(f"{name}: this is a folder, not a file")
+    try:
+        with open(name, "rb") as file:
+            yield file
+    except FileNotFoundError:
+        raise ModelError(f"{name}: no such file") from None
+    except OSError as error:
+        raise ModelError(f"{name}: cannot read the file: {error.strerror or error}") from None
+
+
+def read_bytes(path: StrPath) -> bytes:
+    with open_model_file(path) as file, explaining_memory():
+        size = os.fstat(file.fileno()).st_size
+        within(size, MAX_FILE_BYTES, f"{os.fspath(path)}: the file's size in bytes")
+        require_memory(size)
+        pieces = [file.read(size)]
+        while piece := file.read(2**16):  # a pipe has no size, and may have no end
+            pieces.append(piece)
+            within(size := size + len(piece), MAX_FILE_BYTES, f"{os.fspath(path)}: the number of bytes so far")
+        return b"".join(pieces)
+
+
+@contextmanager
+def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` only once it is complete and on disk."""
+    target = os.path.realpath(path)  # write through a symbolic link, as open() does
+    temporary = os.path.join(os.path.dirname(target), f".isobrew-{os.urandom(8).hex()}.tmp")
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            # A rename would destroy a pipe or a device such as /dev/null.
+            with open(path, "wb") as file:
+                yield file
+            return
+        with open(temporary, "xb") as file:  # not tempfile, whose files only their owner can read
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        raise Error(f"{os.fspath(path)}: cannot write the file: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            os.remove(temporary)

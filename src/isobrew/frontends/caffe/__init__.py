@@ -1,0 +1,1 @@
+"""Caffe and its forks: files, data, layers, nets and solvers."""

@@ -1,0 +1,164 @@
+"""LMDB and LevelDB databases, read by position in the order of their keys."""
+
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from itertools import islice
+from multiprocessing.util import Finalize
+from typing import Any
+
+from isobrew.errors import Error, InputError
+from isobrew.extras import needs
+from isobrew.mode import MODE
+
+MARK_EVERY = 32
+
+
+class Database:
+    """Both kinds find a record only by its key, so every 32nd key is noted as far as anyone has read."""
+
+    landmark: str  # a file that every such database has
+    length: int | None = None  # LevelDB knows only once it has been read to its end
+    errors: tuple[type[Exception], ...]
+
+    def __init__(self, folder: str) -> None:
+        self._marks: list[bytes] = []
+        self._marks_are_complete = False
+        self._lock = threading.Lock()
+
+    def scan(self, key: bytes, values: bool) -> Iterator[Any]:
+        """The keys, or (key, value) pairs, from that key on."""
+        raise NotImplementedError
+
+    def read(self, start: int, count: int) -> list[tuple[bytes, bytes]]:
+        """The records at those positions, starting again after the last."""
+        records: list[tuple[bytes, bytes]] = []
+        try:
+            while len(records) < count:
+                before = len(records)
+                records += islice(self.scan(self._key_at(start + before), True), count - before)
+                if len(records) == before:
+                    raise InputError("the database has changed since it was opened")
+        except self.errors as error:
+            raise InputError(f"the database is damaged at or after record {start + len(records)}: {error}") from None
+        return records
+
+    def _key_at(self, position: int) -> bytes:
+        with self._lock:
+            self._mark_up_to(position % self.length if self.length else position)
+        if self.length == 0:
+            raise InputError("the database is empty")
+        mark, rest = divmod(position % self.length if self.length else position, MARK_EVERY)
+        return next(islice(self.scan(self._marks[mark], False), rest, None), self._marks[mark])
+
+    def _mark_up_to(self, position: int) -> None:
+        """Notes keys until one lies beyond that position, or the database ends."""
+        if self._marks_are_complete or position < (len(self._marks) - 1) * MARK_EVERY:
+            return
+        at = max(len(self._marks) - 1, 0) * MARK_EVERY
+        keys = self.scan(self._marks[-1] if self._marks else b"", False)
+        while run := list(islice(keys, MARK_EVERY)):
+            if at == len(self._marks) * MARK_EVERY:
+                self._marks.append(run[0])
+            if at > position:
+                return
+            at += len(run)
+        self.length, self._marks_are_complete = at, True
+
+
+class Lmdb(Database):
+    landmark = "data.mdb"
+
+    def __init__(self, folder: str) -> None:
+        import lmdb
+
+        super().__init__(folder)
+        self.errors = (lmdb.Error,)
+        try:
+            # With no lock file, a read-only folder and a forked child work too.
+            self._environment = lmdb.open(folder, readonly=True, lock=False, max_spare_txns=0)
+        except lmdb.Error as error:
+            advice = " Close the script's own handle to it first." if "already open" in str(error) else ""
+            raise InputError(f"cannot open the LMDB: {error}{advice}") from None
+        statistics = self._environment.stat()
+        self.length = statistics["entries"]
+        # Touching a mapped page beyond the end of the file would kill the process.
+        needed = (self._environment.info()["last_pgno"] + 1) * statistics["psize"]
+        if os.path.getsize(os.path.join(folder, self.landmark)) < needed:
+            self._environment.close()
+            raise InputError("the LMDB is truncated")
+
+    def scan(self, key: bytes, values: bool) -> Iterator[Any]:
+        with self._environment.begin() as transaction:
+            cursor = transaction.cursor()
+            if cursor.set_range(key):
+                yield from cursor.iternext() if values else cursor.iternext(values=False)
+
+
+def import_plyvel() -> Any:
+    try:
+        import plyvel
+    except ImportError:
+        raise Error(needs("LevelDB", "leveldb")) from None
+    return plyvel
+
+
+class LevelDb(Database):
+    landmark = "CURRENT"
+
+    def __init__(self, folder: str) -> None:
+        plyvel = import_plyvel()
+        super().__init__(folder)
+        self.errors = (plyvel.Error,)
+        if MODE.solver_count > 1:
+            folder = self._stand_in(folder)
+        try:
+            self._database = plyvel.DB(folder, max_open_files=100)
+        except plyvel.Error as error:
+            need = "which must be writable and not open in another program"
+            raise InputError(f"cannot open the LevelDB, {need}: {os.fsdecode(error.args[0])}") from None
+
+    def _stand_in(self, folder: str) -> str:
+        """LevelDB locks a folder and writes to it, so each worker opens its own, with links to the tables.
+
+        Tables never change once written, and the other files are small.
+        """
+        own = tempfile.mkdtemp(prefix="isobrew-leveldb-")
+        # Unlike weakref's, this also runs at the end of a process that multiprocessing started.
+        Finalize(self, shutil.rmtree, (own,), {"ignore_errors": True}, exitpriority=0)
+        try:
+            for entry in os.scandir(folder):
+                if entry.is_file():
+                    copy = os.symlink if entry.name.endswith((".ldb", ".sst")) else shutil.copyfile
+                    copy(entry.path, os.path.join(own, entry.name))
+        except OSError as error:
+            raise InputError(f"cannot make this worker's stand-in for the LevelDB: {error}") from None
+        return own
+
+    def scan(self, key: bytes, values: bool) -> Iterator[Any]:
+        with self._database.iterator(start=key, include_value=values, verify_checksums=True) as iterator:
+            yield from iterator
+
+
+BACKENDS: dict[str, type[Database]] = {"LMDB": Lmdb, "LEVELDB": LevelDb}
+# Neither library lets a process open a database twice. The inode tells a database from one made anew in its place.
+_OPEN: weakref.WeakValueDictionary[tuple[str, int], Database] = weakref.WeakValueDictionary()
+_OPENING = threading.Lock()
+
+
+def open_database(folder: str, backend: str) -> Database:
+    """The database, shared with whoever else has it open, and closed when the last of them is collected."""
+    if not os.path.isdir(folder):
+        raise InputError("the source must be the database's folder" if os.path.exists(folder) else "no such folder")
+    found = [name for name, kind in BACKENDS.items() if os.path.isfile(os.path.join(folder, kind.landmark))]
+    if backend not in found:
+        advice = f"set backend: {found[0]}" if found else f'it has no file "{BACKENDS[backend].landmark}"'
+        raise InputError(f"the folder is no {backend} database: {advice}")
+    landmark = os.path.realpath(os.path.join(folder, BACKENDS[backend].landmark))
+    with _OPENING:
+        database = _OPEN.get((landmark, os.stat(landmark).st_ino)) or BACKENDS[backend](os.path.abspath(folder))
+        _OPEN[landmark, os.stat(landmark).st_ino] = database  # asked again, since opening a LevelDB replaces it
+    return database

@@ -1,0 +1,71 @@
+"""Batches of the images that a text file lists with their labels."""
+
+import os
+import re
+import warnings
+
+import numpy as np
+
+from isobrew.errors import InputError, ModelError, ModelWarning
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.ir.tensor import Shape
+from isobrew.pictures.images import read_image
+from isobrew.pictures.resizing import resize
+
+from .lists import read_lines
+from .source import Batch, RandomStream, spans
+from .transform import Transform
+
+LABELLED = re.compile(r"(.*\S)\s+([-+]?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?)")
+
+
+def read_image_list(path: str) -> tuple[list[int], list[str], list[float]]:
+    """Line numbers, file names and labels. If no line has a label, all are 0."""
+    lines = read_lines(path)
+    numbers, names, labels, unlabelled = [], [], [], []
+    for number, line in lines:
+        match = LABELLED.fullmatch(line)
+        numbers.append(number)
+        names.append(match[1] if match else line)
+        labels.append(float(match[2]) if match else 0.0)
+        if not match:
+            unlabelled.append(f'{path}, line {number}: expected a file name, a space and a label, not "{line}"')
+    if 0 < len(unlabelled) < len(lines):
+        raise InputError(unlabelled[0])
+    whole = np.trunc(labels) + 0.0
+    for row in np.flatnonzero(whole != labels)[:1]:
+        cut = f"{path}, line {numbers[row]}: labels are whole numbers, so {labels[row]:g} is read as {whole[row]:g}"
+        warnings.warn(cut, ModelWarning, stacklevel=2)
+    return numbers, names, whole.tolist()
+
+
+class ImageListSource:
+    def __init__(self, settings: Message, transform: Transform, stream: RandomStream) -> None:
+        if bool(settings.new_height) != bool(settings.new_width):
+            raise ModelError("give both new_height and new_width, or neither")
+        self._settings, self._transform, self._folder = settings, transform, os.getcwd()
+        self._lines, self._names, self._labels = read_image_list(settings.source)
+        self._skip, self._order = stream.skip(settings.rand_skip), stream.permutations("order")
+
+    def shapes(self) -> list[Shape]:
+        return [(self._settings.batch_size, *array.shape[1:]) for array in self._read(0, 1).arrays]
+
+    def batch(self, index: int) -> Batch:
+        return self._read(index, self._settings.batch_size)
+
+    def _read(self, index: int, count: int) -> Batch:
+        settings, length = self._settings, len(self._names)
+        entries: list[int] = []
+        for epoch, first, stop in spans(self._skip + index * settings.batch_size, count, length):
+            entries += self._order(epoch, length)[first:stop].tolist() if settings.shuffle else range(first, stop)
+        paths = [settings.root_folder + self._names[entry] for entry in entries]
+
+        def describe(row: int) -> str:
+            return f'"{paths[row]}", line {self._lines[entries[row]]} of {settings.source}'
+
+        images, color, size = [], settings.is_color, (settings.new_height, settings.new_width)
+        for row, path in enumerate(paths):
+            image = read_image(os.path.join(self._folder, path), color, describe(row))
+            images.append((resize(image, *size) if all(size) else image).transpose(2, 0, 1))
+        labels = np.array([self._labels[entry] for entry in entries], np.float32)
+        return Batch([self._transform(images, index, describe), labels], describe)

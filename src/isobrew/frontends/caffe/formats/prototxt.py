@@ -1,0 +1,115 @@
+"""Protobuf's text format as Caffe's C++ parser takes it, with errors that say where and suggest a name."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf import text_format
+
+from isobrew.errors import ModelError
+
+from .schema import Message, pb
+
+STRING_OR_COMMENT = r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'|#.*"""
+_DETACHED_MINUS = re.compile(rf"{STRING_OR_COMMENT}|-((?:\s|#.*)+)")
+_STRUCTURE = re.compile(rf"{STRING_OR_COMMENT}|(\w+)(?:[\s:\[]|#.*\n)*([{{<])|\w+|([{{<])|([}}>])")
+_LAYER_FIELDS = ("layer", "layers")
+
+
+@dataclass
+class _Block:
+    """A message in braces."""
+
+    field: str
+    start: int
+    depth: int
+    end: int | None = None
+
+
+def parse(text: str, message: Message, name: str) -> None:
+    """Fill `message` from `text`. `name` stands for the file in errors."""
+    if re.search(r"-[\s#]", text):  # C++ takes a minus sign as a token of its own; Python does not
+        text = _DETACHED_MINUS.sub(lambda match: f"{match[1]}-" if match[1] else match[0], text)
+    try:
+        text_format.Parse(text, message)
+    except text_format.ParseError as error:
+        raise _explain(error, text, name) from None
+
+
+def layer_lines(text: str) -> list[int]:
+    """The line on which each layer of a net starts."""
+    lines, line, position = [], 1, 0
+    for block in _blocks(text):
+        if block.depth == 0 and block.field in _LAYER_FIELDS:
+            line += text.count("\n", position, block.start)
+            position = block.start
+            lines.append(line)
+    return lines
+
+
+def _blocks(text: str) -> Iterator[_Block]:
+    """Each block as it opens. Its `end` is set when it closes."""
+    open_blocks: list[_Block] = []
+    last_closed = ""
+    for match in _STRUCTURE.finditer(text):
+        if match.lastindex in (2, 3):
+            # A block without a name is a later item of a list.
+            open_blocks.append(_Block(match[1] or last_closed, match.start(), len(open_blocks)))
+            yield open_blocks[-1]
+        elif match.lastindex == 4 and open_blocks:
+            block = open_blocks.pop()
+            block.end, last_closed = match.end(), block.field
+
+
+def _explain(error: Any, text: str, name: str) -> ModelError:
+    lines = text.split("\n")
+    line, column = min(error.GetLine() or 1, len(lines)), error.GetColumn() or 1
+    position = sum(len(earlier) + 1 for earlier in lines[: line - 1]) + column - 1
+    problem = re.sub(r"^\d+(:\d+)? : ", "", str(error)).removeprefix(f"'{lines[line - 1]}': ").removeprefix("'': ")
+    blocks = list(_blocks(text))
+    around = [block for block in blocks if block.start < position and (block.end is None or position < block.end)]
+    layer = next((block for block in around if block.field in _LAYER_FIELDS), None)
+    label = _layer_label(text, layer, blocks) if layer else ""
+    return ModelError(f"{name}:{line}: {label}{_reword(problem, text[max(position - 200, 0) : position])}")
+
+
+def _layer_label(text: str, layer: _Block, blocks: list[_Block]) -> str:
+    """The layer's name comes from the text, since parsing may have stopped before it."""
+    for match in re.compile(rf"""{STRING_OR_COMMENT}|\bname\s*:\s*(["'])(.*?)\1""").finditer(text, layer.start):
+        position = match.start()
+        if position >= (layer.end or len(text)):
+            break
+        if match[1]:
+            around = [block for block in blocks if block.start < position < (block.end or len(text))]
+            if around[-1].field in _LAYER_FIELDS:
+                return f'layer "{match[2]}": '
+    return ""
+
+
+def _reword(problem: str, before: str) -> str:
+    """Put protobuf's complaint in terms of the file. `before` is the text that leads up to the fault."""
+    if match := re.match(r'Message type "(.*)" has no field named "(.*)"', problem):
+        message = pb.DESCRIPTOR.pool.FindMessageTypeByName(match[1])
+        if match[2] in _LAYER_FIELDS and message.name != "SolverParameter":
+            return f'"{match[2]}" cannot stand inside {message.name}; is a closing brace missing above?'
+        return f'unknown field "{match[2]}" in {message.name}{suggest(match[2], message.fields_by_name)}'
+    if match := re.match(r'Message type ".*" should not have multiple "(.*)" fields', problem):
+        return f'"{match[1]}" is given twice'
+    if re.match(r'Expected "[}>]"', problem):
+        return "the file ends before the closing brace"
+    field = re.search(r"(\w+)\s*:\s*(\[[^\]]*)?\Z", before)
+    subject = f"{field[1]}: " if field else ""
+    if match := re.match(r'Enum type "(.*?)" has no value (?:named|with number) (.*)\.', problem):
+        values, value = pb.DESCRIPTOR.pool.FindEnumTypeByName(match[1]).values_by_name, match[2].strip("\"'")
+        if value != match[2] and match[1] == "caffe.V1LayerParameter.LayerType":
+            return f'{subject}a quoted type belongs in "layer", not in the older "layers"'
+        return f"{subject}unknown value {match[2]}{suggest(value, values) or '; choose from ' + ', '.join(values)}"
+    return subject + problem[:1].lower() + problem[1:200].removesuffix(".")
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f'; did you mean "{by_lower_case[nearest[0]]}"?' if nearest else ""

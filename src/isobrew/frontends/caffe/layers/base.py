@@ -1,0 +1,182 @@
+"""What a layer is: mathematics over the primitives, or now and then a step on the host."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+
+from isobrew.errors import ModelError, require
+from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.ir import primitives, random
+from isobrew.ir.reduction import last_where
+from isobrew.ir.scalar import Operand, Scalar, fma, to_int
+from isobrew.ir.tensor import Shape, Tensor
+
+MANY = 2**31
+
+
+class Parameter(NamedTuple):
+    shape: Shape
+    filler: Message | float = 0.0  # a FillerParameter, or a constant
+    learns: bool = True  # False for statistics, which no solver touches
+
+
+class IndexCheck(NamedTuple):
+    bottom: int
+    limit: int
+    what: str
+    bad_index: Tensor  # the row-major position of an index out of range; negative if there is none
+
+
+@dataclass
+class Call:
+    """One recorded use of a layer: what `forward` is given and leaves behind for `backward`."""
+
+    layer: Layer
+    bottoms: list[Tensor]
+    params: list[Tensor]
+    random_key: Callable[[], Tensor]
+    carried: Callable[[str, Shape], Tensor]  # what the last pass gave to `carry` under this name; zeros at first
+    tops: list[Tensor] = field(default_factory=list)
+    saved: dict[str, Any] = field(default_factory=dict)
+    new_params: dict[int, Tensor] = field(default_factory=dict)  # by index: statistics that this pass changes
+    terms: dict[int, tuple[float, Tensor]] = field(default_factory=dict)  # by index: what `accumulate` was given
+    carry: dict[str, Tensor] = field(default_factory=dict)
+    checks: list[IndexCheck] = field(default_factory=list)
+
+    def random(self, function: Callable[..., Operand], shape: Shape, *tensors: Tensor) -> Tensor:
+        """Maps `function(words, *elements)`. Within a pass, forward and backward see the same random words."""
+        return random.random(function, shape, self.random_key(), self.layer.stream("forward"), *tensors)
+
+    def accumulate(self, index: int, decay: float, term: Tensor) -> None:
+        """Makes a statistic decay * itself + term. Workers can repeat that, and only that, for each other's batches."""
+        old = self.params[index]
+        self.terms[index] = decay, (term := primitives.reshape(term, old.shape))
+        self.new_params[index] = primitives.map(lambda old, new: fma(old, decay, new), old, term)
+
+    def check_indices(self, bottom: int, limit: int, what: str, ignored: int | None = None, every: int = 1) -> None:
+        """Makes the pass fail unless each element of a bottom, truncated, is in [0, limit) or is `ignored`.
+
+        With `every`, the bottom is rows of that length, and only their first elements are indices.
+        """
+
+        def is_bad(x: Scalar, end: Scalar) -> Scalar:
+            outside = (to_int(x) < 0) | (to_int(x) >= end)
+            return outside if ignored is None else outside & ~to_int(x).equals(ignored)
+
+        flat = primitives.reshape(self.bottoms[bottom], (self.bottoms[bottom].size,))
+        firsts = flat.view((flat.size // every,), [(0, every)])
+        row = last_where(is_bad, firsts, primitives.integers((), (), limit), axis=0)
+        bad_index = row if every == 1 else primitives.map(lambda row: row * every, row)
+        self.checks.append(IndexCheck(bottom, limit, what, bad_index))
+
+
+class Layer:
+    """Methods raise ModelError with the cause alone; the net adds the file, line and layer."""
+
+    bottom_count: ClassVar[tuple[int, int]] = (1, 1)  # least and most
+    top_count: ClassVar[tuple[int, int]] = (1, 1)
+    is_loss: ClassVar[bool] = False  # then the first top may go unnamed, and its loss weight is 1 by default
+    works_in_place: ClassVar[bool] = True
+    has_settings: ClassVar[bool] = False  # whether it reads the field `setting`
+    ignores_weights: ClassVar[bool] = False  # whether what a weights file holds for it is passed over
+    # As in Caffe, the tops of Split, Reshape and the like are the bottom's own storage under another name.
+    shares: Literal["nothing", "data", "data and diff"] = "nothing"
+
+    def __init__(self, spec: Message, phase: int, seed: int = 0, namesakes: int = 0) -> None:
+        require(self.has_settings or not spec.setting, "setting is only for types added with isobrew.extend")
+        self.spec, self.seed, self._namesakes = spec, seed, namesakes
+        self.name: str = spec.name
+        self.type: str = spec.type
+        self.phase: int = spec.phase if spec.HasField("phase") else phase
+        self.blobs: list[Blob] = []
+
+    @property
+    def is_training(self) -> bool:
+        return bool(self.phase == pb.TRAIN)
+
+    def stream(self, *purpose: str | int) -> int:
+        """This layer's own stream of random numbers for a purpose."""
+        return random.stream_of(self.name, self._namesakes, *purpose)
+
+
+class DeviceLayer(Layer):
+    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
+        """Reads and checks the settings, once, and says which parameters the layer has."""
+        return ()
+
+    def forward(self, call: Call) -> Sequence[Tensor]:
+        """Records the tops. It is called again for each new shape, so it checks the shapes and changes nothing."""
+        raise NotImplementedError
+
+    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
+        """Records the gradient of each bottom, then of each parameter; None, or a short list, where there is none.
+
+        What the net has no use for is never computed.
+        """
+        return ()
+
+
+class HostLayer(Layer):
+    """A layer that works on arrays in Python. The net's program stops before it and resumes after it."""
+
+    def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
+        """Called once, before the first `reshape`."""
+
+    def reshape(self, bottoms: list[Blob], tops: list[Blob]) -> None:
+        """Shapes the tops. Also called before each `forward`."""
+
+    def forward(self, bottoms: list[Blob], tops: list[Blob]) -> None:
+        """Writes the tops, and may reshape them."""
+
+    def backward(self, tops: list[Blob], propagate_down: list[bool], bottoms: list[Blob]) -> None:
+        """Overwrites the diffs of the bottoms asked for, and adds to those of its parameters."""
+
+    def seek(self, batch: int) -> None:
+        """Makes a data source's next `forward` give the batch of that index."""
+
+    def describe_row(self, row: int) -> str | None:
+        """Names the record behind a row of a data source's last batch."""
+        return None
+
+
+class Elementwise(DeviceLayer):
+    """A layer that is one function of one number."""
+
+    def function(self, x: Scalar) -> Operand:
+        raise NotImplementedError
+
+    def gradient(self, x: Scalar, y: Scalar, dy: Scalar) -> Operand:
+        """Uses y rather than x where it can: x is then not kept for the backward pass."""
+        raise NotImplementedError
+
+    def forward(self, call: Call) -> Sequence[Tensor]:
+        return [primitives.map(self.function, call.bottoms[0])]
+
+    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
+        return [primitives.map(self.gradient, call.bottoms[0], call.tops[0], top_diffs[0])]
+
+
+LAYER_TYPES: dict[str, type[Layer]] = {}
+REFUSED_TYPES: dict[str, str] = {}  # names that other software knows, and why they are missing here
+LayerType = TypeVar("LayerType", bound=type[Layer])
+
+
+def register(*names: str) -> Callable[[LayerType], LayerType]:
+    def add(layer_type: LayerType) -> LayerType:
+        LAYER_TYPES.update(dict.fromkeys(names, layer_type))
+        return layer_type
+
+    return add
+
+
+def layer_class(name: str) -> type[Layer]:
+    if name not in LAYER_TYPES:
+        require(name not in REFUSED_TYPES, f'isobrew has no layer type "{name}": {REFUSED_TYPES.get(name)}')
+        known = {type_name.lower(): type_name for type_name in LAYER_TYPES}
+        nearest = difflib.get_close_matches(name.lower(), known, n=1)
+        raise ModelError(f'unknown layer type "{name}"' + (f'; did you mean "{known[nearest[0]]}"?' if nearest else ""))
+    return LAYER_TYPES[name]

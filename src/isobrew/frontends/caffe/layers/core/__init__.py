@@ -1,0 +1,26 @@
+"""BVLC Caffe's layers, one file a family."""
+
+from . import (  # noqa: F401
+    activations,
+    batch_norm,
+    convolution,
+    dropout,
+    eltwise,
+    embed,
+    hdf5_output,
+    lrn,
+    mvn,
+    pieces,
+    plumbing,
+    pooling,
+    pooling_windows,
+    python,
+    recurrent,
+    recurrent_base,
+    reduction,
+    reshaping,
+    scale,
+    selection,
+    softmax,
+    spp,
+)

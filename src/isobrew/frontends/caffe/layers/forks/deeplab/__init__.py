@@ -1,0 +1,3 @@
+"""DeepLab and PSPNet."""
+
+from . import interp  # noqa: F401

@@ -1,0 +1,3 @@
+"""Fast and Faster R-CNN, R-FCN and PVANet."""
+
+from . import proposal, roi_pooling  # noqa: F401

@@ -1,0 +1,152 @@
+"""Layers that resize images: OpenCV's Resize, and FlowNet2's Resample and Accum as OpenCV has them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from isobrew.errors import require
+from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.forks.deeplab.interp import Samples, aligned, resampled, resampled_back
+from isobrew.ir import primitives
+from isobrew.ir.tensor import Shape, Tensor
+from isobrew.limits import MAX_COUNT, within
+
+
+def require_images(*bottoms: Tensor) -> None:
+    for x in bottoms:
+        require(x.ndim == 4 and 0 not in x.shape[2:], f"a bottom has shape {x.shape}, but must be 4-axis images")
+
+
+class Resizing(DeviceLayer):
+    """Resizes some bottoms to one size, and joins their channels."""
+
+    def size(self, *bottoms: Shape) -> Shape:
+        raise NotImplementedError
+
+    def samples(self, given: int, wanted: int) -> Samples:
+        raise NotImplementedError
+
+    def sources(self) -> int:
+        """How many of the bottoms are resized. One after those only gives the size."""
+        return 1
+
+    def _resized(self, x: Tensor, size: Shape) -> Tensor:
+        for axis in 3, 2:
+            if x.shape[axis] != size[axis - 2]:
+                samples = self.samples(x.shape[axis], size[axis - 2])
+                blends = samples.share.any()
+                x = resampled(x, axis, samples) if blends else primitives.gather(x, axis, samples.along(axis)[0])
+        return x
+
+    def forward(self, call: Call) -> Sequence[Tensor]:
+        require_images(*call.bottoms)
+        size = self.size(*(x.shape for x in call.bottoms))
+        require(min(size) > 0, f"an input of shape {call.bottoms[0].shape} would get the size {size}")
+        within(max(size), MAX_COUNT, "the longer side of its output")
+        return [primitives.concatenate([self._resized(x, size) for x in call.bottoms[: self.sources()]], 1)]
+
+    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
+        found, start = [], 0
+        for x in call.bottoms[: self.sources()]:
+            dx = top_diffs[0].part(1, start, x.shape[1])
+            for axis in 2, 3:
+                if dx.shape[axis] != x.shape[axis]:
+                    dx = resampled_back(dx, axis, self.samples(x.shape[axis], dx.shape[axis]), x.shape[axis])
+            found.append(dx)
+            start += x.shape[1]
+        return found + [primitives.full(x.shape, 0.0) for x in call.bottoms[self.sources() :]]
+
+
+@register("Resize")
+class Resize(Resizing):
+    """To a second bottom's size, or else by zoom factors, or else to height and width."""
+
+    bottom_count = (1, 2)
+
+    def read_settings(self) -> Message:
+        return self.spec.resize_param
+
+    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
+        settings = self.settings = self.read_settings()
+        require(settings.HasField("interpolation"), "interpolation must be given: nearest, bilinear or opencv_linear")
+        given = [name for name in ("zoom_factor", "zoom_factor_y", "zoom_factor_x") if settings.HasField(name)]
+        require(
+            given in ([], ["zoom_factor"], ["zoom_factor_y", "zoom_factor_x"]),
+            "give either zoom_factor or both zoom_factor_x and zoom_factor_y",
+        )
+        self.zoom = ([getattr(settings, name) for name in given] * 2)[:2]
+        require(all(0 < factor <= MAX_COUNT for factor in self.zoom), f"a factor must be from above 0 to {MAX_COUNT}")
+        has_size = len(bottoms) == 2 or self.zoom or (settings.height and settings.width)
+        require(has_size, "give a factor, both height and width, or a second bottom")
+        return ()
+
+    def size(self, *bottoms: Shape) -> Shape:
+        if len(bottoms) == 2:
+            return bottoms[1][2:]
+        zoomed = tuple(int(np.float32(n * factor)) for n, factor in zip(bottoms[0][2:], self.zoom, strict=False))
+        return zoomed or (self.settings.height, self.settings.width)
+
+    def samples(self, given: int, wanted: int) -> Samples:
+        """Each rule has the precision that it has in OpenCV, which decides a place on the border of two pixels."""
+        settings, kinds, outputs = self.settings, pb.ImageResizeParameter, np.arange(wanted)
+        is_centred = settings.half_pixel_centers or settings.interpolation == kinds.opencv_linear
+        is_aligned = settings.align_corners and wanted > 1
+        step = np.float32(given - is_aligned) / np.float32(wanted - is_aligned)
+        places = outputs.astype(np.float32) * step
+        if settings.interpolation != kinds.nearest:
+            places = (outputs + 0.5) * given / wanted - 0.5 if is_centred else places
+        elif is_centred:
+            places = np.floor(places + step / 2)
+        else:
+            places = np.floor(
+                places.astype(float) + 0.5 if settings.align_corners else outputs * (1 / (wanted / given))
+            )
+        places = np.clip(places, 0, given - 1)
+        return Samples(np.floor(places), np.ceil(places), (places % 1).astype(np.float32))
+
+
+@register("Resample")
+class Resample(Resize):
+    """Resize under FlowNet2's names."""
+
+    def read_settings(self) -> Message:
+        settings = self.spec.resample_param
+        is_nearest = settings.type == pb.ResampleParameter.NEAREST
+        # FlowNet2 itself has no use for a factor, and its files write 1 beside a size.
+        has_size = len(self.spec.bottom) == 2 or (settings.height and settings.width)
+        require(len(self.spec.bottom) == 1 or settings.factor == 1, "with two bottoms, factor must be 1")
+        return pb.ImageResizeParameter(
+            interpolation="nearest" if is_nearest else "bilinear",
+            height=settings.height,
+            width=settings.width,
+            zoom_factor=settings.factor
+            if settings.factor != 1 or (settings.HasField("factor") and not has_size)
+            else None,
+        )
+
+
+@register("Accum")
+class Accum(Resizing):
+    """Resizes the bottoms with aligned corners, to the largest size or more, or with have_reference to the last's."""
+
+    bottom_count = (1, MANY)
+
+    def sources(self) -> int:
+        return len(self.spec.bottom) - bool(self.spec.accum_param.have_reference)
+
+    def size(self, *bottoms: Shape) -> Shape:
+        settings = self.spec.accum_param
+        require(self.sources(), "with have_reference, it needs at least 2 bottoms")
+        if settings.have_reference:
+            return bottoms[-1][2:]
+        largest = tuple(max(shape[axis] for shape in bottoms) for axis in (2, 3))
+        unit = settings.size_divisible_by
+        wanted = (
+            tuple(math.ceil(n / unit) * unit for n in largest) if unit else (settings.top_height, settings.top_width)
+        )
+        return wanted if all(map(int.__gt__, wanted, largest)) else largest
+
+    def samples(self, given: int, wanted: int) -> Samples:
+        return aligned(given, wanted)

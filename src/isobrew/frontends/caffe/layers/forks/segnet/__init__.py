@@ -1,0 +1,3 @@
+"""SegNet."""
+
+from . import upsample  # noqa: F401

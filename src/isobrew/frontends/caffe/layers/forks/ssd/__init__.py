@@ -1,0 +1,3 @@
+"""SSD."""
+
+from . import detection_output, normalize, prior_box  # noqa: F401

@@ -1,0 +1,3 @@
+"""Losses and Accuracy."""
+
+from . import accuracy, base, classes, targets  # noqa: F401

@@ -1,0 +1,93 @@
+"""What the losses and Accuracy share: labels, counts, and the division of a sum into a loss."""
+
+from collections.abc import Sequence
+
+from isobrew.errors import require
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
+from isobrew.ir import primitives
+from isobrew.ir.primitives import Function, integers, reshape
+from isobrew.ir.reduction import sum_of
+from isobrew.ir.scalar import Scalar, constant, maximum, to_float, to_int
+from isobrew.ir.tensor import Shape, Tensor, replaced
+from isobrew.nn.shapes import count
+
+
+def is_counted(label: Scalar, ignored: int | None) -> Scalar:
+    return constant(True, "bool") if ignored is None else ~to_int(label).equals(ignored)
+
+
+def class_labels(call: Call, scores: Shape, axis: int, ignored: int | None = None) -> Tensor:
+    """The second bottom, checked, and shaped like the scores with the classes' axis left at 1."""
+    labels, shape = call.bottoms[1], replaced(scores, axis, 1)
+    require(
+        labels.size == count(shape),
+        f"scores of shape {scores} with classes on axis {axis} need {count(shape)} labels, "
+        f"but the labels have shape {labels.shape}",
+    )
+    call.check_indices(1, scores[axis], "label", ignored)
+    return reshape(labels, shape)
+
+
+def grand_total(term: Function, *tensors: Tensor) -> Tensor:
+    """The sum of a term over every element, with no axes."""
+    return reshape(sum_of(term, *tensors, axes=range(len(primitives.common_shape(tensors)))), ())
+
+
+def known_count(number: int) -> Tensor:
+    return primitives.map(to_float, integers((), (), number))
+
+
+def counted(labels: Tensor, ignored: int | None) -> Tensor:
+    """How many labels are not ignored."""
+    if ignored is None:
+        return known_count(labels.size)
+    return grand_total(lambda label: to_float(is_counted(label, ignored)), labels)
+
+
+def share(amount: Tensor, among: Tensor) -> Tensor:
+    """amount / among, where a count of 0 is taken as 1."""
+    return primitives.map(lambda a, n: a / maximum(n, 1), amount, among)
+
+
+class Loss(DeviceLayer):
+    """A sum of terms over a count. Labels get no gradient."""
+
+    bottom_count, is_loss, works_in_place = (2, 2), True, False
+    default_normalization = pb.LossParameter.VALID
+
+    @property
+    def ignored(self) -> int | None:
+        settings = self.spec.loss_param
+        return int(settings.ignore_label) if settings.HasField("ignore_label") else None
+
+    def normalizer(self, labels: Tensor, batch: int) -> Tensor:
+        """The count that `loss_param` asks for."""
+        settings, modes = self.spec.loss_param, pb.LossParameter
+        mode = self.default_normalization
+        if settings.HasField("normalization"):
+            mode = settings.normalization
+        elif settings.HasField("normalize"):
+            mode = modes.VALID if settings.normalize else modes.BATCH_SIZE
+        if mode == modes.PRE_FIXED:
+            return primitives.full((), settings.pre_fixed_normalizer)
+        if mode == modes.VALID:
+            return counted(labels, self.ignored)
+        return known_count({modes.FULL: labels.size, modes.BATCH_SIZE: batch, modes.NONE: 1}[mode])
+
+    def summed(self, call: Call) -> tuple[Tensor, Tensor]:
+        """The sum of the terms, and the count to divide it by."""
+        raise NotImplementedError
+
+    def gradients(self, call: Call, weight: Tensor) -> Sequence[Tensor | None]:
+        """The gradients of weight * the sum."""
+        raise NotImplementedError
+
+    def forward(self, call: Call) -> Sequence[Tensor]:
+        first, second = (bottom.shape for bottom in call.bottoms[:2])
+        require(first and first[:1] == second[:1], f"its bottoms of shapes {first} and {second} differ in batch size")
+        amount, call.saved["count"] = self.summed(call)
+        return [share(amount, call.saved["count"])]
+
+    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
+        return self.gradients(call, share(top_diffs[0], call.saved["count"]))

@@ -1,0 +1,3 @@
+"""Layers without bottoms, which bring data into a net."""
+
+from . import files, inputs, memory  # noqa: F401

@@ -1,0 +1,87 @@
+"""Keeps the losses, and the first micro-batch that went wrong, on the device until someone asks."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.ir import primitives
+from isobrew.ir.random import KEY_SHAPE
+from isobrew.ir.reduction import sum_of
+from isobrew.ir.scalar import from_bits, is_finite, select
+from isobrew.ir.tensor import Tensor
+from isobrew.ir.types import Array
+from isobrew.runtime.function import Recorder
+from isobrew.runtime.storage import Storage
+
+ELSEWHERE = 2.0  # stopped by another worker's fault, which that worker reports
+
+
+class FaultMonitor:
+    def __init__(self, net: Net, average_loss: int) -> None:
+        self._net, self._length = net, average_loss
+        self.loss = Storage()  # of the last micro-batch, and then of the iteration
+        self.stopped = Storage()  # 1 from the first loss that is not finite or index that is out of range
+        self._key = Storage()  # the net's random key, which holds the batch's index, up to that pass
+        self._recent, self._count = Storage(), 0  # the last iterations' losses, newest last
+
+    def record(self, recorder: Recorder, culprits: Iterable[Storage] = ()) -> None:
+        """Judges the forward pass that has just run. `culprits` are the results of its index checks."""
+        terms = []
+        for blob, weight in self._net.losses:
+            recorder.assumed[blob] = blob.shape
+            values = recorder.read(blob.storage, blob.shape)
+            weighted = sum_of(lambda x, w: x * from_bits(w), values, primitives.number(weight), axes=range(values.ndim))
+            terms.append(primitives.reshape(weighted, ()))
+        loss = primitives.add(*terms) if terms else primitives.full((), 0.0)
+        before = recorder.read(self.stopped, ())
+        stopped = primitives.map(lambda x, old: select(is_finite(x), old, 1.0), loss, before)
+        for cell in culprits:
+            stopped = primitives.map(lambda at, old: select(at >= 0, 1.0, old), recorder.read(cell, ()), stopped)
+        self.update_unless_stopped(recorder, self._key, recorder.read(self._net.key, KEY_SHAPE))
+        recorder.update(self.loss, loss)
+        recorder.update(self.stopped, primitives.map(lambda old, new: select(old > 0, old, new), before, stopped))
+
+    def stop_with_others(self, recorder: Recorder, flags: Tensor) -> Tensor:
+        """Takes every worker's `stopped`, and gives this one's new value."""
+        own, anyone = recorder.read(self.stopped, ()), primitives.reshape(sum_of(lambda x: x, flags, axes=[0]), ())
+        stopped = primitives.map(lambda own, some: select(own > 0, own, select(some > 0, ELSEWHERE, 0.0)), own, anyone)
+        recorder.update(self.stopped, stopped)
+        return stopped
+
+    def update_unless_stopped(self, recorder: Recorder, cell: Storage, new: Tensor) -> None:
+        operands = recorder.read(self.stopped, ()), recorder.read(cell, new.shape), new
+        recorder.update(cell, primitives.map(lambda stopped, old, fresh: select(stopped > 0, old, fresh), *operands))
+
+    def take_bad_batch(self) -> int | None:
+        """The index of the first micro-batch that went wrong, if one did. This waits for the device."""
+        if self.stopped.peek(()) in (0, ELSEWHERE):
+            return None
+        self.stopped.write(np.float32(0))
+        self._count = 0
+        return int(self._key.peek(KEY_SHAPE).astype("<u2").view("<u8")[1])
+
+    def remember_loss(self, iter_size: int) -> None:
+        """Adds the loss, summed over that many micro-batches, to the recent ones."""
+
+        def record(recorder: Recorder) -> None:
+            summed, count = recorder.read(self.loss, ()).broadcast((1,)), primitives.number(iter_size)
+            newest = primitives.map(lambda x, n: x / from_bits(n), summed, count)
+            older = recorder.read(self._recent, (self._length,)).part(0, 1, self._length - 1)
+            recorder.update(self._recent, primitives.concatenate([older, newest], 0) if older.size else newest)
+
+        self._net.chores.run((self, "remember", iter_size), self._net.device(), record)
+        self._count = min(self._count + 1, self._length)
+
+    @property
+    def recent_losses(self) -> Array:
+        return self._recent.copy((self._length,))[self._length - self._count :]
+
+    @recent_losses.setter
+    def recent_losses(self, losses: Array) -> None:
+        self._count = min(len(losses), self._length)
+        self._recent.write(np.concatenate([np.zeros(self._length, np.float32), losses])[-self._length :])
+
+    def smoothed_loss(self) -> float:
+        return math.fsum(self.recent_losses) / max(self._count, 1)

@@ -1,0 +1,270 @@
+"""The training loop."""
+
+import time
+from collections.abc import Callable
+
+from isobrew.devices.base import Device
+from isobrew.errors import error_context
+from isobrew.files import StrPath
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.log import log
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.weights import load_weights, share_weights, split_paths
+from isobrew.ir.float_mode import default_float_mode
+from isobrew.ir.types import Array
+from isobrew.mode import MODE
+
+from . import snapshots
+from .diagnosis import diagnose
+from .gradients import Gradients
+from .monitor import FaultMonitor
+from .policies import learning_rate, step_at
+from .scoring import Score, evaluate, read_outputs, scores
+from .settings import check_settings, net_definitions, snapshot_prefix
+from .signals import Requests
+from .tree import PairwiseSum
+from .update import Update
+from .workers.group import WorkerGroup
+from .workers.link import Link
+
+CHECK_SECONDS = 10.0  # with no `display`, the longest that a fault goes unnoticed on a GPU
+Callback = Callable[[], object]
+
+
+class _StopRequested(Exception):
+    pass
+
+
+class Solver:
+    @default_float_mode()
+    def __init__(
+        self, param: Message, path: str, device: Callable[[], Device] = MODE.device, readable: bool = False
+    ) -> None:
+        """With `readable`, the nets' blobs hold what Caffe's would whenever the caller has control."""
+        with error_context(path):
+            check_settings(param)
+        self.param, self._path, self._readable = param, path, readable
+        self.rank, self.workers = MODE.solver_rank, MODE.solver_count
+        self.team: WorkerGroup | None = None
+        if param.snapshot and self.rank == 0:
+            snapshots.check_writable(snapshot_prefix(param, path))
+        seed = param.random_seed if param.random_seed >= 0 else MODE.new_seed()
+        log(f"Random seed: {seed}")
+        self.net, *self.test_nets = (Net(net, state, device, seed) for net, state in net_definitions(param, path))
+        for net in self.net, *self.test_nets:
+            net.debug_info = False
+        for net in self.test_nets:
+            share_weights(net, self.net)
+        if weights := split_paths(*param.weights):
+            self._start_from(weights)
+
+        self.iter = self.current_step = 0
+        self.requests = Requests()
+        self.on_start: list[Callback] = []
+        self.on_gradients_ready: list[Callback] = []
+        self.test_scores: dict[int, list[Score]] = {}  # of the test nets that have run since the last update
+        self.last_snapshot: str | None = None
+        self.watch = FaultMonitor(self.net, param.average_loss)
+        self.gradients = Gradients(self.net, self.watch)
+        learning = self.gradients.learning
+        self.update = Update(self.net, param, learning, self.watch.stopped)
+        self.summed = [(self.watch.loss, ()), *((p.blob.diff_storage, p.blob.shape) for p in learning)]
+        self._sum = PairwiseSum(self.net, self.summed)
+        self._snapshot_iter: int | None = None
+        self._begun = 0, 0  # the latest iteration, and the index of its first micro-batch
+        self._checked_at = time.monotonic()
+        self._displayed = self._checked_at, 0
+
+    def _start_from(self, weights: list[str]) -> None:
+        log(f"Finetuning from {', '.join(weights)}", "caffe.cpp:155")
+        load_weights(self.net, *weights)
+        trained = {learnable.blob.storage for learnable in self.net.learnables}
+        for net in self.test_nets:
+            if any(learnable.blob.storage not in trained for learnable in net.learnables):
+                load_weights(net, *weights, may_miss=True)
+
+    def join(self, link: Link) -> WorkerGroup:
+        """From now on, gradients are summed with those of the workers at the link's other ends."""
+        self.rank, self.workers, self.team = link.rank, link.count, WorkerGroup(self, link)
+        return self.team
+
+    @property
+    def batches(self) -> int:
+        """The micro-batches of an iteration, on all workers together."""
+        return self.workers * int(self.param.iter_size)
+
+    @property
+    def _batches_summed(self) -> int:
+        """A script may divide the data among workers and yet exchange their gradients itself."""
+        return self.batches if self.team else int(self.param.iter_size)
+
+    def _asked(self) -> Requests:
+        return self.team.requests() if self.team else self.requests
+
+    @property
+    def rate(self) -> float:
+        """The learning rate of the next update."""
+        return learning_rate(self.param, self.iter, step_at(self.param, self.iter, self.current_step))
+
+    def optimize(self, after_iteration: Callback = lambda: None) -> None:
+        """Trains up to max_iter, or until asked to stop, and writes the last snapshot."""
+        param = self.param
+        if param.snapshot_after_train and self.rank == 0:
+            snapshots.check_writable(snapshot_prefix(param, self._path))
+        log(f"Solving {self.net.name}", "solver.cpp:272")
+        log(f"Learning Rate Policy: {param.lr_policy}", "solver.cpp:273")
+        self.step(param.max_iter - self.iter, after_iteration)
+        if self._asked().snapshot or (param.snapshot_after_train and self._snapshot_iter != self.iter):
+            self._snapshot_together()
+
+    def conclude(self) -> None:
+        """Shows the final loss and runs the final test. As in Caffe, that forward pass moves BatchNorm's statistics."""
+        param = self.param
+        if not self._asked().stop and self._is_due(param.display):
+            self._begun = self.iter, self.net.batch
+            self.net.debug_info = param.debug_info
+            self.gradients.forward(keep=None if self._readable or param.debug_info else self.net.results)
+            self.net.debug_info = False
+            self.check()
+            self.watch.remember_loss(1)
+            log(f"Iteration {self.iter}, loss = {self.watch.smoothed_loss():g}", "solver.cpp:310")
+        if not self._asked().stop and self._is_due(param.test_interval):
+            self.test()
+        log("Optimization stopped early." if self._asked().stop else "Optimization Done.", "solver.cpp:315")
+
+    @default_float_mode()
+    def step(self, count: int, after_iteration: Callback = lambda: None) -> None:
+        param, end = self.param, self.iter + count
+        if self.iter == self._displayed[1]:
+            self._displayed = time.monotonic(), self.iter
+        self._snapshot_iter = None
+        if self.team:
+            self.team.compare_start()
+        asked = self._asked()
+        while self.iter < end and not asked.stop:
+            if self._is_due(param.test_interval) and (self.iter or param.test_initialization) and not self.test():
+                break
+            self._iterate(is_last=self.iter + 1 == end)
+            asked = self._asked()
+            if self._is_due(param.snapshot) or asked.snapshot:
+                self._snapshot_together()
+            elif not param.display and time.monotonic() - self._checked_at > CHECK_SECONDS:
+                self.check()
+            after_iteration()
+        self.check()
+
+    def _iterate(self, is_last: bool) -> None:
+        param, displays = self.param, self._is_due(self.param.display)
+        for callback in self.on_start:
+            callback()
+        self.net.debug_info = displays and param.debug_info
+        readable = self._readable and bool(is_last or self.on_start or self.on_gradients_ready)
+        first, exchange = self.net.batch, self.team.exchange if self.team else None
+        self._begun = self.iter, first
+        if self.workers > 1:
+            self.net.seek(first + self.rank * param.iter_size)
+        for index in range(param.iter_size):
+            waiting = exchange.begin(index) if exchange else []
+            self.gradients.compute(readable and index == param.iter_size - 1, self.check, waiting)
+            (exchange or self._sum).add(index, param.iter_size)
+        if self.workers > 1:
+            self.net.seek(first + self.batches)
+        self.net.debug_info = False
+        self.watch.remember_loss(self._batches_summed)
+        if displays or self.on_gradients_ready:
+            self.check()
+        if displays:
+            self._display()
+        for callback in self.on_gradients_ready:
+            callback()
+        self.apply_update()
+
+    @default_float_mode()
+    def apply_update(self) -> None:
+        """Updates the weights from their diffs, which ends the iteration."""
+        param, rate, displays = self.param, self.rate, self._is_due(self.param.display)
+        previous, self.current_step = self.current_step, step_at(param, self.iter, self.current_step)
+        if param.lr_policy == "multistep" and self.current_step != previous:
+            log(f"MultiStep Status: Iteration {self.iter}, step = {self.current_step}", "sgd_solver.cpp:46")
+        if displays:
+            log(f"Iteration {self.iter}, lr = {rate:g}", "sgd_solver.cpp:105")
+        self.update.apply(rate, self.iter, self._batches_summed)
+        if displays and 0 <= param.clip_gradients < (norm := float(self.update.gradient_norm.peek(()))):
+            log(
+                f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {param.clip_gradients:g})"
+                f" by scale factor {param.clip_gradients / norm:g}",
+                "sgd_solver.cpp:92",
+            )
+        self.iter, self.test_scores = self.iter + 1, {}
+
+    def check(self) -> None:
+        """Waits for the device. If a micro-batch has gone wrong, goes back to its iteration and raises the cause."""
+        self._checked_at = time.monotonic()
+        bad = self.watch.take_bad_batch()
+        if bad is None:
+            return
+        iteration, first = self._begun
+        self.iter = iteration + (bad - first) // self.batches  # the iterations since have changed no weight
+        if self.param.lr_policy == "multistep":
+            self.current_step = min(self.current_step, sum(value < self.iter for value in self.param.stepvalue))
+        raise diagnose(self.net, bad, self.iter)
+
+    def test(self) -> bool:
+        """Runs the test nets. If asked to stop meanwhile, it puts them back where they were and returns False."""
+        self.check()
+        has_finished = self.rank != 0 or self._run_tests()
+        return self.team.after_tests(has_finished) if self.team else has_finished
+
+    def _run_tests(self) -> bool:
+        positions = [snapshots.position(net, "test") for net in self.test_nets]
+        try:
+            for index, net in enumerate(self.test_nets):
+                self._test(index, net)
+        except _StopRequested:
+            log("Test interrupted.", "solver.cpp:379")
+            for net, position in zip(self.test_nets, positions, strict=True):
+                snapshots.return_to(net, "test", position)
+            return False
+        return True
+
+    def _test(self, index: int, net: Net) -> None:
+        def after_batch(batch: int, outputs: list[Array]) -> None:
+            if self.requests.stop:
+                raise _StopRequested
+
+        log(f"Iteration {self.iter}, Testing net (#{index})", "solver.cpp:330")
+        share_weights(net, self.net)
+        net.debug_info = self.param.debug_info
+        self.test_scores[index], loss = evaluate(net, self.param.test_iter[index], after_batch, self._readable)
+        if self.param.test_compute_loss:
+            log(f"Test loss: {loss:g}", "solver.cpp:384")
+        for number, score in enumerate(self.test_scores[index]):
+            log(f"    Test net output #{number}: {score}", "solver.cpp:397")
+
+    def snapshot(self, others_carried: dict[str, Array] | None = None) -> None:
+        """Only worker 0 writes, and a script may call this there alone."""
+        self.requests.snapshot = False
+        self.check()
+        if self.rank == 0:
+            prefix = snapshot_prefix(self.param, self._path)
+            self.last_snapshot = snapshots.write_snapshot(self, prefix, others_carried or {})
+
+    def _snapshot_together(self) -> None:
+        (self.team or self).snapshot()
+        self._snapshot_iter = self.iter
+
+    def restore(self, path: StrPath) -> None:
+        log(f"Resuming from {path}", "caffe.cpp:242")
+        snapshots.restore_snapshot(self, path)
+        self.last_snapshot, self._displayed = str(path), (time.monotonic(), self.iter)
+
+    def _is_due(self, interval: int) -> bool:
+        return bool(interval) and self.iter % interval == 0
+
+    def _display(self) -> None:
+        (then, since), now = self._displayed, time.monotonic()
+        self._displayed, seconds = (now, self.iter), now - then
+        pace = f"{(self.iter - since) / (seconds or 1):g} iter/s, {seconds:g}s/{self.param.display} iters"
+        log(f"Iteration {self.iter} ({pace}), loss = {self.watch.smoothed_loss():g}", "solver.cpp:218")
+        for number, score in enumerate(scores(self.net, read_outputs(self.net))):
+            log(f"    Train net output #{number}: {score}", "solver.cpp:237")

@@ -1,0 +1,109 @@
+"""The program that turns gradients into new weights."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from isobrew.errors import error_context, require
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.step import Learnable
+from isobrew.ir import primitives
+from isobrew.ir.reduction import sum_of, total
+from isobrew.ir.scalar import Scalar, flush, from_bits, select, sign, sqrt
+from isobrew.ir.tensor import Tensor
+from isobrew.runtime.function import Recorder
+from isobrew.runtime.storage import Storage
+
+from .methods import METHODS, Numbers
+
+SETTINGS = ("momentum", "momentum2", "rms_decay", "delta", "weight_decay", "clip_gradients")
+NORM_GUARD = 1e-7
+
+
+def _max_norms(net: Net) -> dict[Learnable, tuple[float, Sequence[int]]]:
+    """The limit on each constrained parameter's norms, and the axes that a norm runs over."""
+    found: dict[Learnable, tuple[float, Sequence[int]]] = {}
+    for step in net.steps:
+        spec = step.layer.spec
+        if spec.type in ("InnerProduct", "Convolution"):
+            with error_context(step.where):
+                require(spec.max_weight_norm > 0, "max_weight_norm must be above 0")
+            filter_axes = range(1, len(step.layer.blobs[0].shape))
+            axes = filter_axes if spec.type == "Convolution" else [int(spec.inner_product_param.transpose)]
+            found.setdefault(step.learnables[0], (spec.max_weight_norm, axes))
+    return found
+
+
+def _shrinkage(squares: Scalar, limit_bits: Scalar) -> Scalar:
+    norm, limit = sqrt(squares), from_bits(limit_bits)
+    return select(norm > limit, limit / (norm + NORM_GUARD), 1.0)
+
+
+class Update:
+    """Clips, divides by the micro-batches, adds the decay, takes the solver's step and leaves that step in the diff.
+
+    Every number is read from memory or is a kernel's argument, so one kernel serves all parameters for ever.
+    """
+
+    def __init__(self, net: Net, param: Message, learning: Sequence[Learnable], stopped: Storage) -> None:
+        """While `stopped` is not zero, weights and history stay as they are."""
+        self._net, self._param, self._learning, self._stopped = net, param, learning, stopped
+        self._method = METHODS[param.type]
+        self._max_norms = _max_norms(net) if param.weight_constraint else {}
+        self._numbers = Storage()
+        self.gradient_norm = Storage()  # computed only for clipping
+        self.history = [{learnable: Storage() for learnable in net.learnables} for _ in range(self._method.histories)]
+
+    def apply(self, rate: float, iteration: int, batches: int) -> None:
+        param = self._param
+        corrected = rate * self._method.correction(param, iteration)
+        with np.errstate(over="ignore"):
+            numbers = corrected, batches, *(getattr(param, name) for name in SETTINGS)
+            self._numbers.write(np.array(numbers, np.float32))
+        form = param.clip_gradients >= 0, batches > 1, param.regularization_type == "L1"
+        self._net.chores.run((self, form), self._net.device(), functools.partial(self._record, *form))
+
+    def _record(self, clips: bool, averages: bool, is_l1: bool, recorder: Recorder) -> None:
+        numbers = recorder.read(self._numbers, (2 + len(SETTINGS),))
+        *settings, clip_limit = (numbers.at(0, k) for k in range(numbers.size))
+        clipping = self._clipping(recorder, clip_limit) if clips and self._learning else primitives.number(1)
+        shared = [recorder.read(self._stopped, ()), clipping, *settings]
+
+        def element(*operands: Scalar) -> list[Scalar]:
+            stopped, clip, rate, batches, momentum, momentum2, rms_decay, delta, decay, *own = operands
+            lr_mult, decay_mult, shrinkage, weight, g, *history = own
+            g = g * clip if clip.kind == "float" else g
+            g = g / batches if averages else g
+            g = g + decay * from_bits(decay_mult) * (sign(weight) if is_l1 else weight)
+            given = Numbers(rate * from_bits(lr_mult), momentum, momentum2, rms_decay, delta)
+            step, *remembered = self._method.step(given, g, *history)
+            moved = (weight * shrinkage if shrinkage.kind == "float" else weight) - step
+            # A decaying average would come to rest among the subnormal numbers, which are slow on some processors.
+            changes = zip([weight, *history], [moved, *map(flush, remembered)], strict=True)
+            return [step, *(select(stopped > 0, old, new) for old, new in changes)]
+
+        for learnable in dict.fromkeys([*self._learning, *self._max_norms]):
+            blob = learnable.blob
+            cells = [blob.diff_storage, blob.storage, *(history[learnable] for history in self.history)]
+            gradient, weight, *history = (recorder.read(cell, blob.shape) for cell in cells)
+            own = primitives.number(learnable.lr_mult), primitives.number(learnable.decay_mult)
+            operands = *shared, *own, self._constraint(learnable, weight), weight, gradient, *history
+            for cell, result in zip(cells, primitives.map_many(element, *operands), strict=True):
+                recorder.update(cell, result)
+
+    def _clipping(self, recorder: Recorder, limit: Tensor) -> Tensor:
+        """The factor that brings the L2 norm of all gradients together down to the limit."""
+        gradients = [recorder.read(each.blob.diff_storage, each.blob.shape) for each in self._learning]
+        squares = [sum_of(lambda x: x * x, primitives.reshape(g, (g.size,)), axes=[0]) for g in gradients]
+        norm = primitives.map(sqrt, total(primitives.concatenate(squares, 0), [0])).at(0, 0)
+        recorder.outputs[self.gradient_norm] = norm
+        return primitives.map(lambda size, most: select(size > most, most / size, 1.0), norm, limit)
+
+    def _constraint(self, learnable: Learnable, weight: Tensor) -> Tensor:
+        """The factors on the weights under max-norm. An integer operand stands for none, as it does for clipping."""
+        if learnable not in self._max_norms:
+            return primitives.number(1)
+        limit, axes = self._max_norms[learnable]
+        return primitives.map(_shrinkage, sum_of(lambda w: w * w, weight, axes=axes), primitives.number(limit))

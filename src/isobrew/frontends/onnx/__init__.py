@@ -1,0 +1,3 @@
+"""An ONNX file as a graph."""
+
+from . import operators  # noqa: F401

@@ -1,0 +1,136 @@
+"""What an operator's rule is given, and the table of rules."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from isobrew.errors import ModelError, require
+from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, layer_class
+from isobrew.ir import primitives
+from isobrew.ir.scalar import select, to_float
+from isobrew.ir.tensor import Shape, Tensor
+from isobrew.ir.types import Array
+from isobrew.nn.shapes import axis_of
+
+from .file import Type
+
+
+@dataclass(eq=False)
+class OnnxNode:
+    """A node that its schema has passed. An input or output that is left out has the empty name."""
+
+    name: str
+    type: str
+    version: int  # the opset in which the operator last changed
+    where: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    attributes: dict[str, Any]  # with the schema's defaults
+    settings: dict[str, str]  # the tensor given for each of the operator's settings that is an input here
+    operands: Sequence[str]  # the inputs, with the settings left out
+    result_type: Type
+
+
+class NodeCall:
+    """A node with inputs of certain shapes. Whole numbers and booleans are held as floats."""
+
+    def __init__(
+        self,
+        node: OnnxNode,
+        tensors: Mapping[str, Tensor],
+        known: Mapping[str, Array],
+        check_indices: Callable[[str, Tensor, int], None] | None = None,
+    ) -> None:
+        self.node, self._known, self._check_indices = node, known, check_indices
+        self._tensors = [tensors[name] if name else None for name in node.operands]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The operands that are given."""
+        return [tensor for tensor in self._tensors if tensor]
+
+    def inside(self, node: OnnxNode, tensors: Mapping[str, Tensor]) -> "NodeCall":
+        """The call of a node in one of this node's branches."""
+        return NodeCall(node, tensors, self._known)
+
+    def optional(self, position: int) -> Tensor | None:
+        return self._tensors[position] if position < len(self._tensors) else None
+
+    def known(self, position: int) -> Array | None:
+        """An operand's value, if it follows from constants and shapes."""
+        return self._known.get(self.node.operands[position])
+
+    def __getitem__(self, name: str) -> Any:
+        """An attribute or a setting, or None. Many a setting was an attribute in earlier opsets."""
+        return self._known[self.node.settings[name]] if name in self.node.settings else self.node.attributes.get(name)
+
+    def ints(self, name: str, default: Sequence[int] = ()) -> Shape:
+        return tuple(default if self[name] is None else np.ravel(self[name]).tolist())
+
+    def number(self, name: str, default: float = 0) -> Any:
+        values = np.ravel(default if self[name] is None else self[name])
+        require(values.size == 1, f"{name} must be one number, but has {values.size}")
+        return values.item()
+
+    def axes(self, shape: Shape, default: Sequence[int] = ()) -> Shape:
+        axes = tuple(axis_of(shape, axis) for axis in self.ints("axes", default))
+        require(len(set(axes)) == len(axes), f"axes {self.ints('axes')} name an axis twice")
+        return axes
+
+    def indices(self, position: int, extent: int) -> Tensor:
+        """An operand in which negative numbers counted from the end. One out of range fails, now or in the pass."""
+        end = primitives.integers((), (), extent)
+        indices = primitives.map(lambda i, end: select(i < 0, i + to_float(end), i), self.tensors[position], end)
+        if (known := self.known(position)) is None:
+            assert self._check_indices
+            self._check_indices(self.node.operands[position], indices, extent)
+        elif (bad := known[(known < -extent) | (known >= extent)]).size:
+            raise ModelError(f"index {bad[0]} is out of range for an axis of extent {extent}")
+        return indices
+
+
+# A rule returns an array if its result follows from settings and shapes alone.
+Rule = Callable[[NodeCall], Tensor | Sequence[Tensor] | Array]
+
+
+class Operator(NamedTuple):
+    rule: Rule
+    attributes: Mapping[str, Container[Any] | None]  # those that the rule understands, and their values if not all
+    settings: Sequence[str]  # the inputs, by the schema's names, that must be known when the net is recorded
+    outputs: int
+    reads_only_shapes: bool
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(
+    name: str,
+    attributes: str = "",
+    *,
+    choices: Mapping[str, Container[Any]] | None = None,
+    settings: str = "",
+    outputs: int = 1,
+    reads_only_shapes: bool = False,
+) -> Callable[[Rule], Rule]:
+    def add(rule: Rule) -> Rule:
+        understood = dict.fromkeys(f"{attributes} {settings}".split()) | dict(choices or {})
+        OPERATORS[name] = Operator(rule, understood, settings.split(), outputs, reads_only_shapes)
+        return rule
+
+    return add
+
+
+def through_layer(layer_type: str, x: Tensor, *params: Tensor, **settings: Any) -> Tensor:
+    """What one of Caffe's layers makes of x."""
+
+    def stateless(*_: object) -> Tensor:
+        raise NotImplementedError
+
+    layer = layer_class(layer_type)(pb.LayerParameter(type=layer_type, top=["y"], **settings), pb.TEST)
+    assert isinstance(layer, DeviceLayer)
+    layer.setup(x.shape)
+    return layer.forward(Call(layer, [x], list(params), stateless, stateless))[0]

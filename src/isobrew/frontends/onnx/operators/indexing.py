@@ -1,0 +1,102 @@
+"""Operators that pick elements by position: Slice, Pad, the gathers and the scatters."""
+
+import numpy as np
+
+from isobrew.errors import require
+from isobrew.frontends.onnx.operator import NodeCall, operator
+from isobrew.ir import primitives
+from isobrew.ir.primitives import gather, literal, reshape
+from isobrew.ir.tensor import Tensor, plain_strides, replaced
+from isobrew.ir.types import Array
+from isobrew.limits import MAX_ELEMENTS
+from isobrew.nn.shapes import EXACT_INTEGERS, axis_of, count
+
+from .shapes import checked
+
+PAD_MODES = ("constant", "reflect", "edge", "wrap")
+
+
+def along(values: Array, rank: int, axis: int) -> Tensor:
+    """A vector that the host has worked out, as a tensor that lies along one axis."""
+    return reshape(literal(values), replaced((1,) * rank, axis, len(values)))
+
+
+@operator("Slice", settings="starts ends axes steps")
+def sliced(call: NodeCall) -> Tensor:
+    (x,), starts, ends = call.tensors, call.ints("starts"), call.ints("ends")
+    axes, steps = call.axes(x.shape, range(len(starts))), call.ints("steps", [1] * len(starts))
+    require(len(starts) == len(ends) == len(axes) == len(steps), "starts, ends, axes and steps differ in length")
+    require(all(steps), "a step must not be 0")
+    picks = [range(n) for n in x.shape]
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        picks[axis] = picks[axis][max(start, -x.shape[axis]) : end : step]
+    moves = [(axis, pick.step if len(pick) > 1 else 1) for axis, pick in enumerate(picks)]
+    return x.view([len(pick) for pick in picks], moves, [pick.start if pick else 0 for pick in picks])
+
+
+@operator("Pad", "value", choices={"mode": PAD_MODES}, settings="pads constant_value axes")
+def pad(call: NodeCall) -> Tensor:
+    """A negative pad crops."""
+    (x,), pads = call.tensors, call.ints("pads")
+    axes = call.axes(x.shape, range(x.ndim))
+    require(len(pads) == 2 * len(axes), f"pads {pads} must have two counts for each of {len(axes)} axes")
+    require(max(map(abs, pads), default=0) <= MAX_ELEMENTS // 2, f"pads {pads} are too large")
+    widths = {axis: (pads[k], pads[len(axes) + k]) for k, axis in enumerate(axes) if any(pads[k :: len(axes)])}
+    shape = checked(tuple(n + sum(widths.get(axis, ())) for axis, n in enumerate(x.shape)))
+    if call["mode"] == "constant" and widths:
+        fill = float(call.number("constant_value", call["value"] or 0))
+        before = [widths.get(axis, (0, 0))[0] for axis in range(x.ndim)]
+        return primitives.copy(primitives.pad(x, before, shape, fill)) if x.size else primitives.full(shape, fill)
+    for axis, (first, last) in widths.items():
+        kept = np.arange(max(-first, 0), x.shape[axis] + min(last, 0))
+        require(kept.size, f"there is nothing to repeat along axis {axis} of shape {x.shape}")
+        x = gather(x, axis, along(np.pad(kept, (max(first, 0), max(last, 0)), call["mode"]), x.ndim, axis))
+    return x
+
+
+@operator("Gather", "axis")
+def take(call: NodeCall) -> Tensor:
+    x = call.tensors[0]
+    axis = axis_of(x.shape, call["axis"])
+    indices, known = call.indices(1, x.shape[axis]), call.known(1)
+    shape = checked(replaced(x.shape, axis, *indices.shape))
+    if known is not None and known.size == 1:
+        return reshape(x.part(axis, int(known.item()) % x.shape[axis], 1), shape)
+    return reshape(gather(x, axis, reshape(indices, replaced((1,) * x.ndim, axis, count(indices.shape)))), shape)
+
+
+@operator("GatherElements", "axis")
+def take_along_axis(call: NodeCall) -> Tensor:
+    x, indices = call.tensors
+    axis = axis_of(x.shape, call["axis"])
+    require(x.ndim == indices.ndim, f"shapes {x.shape} and {indices.shape} differ in rank")
+    reached = x.crop((0,) * x.ndim, replaced(indices.shape, axis, x.shape[axis]))
+    return gather(reached, axis, call.indices(1, x.shape[axis]))
+
+
+def _assigned(x: Tensor, places: Array, updates: Tensor) -> Tensor:
+    """x with updates at the places, each a row of indices along its first axes. Of two for one place, the last wins."""
+    depth = places.shape[1]
+    extents, rows, length = np.array(x.shape[:depth]), count(x.shape, 0, depth), count(x.shape, depth)
+    require(((places >= -extents) & (places < extents)).all(), f"an index is out of range for shape {x.shape}")
+    require(rows + len(places) <= EXACT_INTEGERS, f"it indexes more than {EXACT_INTEGERS} rows")
+    picks = np.arange(rows)
+    np.maximum.at(picks, places % extents @ plain_strides(x.shape[:depth]), rows + np.arange(len(places)))
+    both = primitives.concatenate([reshape(x, (rows, length)), reshape(updates, (len(places), length))], 0)
+    return reshape(gather(both, 0, along(picks, 2, 0)), x.shape)
+
+
+@operator("ScatterND", settings="indices")
+@operator("ScatterElements", "axis", settings="indices")
+def assign(call: NodeCall) -> Tensor:
+    """What `y[..., :2] = z` and `y[..., 2] = z` export as."""
+    (x, updates), indices = call.tensors, call["indices"]
+    misfit = f"indices of shape {indices.shape} do not fit shape {x.shape} and updates of shape {updates.shape}"
+    if call.node.type == "ScatterND":
+        require(indices.ndim and 0 < (depth := indices.shape[-1]) <= x.ndim, misfit)
+        require(updates.shape == (*indices.shape[:-1], *x.shape[depth:]), misfit)
+        return _assigned(x, indices.reshape(-1, depth), updates)
+    require(indices.shape == updates.shape and indices.ndim == x.ndim, misfit)
+    places = np.indices(indices.shape)
+    places[axis_of(x.shape, call["axis"])] = indices
+    return _assigned(x, places.reshape(x.ndim, -1).T, updates)

@@ -1,0 +1,200 @@
+"""Operators that read shapes, make tensors from them, or arrange elements anew."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from isobrew.errors import require
+from isobrew.frontends.caffe.layers.base import MANY
+from isobrew.frontends.onnx.operator import OPERATORS, NodeCall, OnnxNode, operator
+from isobrew.ir import primitives
+from isobrew.ir.primitives import reshape
+from isobrew.ir.tensor import Shape, Tensor, replaced
+from isobrew.ir.types import Array
+from isobrew.limits import MAX_ELEMENTS
+from isobrew.nn.shapes import axis_of, count
+
+IN_BRANCHES = ("Constant", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+
+
+class Branch(NamedTuple):
+    nodes: list[OnnxNode]
+    output: str
+
+
+def checked(shape: Shape) -> Shape:
+    require(
+        min(shape, default=0) >= 0 and math.prod(n or 1 for n in shape) <= MAX_ELEMENTS,
+        f"an array cannot have shape {shape}",
+    )
+    return shape
+
+
+def repeated(x: Tensor, counts: Shape, each: bool) -> Tensor:
+    """Repeats `each` element, or else the whole, so many times along each axis."""
+    shape = checked(tuple(n * times for n, times in zip(x.shape, counts, strict=True)))
+    parts = [
+        [(n, axis), (times, None)][:: 1 if each else -1]
+        for axis, (n, times) in enumerate(zip(x.shape, counts, strict=True))
+    ]
+    return _joined(
+        x.arranged([n for pair in parts for n, _ in pair], [a for pair in parts for _, a in pair]), shape, [2] * x.ndim
+    )
+
+
+def _joined(x: Tensor, shape: Shape, runs: list[int]) -> Tensor:
+    """Copies x with each run of its axes joined into one. Unlike `reshape`, it keeps the channels innermost."""
+
+    def place(result: Tensor) -> Tensor:
+        first = 0
+        for run in runs:
+            result, first = result.split(first, *x.shape[first : first + run]), first + run
+        return result
+
+    return primitives.assemble(shape, [x], [place])
+
+
+@operator("Shape", "start end", reads_only_shapes=True)
+def shape_of(call: NodeCall) -> Array:
+    return np.array(call.tensors[0].shape[call["start"] : call["end"]], np.int64)
+
+
+@operator("Size", reads_only_shapes=True)
+def size_of(call: NodeCall) -> Array:
+    return np.array(call.tensors[0].size)
+
+
+@operator("ConstantOfShape", "value", settings="input")
+def constant_of_shape(call: NodeCall) -> Array:
+    return np.full(checked(call.ints("input")), call.number("value"))
+
+
+@operator("Range", "stash_type", settings="start limit delta")
+def arange(call: NodeCall) -> Array:
+    start, limit, delta = (call.number(name) for name in ("start", "limit", "delta"))
+    require(delta and math.isfinite((limit - start) / delta), f"there is no range from {start} to {limit} by {delta}")
+    (length,) = checked((max(math.ceil((limit - start) / delta), 0),))
+    return np.asarray(start + np.arange(length) * delta)
+
+
+@operator("Reshape", "allowzero", settings="shape")
+def reshaped(call: NodeCall) -> Tensor:
+    (x,), asked = call.tensors, call.ints("shape")
+    misfit = f"shape {x.shape} cannot become shape {asked}"
+    require(call["allowzero"] or 0 not in asked[x.ndim :], misfit)
+    shape = tuple(n if n or call["allowzero"] else x.shape[axis] for axis, n in enumerate(asked))
+    if -1 in shape:
+        require(rest := -math.prod(shape), misfit)
+        shape = replaced(shape, shape.index(-1), x.size // rest)
+    require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, misfit)
+    return reshape(x, checked(shape))
+
+
+@operator("Flatten", "axis")
+def flatten(call: NodeCall) -> Tensor:
+    (x,) = call.tensors
+    axis = x.ndim if call["axis"] == x.ndim else axis_of(x.shape, call["axis"])
+    return reshape(x, (count(x.shape, 0, axis), count(x.shape, axis)))
+
+
+@operator("Squeeze", settings="axes")
+def squeeze(call: NodeCall) -> Tensor:
+    (x,) = call.tensors
+    axes = call.axes(x.shape, [axis for axis, n in enumerate(x.shape) if n == 1])
+    require(all(x.shape[axis] == 1 for axis in axes), f"axes {axes} of shape {x.shape} must have extent 1")
+    return x.transpose(*(axis for axis in range(x.ndim) if axis not in axes))
+
+
+@operator("Unsqueeze", settings="axes")
+def unsqueeze(call: NodeCall) -> Tensor:
+    (x,) = call.tensors
+    rank, extents = x.ndim + len(call.ints("axes")), iter(x.shape)
+    axes = call.axes((1,) * rank)
+    return reshape(x, [1 if axis in axes else next(extents) for axis in range(rank)])
+
+
+@operator("If", "then_branch else_branch", settings="cond")
+def choose(call: NodeCall) -> Tensor:
+    """What `squeeze(axis)` exports as, where the axis has an open extent."""
+    branch: Branch = call["then_branch" if call.number("cond") else "else_branch"]
+    tensors = dict(zip(call.node.operands, call.tensors, strict=True))
+    for node in branch.nodes:
+        found = OPERATORS[node.type].rule(call.inside(node, tensors))
+        assert isinstance(found, Tensor)
+        tensors[node.outputs[0]] = found
+    return tensors[branch.output]
+
+
+@operator("Transpose", "perm")
+def transpose(call: NodeCall) -> Tensor:
+    (x,) = call.tensors
+    order = call.ints("perm", range(x.ndim)[::-1])
+    require(sorted(order) == list(range(x.ndim)), f"perm {order} is not an order of the axes of shape {x.shape}")
+    return x.transpose(*order)
+
+
+@operator("Expand", settings="shape")
+def expand(call: NodeCall) -> Tensor:
+    (x,), asked = call.tensors, checked(call.ints("shape"))
+    shape = checked(primitives.common_shape([x, other := primitives.number(0).broadcast(asked)]))
+    other.broadcast(shape)  # which fails if it does not fit
+    return x.broadcast(shape)
+
+
+@operator("Tile", settings="repeats")
+def tile(call: NodeCall) -> Tensor:
+    (x,), counts = call.tensors, checked(call.ints("repeats"))
+    require(len(counts) == x.ndim, f"repeats {counts} must have a count for each axis of shape {x.shape}")
+    return repeated(x, counts, each=False)
+
+
+@operator("Concat", "axis")
+def concat(call: NodeCall) -> Tensor:
+    pieces = call.tensors
+    require(len({piece.ndim for piece in pieces}) == 1, f"shapes {[piece.shape for piece in pieces]} differ in rank")
+    return primitives.concatenate(pieces, axis_of(pieces[0].shape, call["axis"]))
+
+
+@operator("Split", "axis num_outputs", settings="split", outputs=MANY)
+def split(call: NodeCall) -> list[Tensor]:
+    (x,), parts = call.tensors, len(call.node.outputs)
+    axis = axis_of(x.shape, call["axis"])
+    extent = x.shape[axis]
+    even = -(-extent // parts)
+    lengths = call.ints("split") or (*[even] * (parts - 1), extent - even * (parts - 1))
+    require(
+        len(lengths) == parts and call["num_outputs"] in (None, parts) and min(lengths) >= 0 and sum(lengths) == extent,
+        f"axis {axis} of shape {x.shape} cannot be split into {parts} outputs of extents {lengths}",
+    )
+    starts = itertools.accumulate(lengths, initial=0)
+    return [x.part(axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+
+
+def _blocked_image(call: NodeCall) -> tuple[Tensor, int]:
+    (x,), side = call.tensors, call["blocksize"]
+    require(x.ndim == 4 and side > 0, f"it needs 4 axes and a positive blocksize, but has {x.shape} and {side}")
+    return x, side
+
+
+@operator("DepthToSpace", "blocksize", choices={"mode": ("DCR", "CRD")})
+def depth_to_space(call: NodeCall) -> Tensor:
+    x, side = _blocked_image(call)
+    batch, depth, height, width = x.shape
+    require(depth and depth % side**2 == 0, f"the square of blocksize {side} must divide the {depth} channels")
+    channels = depth // side**2
+    if call["mode"] == "DCR":
+        blocks = x.split(1, side, side, channels).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.split(1, channels, side, side).transpose(0, 1, 4, 2, 5, 3)
+    return _joined(blocks, (batch, channels, height * side, width * side), [1, 1, 2, 2])
+
+
+@operator("SpaceToDepth", "blocksize", choices={"mode": ("DCR", "CRD")})
+def space_to_depth(call: NodeCall) -> Tensor:
+    x, side = _blocked_image(call)
+    height, width = x.shape[2:]
+    require(height % side == width % side == 0, f"blocksize {side} must divide the size {x.shape[2:]}")
+    blocks = x.split(3, width // side, side).split(2, height // side, side)
+    return primitives.merged(blocks.transpose(0, *((1, 3, 5) if call["mode"] == "CRD" else (3, 5, 1)), 2, 4), 1, 3)

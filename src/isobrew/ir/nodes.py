@@ -1,0 +1,147 @@
+"""What a recorded program is made of. Every primitive lowers to these, and they fix the order of all arithmetic."""
+
+import functools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from isobrew.limits import MAX_STEPS, within
+
+from .scalar import Scalar, leaves
+from .tensor import INTEGERS, SERIALS, Shape, Tensor, Value
+from .types import Array
+
+CHAIN = 256  # products in one fma chain of a contraction
+
+
+class _Reader:
+    """Once a node is handed on, only its targets may still be set."""
+
+    def reads(self) -> list[Tensor]:
+        return []
+
+    @functools.cached_property
+    def _values_read(self) -> tuple[Value, ...]:
+        return tuple({tensor.value: None for tensor in self.reads() if tensor.value is not INTEGERS})
+
+
+@dataclass(eq=False, kw_only=True)
+class Loop(_Reader):
+    """For each position in `shape`, independently: fold over `depth` in row-major order, then store.
+
+    An operand spans `shape`, followed by `depth` if the fold reads it. A store that points outside its value
+    is dropped. With no `depth` this is an elementwise map.
+    """
+
+    shape: Shape
+    operands: tuple[Tensor, ...]
+    targets: tuple[Tensor, ...] = ()
+    results: tuple[Scalar, ...]  # one for each target
+    depth: Shape = ()
+    initial: tuple[float, ...] = ()  # one for each state
+    steps: tuple[Scalar, ...] = ()
+    lookups: dict[int, int] = field(default_factory=dict)  # operand -> the axis of its value that data indexes
+    inner: int | None = None  # the axis that readers would like contiguous; it changes no result
+    serial: int = field(default_factory=lambda: next(SERIALS))  # when it was recorded, to find its layer
+
+    def __post_init__(self) -> None:
+        within(math.prod(self.shape) * math.prod(self.depth), MAX_STEPS, "the number of terms to compute")
+
+    @property
+    def is_map(self) -> bool:
+        return type(self) is Loop and not self.steps and not self.lookups
+
+    def live_states(self) -> tuple[int, ...]:
+        if not self.steps:
+            return ()
+        states = leaves(self.results)[1]
+        while more := set(leaves(tuple(self.steps[i] for i in states))[1]) - set(states):
+            states = tuple(sorted({*states, *more}))
+        return states
+
+    def live_operands(self) -> tuple[int, ...]:
+        steps = tuple(self.steps[i] for i in self.live_states())
+        return leaves(self.results + steps)[0]
+
+    def reads(self) -> list[Tensor]:
+        return [self.operands[i] for i in self.live_operands()]
+
+
+@dataclass(eq=False, kw_only=True)
+class Contraction(Loop):
+    """A Loop whose one state is the sum over `depth` of left * right: a batch of matrix products.
+
+    The products form fma chains of CHAIN, each starting from zero, and the chains are added in order to zero.
+    `shape` is `groups` axes, then rows, then one axis of columns. `left` stands still along the columns, and
+    `right` along the rows.
+    """
+
+    left: Tensor
+    right: Tensor
+    groups: int
+
+    def reads(self) -> list[Tensor]:
+        return [self.left, self.right, *super().reads()]
+
+
+@dataclass(eq=False, kw_only=True)
+class Scatter(Loop):
+    """A Loop that zeroes its target's value along `axis`, then at each step adds `steps[1]` at index `steps[0]`."""
+
+    axis: int
+
+    def live_states(self) -> tuple[int, ...]:
+        return (0, 1)
+
+
+@dataclass(eq=False)
+class Reshape(_Reader):
+    """The same elements, in row-major order, under another shape."""
+
+    source: Tensor
+    targets: tuple[Tensor, ...] = ()
+
+    def reads(self) -> list[Tensor]:
+        return [self.source]
+
+
+@dataclass(eq=False)
+class Assembly(_Reader):
+    """One value made of pieces that do not overlap, with zeros wherever there is none."""
+
+    pieces: tuple[Tensor, ...]
+    targets: tuple[Tensor, ...] = ()  # where each piece goes
+
+    def reads(self) -> list[Tensor]:
+        return list(self.pieces)
+
+
+@dataclass(eq=False)
+class Literal(_Reader):
+    """Numbers worked out on the host while recording."""
+
+    array: Array
+    targets: tuple[Tensor, ...] = ()
+
+
+Node = Loop | Reshape | Assembly | Literal
+
+
+def nodes_behind(tensors: Iterable[Tensor]) -> list[Node]:
+    """The nodes that the tensors depend on, in the order they were recorded."""
+    found: set[Node] = set()
+    waiting = [tensor.value for tensor in tensors]
+    while waiting:
+        node = waiting.pop().node
+        if node is not None and node not in found:
+            found.add(node)
+            waiting += [tensor.value for tensor in node.reads()]
+    return sorted(found, key=lambda node: node.targets[0].value.serial)
+
+
+def values_read(node: Node) -> tuple[Value, ...]:
+    return node._values_read
+
+
+def values_written(node: Node) -> tuple[Value, ...]:
+    return tuple({tensor.value: None for tensor in node.targets})

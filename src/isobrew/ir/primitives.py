@@ -1,0 +1,230 @@
+"""The primitives that layers are written in. Each records nodes and returns tensors; nothing is computed here."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from isobrew.errors import ModelError
+
+from .nodes import Assembly, Contraction, Literal, Loop, Node, Reshape, Scatter
+from .scalar import Operand, Scalar, constant, from_bits, load, node, state, to_int
+from .tensor import INTEGERS, STILL, Move, Shape, Tensor, Value, overhanging, plain_strides, replaced
+
+Function = Callable[..., Operand]
+Functions = Callable[..., Sequence[Operand]]
+
+
+def loads(operands: Sequence[Tensor], first: int = 0) -> list[Scalar]:
+    return [load(i, "int" if t.value is INTEGERS else "float") for i, t in enumerate(operands, first)]
+
+
+def produce(maker: Node, shape: Sequence[int], count: int = 1) -> list[Tensor]:
+    """Gives a node `count` new values of one shape to write whole."""
+    maker.targets = tuple(Value(shape, maker).whole() for _ in range(count))
+    return list(maker.targets)
+
+
+def common_shape(tensors: Sequence[Tensor]) -> Shape:
+    shapes = {tensor.shape for tensor in tensors}
+    if len(shapes) == 1:
+        return shapes.pop()
+    rank = max(len(shape) for shape in shapes)
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    return tuple(max(column) if 0 not in column else 0 for column in columns)
+
+
+def map_many(function: Functions, *tensors: Tensor, inner: int | None = None) -> list[Tensor]:
+    """Applies a function with several results to each element, broadcasting as NumPy does."""
+    shape = common_shape(tensors)
+    results = tuple(constant(result) for result in function(*loads(tensors)))
+    loop = Loop(shape=shape, operands=tuple(t.broadcast(shape) for t in tensors), results=results, inner=inner)
+    return produce(loop, shape, len(results))
+
+
+def map(function: Function, *tensors: Tensor, inner: int | None = None) -> Tensor:
+    return map_many(lambda *xs: [function(*xs)], *tensors, inner=inner)[0]
+
+
+def copy(x: Tensor, inner: int | None = None) -> Tensor:
+    return map(lambda a: a, x, inner=inner)
+
+
+def add(*tensors: Tensor) -> Tensor:
+    """The sum, from left to right."""
+    total = tensors[0]
+    for tensor in tensors[1:]:
+        total = map(lambda a, b: a + b, total, tensor)
+    return total
+
+
+def integers(shape: Sequence[int], steps: Sequence[int], start: int = 0) -> Tensor:
+    """Integers that take no memory: element i is start + i . steps."""
+    return INTEGERS.whole().view(shape, [(0, step) for step in steps], [start])
+
+
+def coordinate(shape: Sequence[int], axis: int) -> Tensor:
+    return integers(shape, [int(k == axis) for k in range(len(shape))])
+
+
+def positions(shape: Sequence[int]) -> Tensor:
+    """Each element's row-major position."""
+    return integers(shape, plain_strides(shape))
+
+
+def number(value: float) -> Tensor:
+    """A float's bits as a kernel argument, to be read with `from_bits`.
+
+    For numbers that vary with the input's size: a constant in an expression is compiled into the kernel.
+    """
+    return integers((), (), int(np.float32(value).view(np.int32)))
+
+
+def full(shape: Sequence[int], value: float) -> Tensor:
+    return map(from_bits, number(value).broadcast(shape))
+
+
+def literal(array: ArrayLike) -> Tensor:
+    numbers = np.array(array, np.float32)
+    return produce(Literal(numbers), numbers.shape)[0]
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    if math.prod(shape) != x.size:
+        raise ModelError(f"shape {x.shape} has {x.size} elements, but shape {tuple(shape)} has {math.prod(shape)}")
+    if x.shape == tuple(shape):
+        return x
+    axes = [axis for axis, extent in enumerate(x.shape) if extent != 1]
+    if [x.shape[axis] for axis in axes] == [extent for extent in shape if extent != 1]:
+        return x.arranged(shape, [None if extent == 1 else axes.pop(0) for extent in shape])
+    return produce(Reshape(x), shape)[0]
+
+
+def window(x: Tensor, shape: Sequence[int], moves: Sequence[Move], origin: Sequence[int], fill: float = 0.0) -> Tensor:
+    """Like `x.view`, but whatever lies outside x reads as `fill`."""
+    if 0 in shape or not overhanging(x.shape, shape, moves, origin):
+        return x.view(shape, moves, origin)
+    if not x.is_whole:  # outside a part of a value lie its neighbours, not the fill
+        x = copy(x)
+    moves = [STILL if extent == 1 or not move[1] else move for extent, move in zip(shape, moves, strict=True)]
+    return Tensor(x.value, tuple(shape), tuple(origin), tuple(moves), fill)
+
+
+def pad(x: Tensor, before: Sequence[int], shape: Sequence[int], fill: float = 0.0) -> Tensor:
+    """A view of the given shape that holds x at `before`, and `fill` around it."""
+    return window(x, shape, [(axis, 1) for axis in range(x.ndim)], [-count for count in before], fill)
+
+
+def assemble(shape: Sequence[int], pieces: Sequence[Tensor], places: Sequence[Callable[[Tensor], Tensor]]) -> Tensor:
+    """Writes each piece to the view of the result that its function picks. The rest is zero."""
+    assembly = Assembly(tuple(pieces))
+    result = Value(shape, assembly).whole()
+    assembly.targets = tuple(place(result) for place in places)
+    return result
+
+
+def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
+    if len(pieces) == 1:
+        return pieces[0]
+    assembly = Assembly(tuple(pieces))
+    result = Value(replaced(pieces[0].shape, axis, sum(piece.shape[axis] for piece in pieces)), assembly).whole()
+    targets, start = [], 0
+    for piece in pieces:
+        targets.append(result.part(axis, start, piece.shape[axis]))
+        if targets[-1].shape != piece.shape:
+            raise ModelError(f"shapes {pieces[0].shape} and {piece.shape} differ outside axis {axis}")
+        start += piece.shape[axis]
+    assembly.targets = tuple(targets)
+    return result
+
+
+def merged(x: Tensor, axis: int, count: int) -> Tensor:
+    """Copies x with `count` axes, from `axis` on, joined into one. Unlike `reshape`, it suits any layout."""
+    loop = Loop(shape=x.shape, operands=(x,), results=(load(0),))
+    extents = x.shape[axis : axis + count]
+    result = Value((*x.shape[:axis], math.prod(extents), *x.shape[axis + count :]), loop).whole()
+    loop.targets = (result.split(axis, *extents),)
+    return result
+
+
+def fold(
+    step: Functions, initial: Sequence[float], *tensors: Tensor, axes: int, inner: int | None = None
+) -> list[Tensor]:
+    """Runs `states = step(*states, *elements)` over the last `axes` axes, in row-major order."""
+    spanned = common_shape(tensors)
+    shape, depth = spanned[: len(spanned) - axes], spanned[len(spanned) - axes :]
+    states = tuple(state(i) for i in range(len(initial)))
+    loop = Loop(
+        shape=shape,
+        depth=depth,
+        operands=tuple(tensor.broadcast(spanned) for tensor in tensors),
+        initial=tuple(initial),
+        steps=tuple(constant(result) for result in step(*states, *loads(tensors))),
+        results=states,
+        inner=inner,
+    )
+    return produce(loop, shape, len(states))
+
+
+def contract(
+    left: Tensor, right: Tensor, groups: int, axes: int, shape: Shape, place: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Sums left * right over the last `axes` axes into the view `place` of a new tensor; see `Contraction`."""
+    if 0 in left.shape:
+        return full(shape, 0.0)
+    if left.overhangs() or right.overhangs():
+        raise ValueError("a contraction's factors must be padded by copying")
+    outer, depth = left.shape[: left.ndim - axes], left.shape[left.ndim - axes :]
+    product = Contraction(
+        shape=outer, depth=depth, left=left, right=right, groups=groups, operands=(), results=(state(0),)
+    )
+    result = Value(shape, product).whole()
+    product.targets = (place(result),)
+    return result
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """(..., K) times (K, N)."""
+    *rows, depth = a.shape
+    shape, leading = (*rows, b.shape[1]), range(len(rows))
+    if depth != b.shape[0]:
+        raise ModelError(f"cannot multiply shape {a.shape} by shape {b.shape}")
+    left = a.arranged((*shape, depth), [*leading, None, len(rows)])
+    right = b.arranged((*shape, depth), [*(None for _ in leading), 1, 0])
+    return contract(left, right, 0, 1, shape, lambda result: result)
+
+
+def gather(source: Tensor, axis: int, indices: Tensor, fill: float = 0.0) -> Tensor:
+    """NumPy's take_along_axis, with broadcasting. Indices are truncated; one out of range gives `fill`."""
+    source = source if source.is_whole else copy(source)
+    line = Tensor(source.value, replaced(source.shape, axis, 1), source.origin, _without(source.moves, axis), fill)
+    shape = common_shape([line, indices])
+    loop = Loop(
+        shape=shape,
+        operands=(line.broadcast(shape), indices.broadcast(shape)),
+        results=(node("lookup", "float", to_int(load(1)), detail=0),),
+        lookups={0: axis},
+    )
+    return produce(loop, shape)[0] if source.size else full(shape, fill)
+
+
+def scatter_add(updates: Tensor, axis: int, indices: Tensor, extent: int) -> Tensor:
+    """The transpose of `gather`: adds the updates, in order, into zeros with `extent` entries along the axis."""
+    order = [*(k for k in range(updates.ndim) if k != axis), axis]
+    operands = (indices.broadcast(updates.shape).transpose(*order), updates.transpose(*order))
+    scatter = Scatter(
+        shape=operands[1].shape[:-1],
+        depth=operands[1].shape[-1:],
+        operands=operands,
+        steps=(to_int(load(0)), load(1)),
+        results=(),
+        axis=axis,
+    )
+    result = Value(replaced(updates.shape, axis, extent), scatter).whole()
+    scatter.targets = (result.arranged(scatter.shape, order[:-1]),)
+    return result
+
+
+def _without(moves: tuple[Move, ...], axis: int) -> tuple[Move, ...]:
+    return (*moves[:axis], STILL, *moves[axis + 1 :])

@@ -1,0 +1,84 @@
+"""Counter-based random numbers: Philox 4x32-10, keyed by the seed, counting by element, stream and draw.
+
+A number depends on where it is used and not on what was drawn before, so any device, thread or worker can
+produce any of them.
+"""
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from . import primitives
+from .evaluate import evaluate
+from .functions import log, polynomial
+from .scalar import Operand, Scalar, constant, load, multiply_high, sqrt, to_float, to_int
+from .tensor import Tensor
+from .types import Array
+
+Words = tuple[Scalar, Scalar, Scalar, Scalar]
+MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+KEY_SHAPE = (8,)
+
+
+def philox(counter: Sequence[Scalar], key: Sequence[Scalar]) -> Words:
+    (a, b, c, d), (low, high) = counter, key
+    for _ in range(10):
+        a, b, c, d = (
+            multiply_high(c, MULTIPLIERS[1]) ^ b ^ low,
+            c * MULTIPLIERS[1],
+            multiply_high(a, MULTIPLIERS[0]) ^ d ^ high,
+            a * MULTIPLIERS[0],
+        )
+        low, high = low + KEY_STEPS[0], high + KEY_STEPS[1]
+    return a, b, c, d
+
+
+def stream_of(*names: str | int) -> int:
+    """The number of the stream that belongs to, say, a layer's name and a purpose."""
+    return int.from_bytes(hashlib.sha256("\0".join(map(str, names)).encode()).digest()[:4], "little", signed=True)
+
+
+def key_array(seed: int, draw: int) -> Array:
+    """A 64-bit seed and the 64-bit number of a draw (a micro-batch), in 16-bit pieces that floats hold exactly."""
+    return np.array([seed % 2**64, draw % 2**64], "<u8").view("<u2").astype(np.float32)
+
+
+@functools.lru_cache(maxsize=16)  # every filler of a net asks for the same hundreds of nodes
+def _words(position: Scalar, stream: Scalar, *pieces: Scalar) -> Words:
+    joined = [to_int(low) | (to_int(high) << 16) for low, high in zip(pieces[::2], pieces[1::2], strict=True)]
+    return philox((position, stream, *joined[2:]), joined[:2])
+
+
+def random(
+    function: Callable[..., Operand], shape: Sequence[int], key: Tensor, stream: int, *tensors: Tensor
+) -> Tensor:
+    """Maps `function(words, *elements)`, with four random words for each element. `key` holds a `key_array`."""
+    own = [primitives.positions(shape), primitives.integers((), (), stream), *(key.at(0, i) for i in range(8))]
+    return primitives.map(lambda *args: function(_words(*args[: len(own)]), *args[len(own) :]), *own, *tensors)
+
+
+def host_words(seed: int, stream: int, draw: int, count: int) -> Array:
+    """The words that `random` gives its first `count` elements, as uint32 of shape (4, count)."""
+    given = [np.arange(count), stream, *key_array(seed, draw)]
+    words = evaluate(_HOST_WORDS, lambda node: given[node.detail])
+    return np.stack(words).view(np.uint32)
+
+
+_HOST_WORDS = _words(load(0, "int"), load(1, "int"), *(load(i) for i in range(2, 10)))
+
+
+def uniform(words: Words) -> Scalar:
+    """In [0, 1), in steps of 2^-24."""
+    return to_float(words[0] >> 8) * 2.0**-24
+
+
+@functools.lru_cache(maxsize=16)
+def normal(words: Words) -> Scalar:
+    """Box and Muller's method, with the angle kept in [-pi/2, pi/2] where a short series gives its sine."""
+    radius = sqrt(-2 * log(to_float((words[0] >> 8) + 1) * 2.0**-24))
+    angle = (to_float(words[1] >> 8) - constant(2.0**23)) * (math.pi * 2.0**-24)
+    return radius * angle * polynomial(angle * angle, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])

@@ -1,0 +1,153 @@
+"""Values, which are written once, and tensors, which are views of them. Neither says anything about memory."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from isobrew.errors import ModelError
+from isobrew.limits import MAX_ELEMENTS
+
+if TYPE_CHECKING:
+    from .nodes import Node
+
+Shape = tuple[int, ...]
+Move = tuple[int, int]  # a step along an axis of a view advances this axis of what it views, by this much
+STILL: Move = (0, 0)
+SERIALS = itertools.count()
+
+
+class Value:
+    """An array that `node` computes, or that the program is given if there is no node."""
+
+    __slots__ = ("node", "serial", "shape", "size")
+
+    def __init__(self, shape: Sequence[int], node: Node | None = None) -> None:
+        self.shape, self.node, self.serial, self.size = tuple(shape), node, next(SERIALS), math.prod(shape)
+        if self.size > MAX_ELEMENTS:
+            raise ModelError(f"an array of shape {self.shape} has more than the limit of {MAX_ELEMENTS} elements")
+
+    def whole(self) -> Tensor:
+        return Tensor(self, self.shape, (0,) * len(self.shape), _identity(self.shape))
+
+
+# Reading these gives integers rather than memory: element i is i itself, for any i.
+INTEGERS = Value((MAX_ELEMENTS,))
+
+
+@functools.lru_cache(maxsize=1024)
+def _identity(shape: Shape) -> tuple[Move, ...]:
+    return tuple([(axis, 1) if extent != 1 else STILL for axis, extent in enumerate(shape)])
+
+
+class Tensor(NamedTuple):
+    """Element i of the tensor is the value's element at `origin` plus i[k] times `moves[k]`, for every axis k.
+
+    Transposes, slices, broadcasts and sliding windows all have this form. Where it points outside the
+    value, the element is `fill`.
+    """
+
+    value: Value
+    shape: Shape
+    origin: tuple[int, ...]
+    moves: tuple[Move, ...]
+    fill: float = 0.0
+    guarded: tuple[int, ...] = ()  # the value's axes that count as overhung at any size, so one kernel serves all sizes
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.shape == self.value.shape and not any(self.origin) and self.moves == _identity(self.shape)
+
+    def overhangs(self) -> list[int]:
+        """The value's axes along which some element lies outside it."""
+        if self.value is INTEGERS or 0 in self.shape:
+            return []
+        found = overhanging(self.value.shape, self.shape, self.moves, self.origin)
+        return sorted({*found, *self.guarded}) if self.guarded else found
+
+    def view(self, shape: Sequence[int], moves: Sequence[Move], origin: Sequence[int] = ()) -> Tensor:
+        """A view in terms of this tensor's axes. To reach outside them, use `primitives.window`."""
+        start = list(self.origin)
+        for (axis, step), offset in zip(self.moves, origin, strict=False):
+            if step:
+                start[axis] += step * offset
+        composed = []
+        for extent, (own, count) in zip(shape, moves, strict=True):
+            axis, step = self.moves[own] if count and extent != 1 else STILL
+            composed.append((axis, step * count) if step else STILL)
+        return Tensor(self.value, tuple(shape), tuple(start), tuple(composed), self.fill, self.guarded)
+
+    def through(self, view: Tensor) -> Tensor:
+        """Views this tensor as `view` does its own value, whose shape is this tensor's."""
+        found = self.view(view.shape, view.moves, view.origin)
+        return found._replace(guarded=self.guarding(*view.guarded).guarded) if view.guarded else found
+
+    def guarding(self, *axes: int) -> Tensor:
+        moves = (self.moves[axis] for axis in axes)
+        return self._replace(guarded=tuple(sorted({*self.guarded, *(along for along, step in moves if step)})))
+
+    def arranged(self, shape: Sequence[int], axes: Sequence[int | None]) -> Tensor:
+        """A view whose axis k is this tensor's `axes[k]`, or repeats where that is None."""
+        return self.view(shape, [STILL if axis is None else (axis, 1) for axis in axes])
+
+    def transpose(self, *order: int) -> Tensor:
+        return self.arranged([self.shape[axis] for axis in order], order)
+
+    def broadcast(self, shape: Sequence[int], axis: int | None = None) -> Tensor:
+        """Repeats up to a shape, with this tensor's axes starting at `axis`, or last as in NumPy."""
+        if self.shape == shape:
+            return self
+        first = len(shape) - self.ndim if axis is None else axis
+        fitted = shape[max(first, 0) : first + self.ndim]
+        if len(fitted) != self.ndim or any(own not in (1, n) for own, n in zip(self.shape, fitted, strict=True)):
+            raise ModelError(f"shape {self.shape} does not fit shape {tuple(shape)}")
+        return self.arranged(shape, [k - first if 0 <= k - first < self.ndim else None for k in range(len(shape))])
+
+    def crop(self, origin: Sequence[int], shape: Sequence[int]) -> Tensor:
+        if overhanging(self.shape, shape, _identity(tuple(shape)), origin) and 0 not in shape:
+            raise ModelError(f"a part of shape {tuple(shape)} at {tuple(origin)} lies outside shape {self.shape}")
+        return self.view(shape, _identity(tuple(shape)), origin)
+
+    def part(self, axis: int, start: int, count: int) -> Tensor:
+        return self.crop(replaced((0,) * self.ndim, axis, start), replaced(self.shape, axis, count))
+
+    def at(self, axis: int, position: int) -> Tensor:
+        """One slice, without the axis."""
+        return self.part(axis, position, 1).transpose(*(k for k in range(self.ndim) if k != axis))
+
+    def split(self, axis: int, *extents: int) -> Tensor:
+        """Views one axis as several."""
+        parts = [(axis, step) for step in plain_strides(extents)]
+        moves = _identity(self.shape)
+        return self.view(replaced(self.shape, axis, *extents), [*moves[:axis], *parts, *moves[axis + 1 :]])
+
+
+def overhanging(bounds: Shape, shape: Sequence[int], moves: Sequence[Move], origin: Sequence[int]) -> list[int]:
+    low, high = list(origin), list(origin)
+    for extent, (axis, step) in zip(shape, moves, strict=True):
+        if step:
+            (high if step > 0 else low)[axis] += (extent - 1) * step
+    return [axis for axis, bound in enumerate(bounds) if low[axis] < 0 or high[axis] >= bound]
+
+
+def replaced(shape: Sequence[int], axis: int, *extents: int) -> Shape:
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def plain_strides(shape: Sequence[int]) -> Shape:
+    strides, stride = [], 1
+    for extent in reversed(shape):
+        strides.append(stride)
+        stride *= extent
+    return tuple(strides[::-1])

@@ -1,1 +1,0 @@
-"""ONNX. Only this package needs the `onnx` extra."""

@@ -1,0 +1,1 @@
+"""Image files and resizing, by the rules of OpenCV and without it."""

@@ -1,0 +1,171 @@
+"""Storage that outlives a program, and moves between the host and a device only when it has to."""
+
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from isobrew.devices.base import Buffer, Device, host_zeros
+from isobrew.ir.float_mode import default_float_mode
+from isobrew.ir.tensor import Shape
+from isobrew.ir.types import Array
+from isobrew.plan.program import Placed
+
+
+class Storage:
+    """A run of numbers, zero at first. It has no shape of its own, so blobs of different shapes can share it.
+
+    A view from `view` may be written to at any later time. So while one exists the host's copy is the true one:
+    it is refreshed after each write on a device, and checked for changes before each read there.
+    """
+
+    parameter_events: ClassVar[int] = 0  # while this stands still, no parameter anywhere needs looking at
+
+    def __init__(self, dtype: type[np.floating[Any]] = np.float32, is_parameter: bool = False) -> None:
+        self.dtype, self.is_parameter = dtype, is_parameter
+        self.version = 0
+        self.pending: Callable[[], None] | None = None  # supplies the contents when they are first needed
+        self._host: Array = np.zeros(0, dtype)
+        self._host_is_current = True
+        self._device: Device | None = None
+        self._placed: Placed | None = None  # the device's copy, while it is current
+        self._own: tuple[Device, Buffer] | None = None
+        self._lease: weakref.ref[Array] | None = None  # the base of all views, from when one is handed out
+        self._seen: Array | None = None  # a leased parameter's contents at its last upload
+
+    def view(self, shape: Shape) -> Array:
+        """The contents as a live, writable array."""
+        self._fetch(math.prod(shape))
+        base = self._lease() if self._lease else None
+        if base is None:
+            # NumPy keeps this array alive exactly as long as any view of it, since it does not own its memory.
+            base = np.frombuffer(self._host.data, self.dtype)
+            self._lease = weakref.ref(base)
+        self._note()
+        return base[: math.prod(shape)].reshape(shape)
+
+    def peek(self, shape: Shape) -> Array:
+        """The contents, to read at once and not to change."""
+        self._fetch(math.prod(shape))
+        return self._host[: math.prod(shape)].reshape(shape)
+
+    def copy(self, shape: Shape) -> Array:
+        self._settle()
+        if not self._host_is_current and self._device and self._placed and self._holds(shape):
+            return self._device.download(self._placed).reshape(shape)
+        return self.peek(shape).copy()
+
+    def write(self, array: ArrayLike) -> None:
+        array = np.asarray(array)
+        self.pending, self._host_is_current = None, True
+        self._reserve(array.size)
+        with default_float_mode():
+            self._host[: array.size].reshape(array.shape)[...] = array
+        self._placed = None
+        self._changed()
+
+    def send(self, device: Device, array: Any) -> None:
+        """Like `write`, but straight to a device, which may have borrowed the array."""
+        buffer = self._buffer(device, array.size)
+        if isinstance(array, np.ndarray):
+            device.write(buffer, array.reshape(-1))
+        else:
+            device.write_borrowed(buffer, array)
+        self.adopt(device, buffer.plain(array.shape))
+
+    def place(self, device: Device, shape: Shape) -> Placed:
+        """The contents on a device: as the program that made them left them, or else row-major in that shape."""
+        self._settle()
+        if self._lease is not None:
+            self._take_back()
+        if self._placed is None or self._device is not device or not self._holds(shape):
+            self._fetch(math.prod(shape))
+            buffer = self._buffer(device, math.prod(shape))
+            device.write(buffer, self._host if buffer.handle is self._host else self._host[: math.prod(shape)])
+            self._device, self._placed = device, buffer.plain(shape)
+            self._changed()
+            if self.is_parameter and self.is_leased:
+                self._seen = self._host.view(np.uint32).copy()
+        elif self._placed.shape != shape and self._own and self._placed.buffer is self._own[1]:
+            self._placed = self._own[1].plain(shape)
+        return self._placed
+
+    def adopt(self, device: Device, placed: Placed) -> None:
+        """A program has written the contents there."""
+        self.pending, self._device, self._placed, self._host_is_current = None, device, placed, False
+        self._changed()
+        if self._lease is not None:
+            if self.is_leased:
+                self._fetch(0)
+            else:
+                self._lease = self._seen = None
+
+    def defer(self, supply: Callable[[], None]) -> None:
+        """The contents are out of date, and `supply` will write them if anyone asks."""
+        self.pending = supply
+        if self.is_leased:
+            self._settle()
+        else:
+            self._lease = None
+
+    @property
+    def is_leased(self) -> bool:
+        return self._lease is not None and self._lease() is not None
+
+    def _holds(self, shape: Shape) -> bool:
+        return self._placed is not None and math.prod(self._placed.shape) == math.prod(shape)
+
+    def _note(self) -> None:
+        if self.is_parameter:
+            Storage.parameter_events += 1
+
+    def _changed(self) -> None:
+        self.version += 1
+        self._seen = None
+        self._note()
+
+    def _settle(self) -> None:
+        if self.pending:
+            supply, self.pending = self.pending, None
+            supply()
+
+    def _take_back(self) -> None:
+        """Treats the host's copy as changed, unless it is a parameter that is known not to be."""
+        if self._seen is None or not np.array_equal(self._seen, self._host.view(np.uint32)):
+            self._placed = None
+        if not self.is_leased:
+            self._lease = self._seen = None
+        self._note()
+
+    def _reserve(self, size: int) -> None:
+        if size > self._host.size:
+            old, self._host = self._host, host_zeros(size, self.dtype)
+            self._host[: old.size] = old
+            if self._lease is not None and self._host_is_current:
+                self._placed = None
+            self._lease = self._seen = None
+            if self._own and self._own[1].handle is old:
+                self._own = None
+
+    def _fetch(self, size: int) -> None:
+        self._settle()
+        if not self._host_is_current:
+            device, placed = self._device, self._placed
+            assert device and placed
+            count = math.prod(placed.shape)
+            self._reserve(count)
+            device.read(placed, self._host[:count].reshape(placed.shape))
+            self._host_is_current = True
+        self._reserve(size)
+
+    def _buffer(self, device: Device, size: int) -> Buffer:
+        if self._own is None or self._own[0] is not device or self._own[1].size < size:
+            if device.shares_host_memory and device.dtype == self.dtype:
+                self._reserve(size)
+                self._own = device, Buffer(self._host, self._host.size)
+            else:
+                self._own = device, device.allocate(size)
+        return self._own[1]

@@ -1,0 +1,77 @@
+"""The onnx package's own cases, for every operator that isobrew covers."""
+
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import isobrew
+
+onnx = pytest.importorskip("onnx")
+
+from onnx.backend.test.case.node import collect_testcases  # noqa: E402
+
+from isobrew.frontends.onnx.operator import OPERATORS  # noqa: E402
+
+# What the docs list as not supported.
+REFUSALS = "|".join(
+    [
+        r"arithmetic in float(16|64)|tensors of type|not tensors",
+        r"training_mode|output mask|output Indices|tf_crop_and_resize|with reduction",
+    ]
+)
+# Here ONNX Runtime parts from the expected values too, and isobrew is held to it instead.
+DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        found = collect_testcases()
+    by_operator = {}
+    for case in found:
+        if len(case.model.graph.node) == 1 and "expanded" not in case.name:
+            by_operator.setdefault(case.model.graph.node[0].op_type, []).append(case)
+    return by_operator
+
+
+def passes(case, path):
+    """False if it is refused for a documented reason."""
+    model, ((inputs, expected),) = case.model, case.data_sets
+    if model.graph.node[0].op_type.startswith("Scatter"):  # its indices must be known on the host
+        model.graph.initializer.append(onnx.numpy_helper.from_array(inputs[1], model.graph.input[1].name))
+        inputs = [inputs[0], inputs[2]]
+    onnx.save(model, path)
+    try:
+        got = isobrew.load(path, device="reference")(*map(as_array, inputs))
+    except isobrew.Error as error:
+        assert re.search(REFUSALS, str(error)), case.name
+        return False
+    if case.name in DISPUTED:
+        pytest.importorskip("onnxruntime")
+        from isobrew.export.check import run_onnxruntime
+
+        expected = run_onnxruntime(path, dict(zip((given.name for given in model.graph.input), inputs, strict=True)))
+    for found, wanted in zip(got.values(), map(as_array, expected), strict=True):
+        np.testing.assert_allclose(found, wanted, case.rtol, case.atol, err_msg=case.name, strict=True)
+    return True
+
+
+# The cases of these three all use other types or other branches, so they are tested among the whole models.
+@pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - {"Cast", "CastLike", "If"}))
+def test_node_cases(cases, operator, tmp_path):
+    if not onnx.defs.has(operator):
+        pytest.skip("this onnx is older than the operator")
+    assert sum(passes(case, tmp_path / "case.onnx") for case in cases[operator])
+
+
+def test_the_docs_list_every_operator():
+    page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
+    assert not OPERATORS.keys() - set(re.findall(r"\w+", page))
