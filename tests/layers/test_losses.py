@@ -39,7 +39,9 @@ def loss_of(*fields, **rest):
     ids=lambda value: str(value) if isinstance(value, Case) else "",
 )
 def test_a_loss_is_its_formula(case, terms):
-    assert_allclose(loss_of(*case), np.float32(terms.sum() / 4), rtol=1e-6, strict=True)
+    loss = loss_of(*case)
+    assert (loss.shape, loss.dtype) == ((), np.float32)
+    assert_allclose(loss, np.float32(terms.sum() / 4), rtol=1e-6)
 
 
 @pytest.mark.parametrize(

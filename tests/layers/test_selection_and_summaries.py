@@ -59,7 +59,8 @@ def test_the_layers_after_a_filter_follow_its_shape():
 )
 def test_reduction(operation, terms):
     y = top_of("Reduction", f"reduction_param {{ operation: {operation} axis: -2 coeff: -3 }}", (X,))
-    assert_allclose(y, -3 * terms.sum((2, 3)), rtol=1e-5, strict=True)
+    assert (y.shape, y.dtype) == (terms.shape[:2], terms.dtype)
+    assert_allclose(y, -3 * terms.sum((2, 3)), rtol=1e-5)
 
 
 @pytest.mark.parametrize(("across", "axes"), [("false", (2, 3)), ("true", (1, 2, 3))])
