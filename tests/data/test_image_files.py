@@ -71,6 +71,8 @@ def digest(family, read):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_opencv_gives_the_same_pixels(family, cv2):
+    if family == "avif" and not cv2.haveImageWriter(".avif"):
+        pytest.skip("this build of OpenCV, like its wheel for Windows, has no AVIF")
     for name, content, color in cases(family):
         assert_array_equal(ours(content, color), theirs(cv2, content, color), f"{name}, color={color}", strict=True)
 
