@@ -19,6 +19,7 @@ from ..net.net import Net
 from ..net.step import Step, blame
 from ..net.trace import Pass
 from ..ops.evaluate import Array
+from ..ops.float_mode import default_float_mode
 from ..ops.tensor import Shape
 from .custom_layers import CustomLayer, registered_class
 from .dialect import engine_spec, engine_weights
@@ -29,6 +30,7 @@ from .layer import LayerRecord
 class EngineNet(Net):
     """Built at the first `forward`, since until then a script may set weights, register types and choose shapes."""
 
+    @default_float_mode()
     def __init__(self, imported: Imported, shapes: Mapping[str, Shape], device: Device) -> None:
         self._layers = layers = imported.layers[1:]
         self._custom: dict[str, tuple[Callable[..., Any], LayerRecord]] = {}  # by a type made up for each layer

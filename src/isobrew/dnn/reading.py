@@ -8,6 +8,7 @@ from ..formats.files import read_bytes
 from ..formats.identify import Kind
 from ..formats.text import decode_text
 from ..formats.weights import decode_caffemodel
+from ..ops.float_mode import default_float_mode
 from .errors import raises_cv2_errors
 from .importer import import_net
 from .net import Net
@@ -31,6 +32,7 @@ def _content(source: Source, buffer_name: str) -> tuple[bytes, str]:
 
 
 @raises_cv2_errors
+@default_float_mode()  # settings are rounded as they are parsed
 def readNetFromCaffe(
     prototxt: Source = None, caffeModel: Source = None, *, bufferProto: Source = None, bufferModel: Source = None
 ) -> Net:
