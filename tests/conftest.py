@@ -8,7 +8,8 @@ import pytest
 from click.testing import CliRunner
 from support import open_or_skip
 
-from isobrew.mode import MODE
+from caffe._mode import MODE
+from isobrew.frontends.caffe.worker import WORKER
 
 if not importlib.util.find_spec(
     "onnx"
@@ -44,8 +45,9 @@ def pytest_generate_tests(metafunc):
 def default_settings(monkeypatch):
     for name in "ISOBREW_DEVICE", "ISOBREW_THREADS", "ISOBREW_CPU":
         monkeypatch.delenv(name, raising=False)
-    for name, value in vars(type(MODE)()).items():
-        monkeypatch.setattr(MODE, name, value)
+    for settings in MODE, WORKER:
+        for name, value in vars(type(settings)()).items():
+            monkeypatch.setattr(settings, name, value)
 
 
 @pytest.fixture(params=["cpu", "opencl", "cuda"])

@@ -8,9 +8,9 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.core.python import BlobList as BlobVec
 from isobrew.frontends.caffe.layers.core.python import UserLayer as Layer
 from isobrew.ir.tensor import Shape
-from isobrew.mode import MODE
 from isobrew.runtime.storage import Storage
 
+from ._mode import MODE
 from ._net import Net
 from ._settings import init_log, layer_type_list, log, set_device, set_mode_cpu, set_mode_gpu, set_random_seed
 from ._solvers import (
@@ -70,15 +70,15 @@ LayerParameter, SolverParameter = pb.LayerParameter, pb.SolverParameter
 BoolVec = DtypeVec = IntVec = LayerVec = NetVec = RawBlobVec = StringVec = list
 
 
-def _cuda_address(cell: Storage, shape: Shape) -> int:
+def _cuda_address(storage: Storage, shape: Shape) -> int:
     """Where the numbers lie on the GPU, in row-major order, for other CUDA code to read or write."""
     device = MODE.device()
     if not device.name.startswith("cuda"):
         raise AttributeError(f"a blob has a GPU address only under CUDA, and the device is {device.name}")
-    if cell.is_leased:
+    if storage.is_leased:
         warnings.warn("writes to a blob's GPU address are lost while a NumPy view of it exists", stacklevel=3)
-    cell.send(device, cell.peek(shape))
-    buffer = cell.place(device, shape).buffer
+    storage.send(device, storage.peek(shape))
+    buffer = storage.place(device, shape).buffer
     assert isinstance(buffer, Buffer)
     return int(buffer.handle.data.ptr)
 

@@ -18,8 +18,8 @@ from isobrew.frontends.caffe.net import net as engine
 from isobrew.frontends.caffe.net.weights import load_weights, save_weights, share_weights
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.types import Array
-from isobrew.mode import MODE
 
+from ._mode import MODE
 from ._structure import Structure
 from ._workers import NCCL
 
@@ -69,7 +69,7 @@ class Net(Structure):
     ) -> dict[str, Array]:
         """Runs the layers from `start` to `end`, both included. The next pass overwrites the arrays returned."""
         first, last = self._index(start, 0), self._index(end, len(self._net.steps) - 1)
-        wanted = self._named([*(self.outputs if end is None else self._net.steps[last].top_names), *(blobs or ())])
+        wanted = self._named([*(self.outputs if end is None else self._net.steps[last].output_names), *(blobs or ())])
         if inputs and inputs.keys() != set(self.inputs):
             raise InputError(f"Input blob arguments do not match net inputs. They are: {', '.join(self.inputs)}")
         for name, array in inputs.items():

@@ -5,7 +5,8 @@ import operator
 from isobrew.errors import DeviceError
 from isobrew.frontends.caffe import log as glog
 from isobrew.frontends.caffe.layers.base import LAYER_TYPES
-from isobrew.mode import MODE
+
+from ._mode import MODE
 
 
 def set_mode_cpu() -> None:

@@ -9,6 +9,7 @@ from isobrew.frontends.caffe.formats.text import read_solver
 from isobrew.frontends.caffe.train import solver as engine
 from isobrew.ir.float_mode import default_float_mode
 
+from ._mode import MODE
 from ._net import Net
 from ._workers import NCCL
 
@@ -25,7 +26,7 @@ class Solver:
     def __init__(self, filename: StrPath) -> None:
         param = read_solver(filename)
         param.type = self._type or param.type
-        self._solver = engine.Solver(param, os.fspath(filename), readable=True)
+        self._solver = engine.Solver(param, os.fspath(filename), MODE.device, MODE.seed, readable=True)
         self.net = Net._around(self._solver.net)
         self.test_nets = [Net._around(net) for net in self._solver.test_nets]
 

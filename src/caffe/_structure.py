@@ -9,14 +9,14 @@ from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.layers.core.python import BlobList, Python
 from isobrew.frontends.caffe.layers.core.python import UserLayer as Layer
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.caffe.net.step import LayerStep
 from isobrew.frontends.caffe.net.weights import replace_storages
 
 
 class LayerParameters(BlobList):
     """Assigning another blob to one of these makes the two share their values."""
 
-    def __init__(self, net: Net, step: Step) -> None:
+    def __init__(self, net: Net, step: LayerStep) -> None:
         super().__init__(step.layer.blobs)
         self._net, self._where = net, step.where
 
@@ -32,7 +32,7 @@ class LayerParameters(BlobList):
 class BuiltInLayer(Layer):
     """How a layer that is not written in Python shows itself."""
 
-    def __init__(self, net: Net, step: Step) -> None:
+    def __init__(self, net: Net, step: LayerStep) -> None:
         self._net, self._step = net, step
         self.type, self.phase, self.blobs = step.layer.type, step.layer.phase, LayerParameters(net, step)
 
@@ -40,7 +40,7 @@ class BuiltInLayer(Layer):
         self._net.reshape([self._step])
 
 
-def layer_of(net: Net, step: Step) -> Layer:
+def layer_of(net: Net, step: LayerStep) -> Layer:
     """A Python layer is the user's own object, so that a script can call its methods."""
     return step.layer.instance if isinstance(step.layer, Python) else BuiltInLayer(net, step)
 
@@ -72,7 +72,7 @@ class Structure:
 
     @cached_property
     def top_names(self) -> OrderedDict[str, list[str]]:
-        return OrderedDict((step.layer.name, list(step.top_names)) for step in self._net.steps)
+        return OrderedDict((step.layer.name, list(step.output_names)) for step in self._net.steps)
 
     @cached_property
     def bottom_names(self) -> OrderedDict[str, list[str]]:
@@ -111,7 +111,7 @@ class Structure:
         return [self._blob_names.index(name) for name in self._net.outputs]
 
     def _top_ids(self, layer: int) -> list[int]:
-        return [self._blob_names.index(name) for name in self._net.steps[layer].top_names]
+        return [self._blob_names.index(name) for name in self._net.steps[layer].output_names]
 
     def _bottom_ids(self, layer: int) -> list[int]:
         return [self._blob_names.index(name) for name in self._net.steps[layer].layer.spec.bottom]

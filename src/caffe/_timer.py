@@ -3,7 +3,8 @@
 import time
 
 from isobrew.devices import requested_device
-from isobrew.mode import MODE
+
+from ._mode import MODE
 
 
 def _now() -> float:

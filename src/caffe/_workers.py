@@ -8,32 +8,32 @@ from typing import TYPE_CHECKING
 from isobrew.errors import Error
 from isobrew.frontends.caffe.train.workers.local import LocalLink
 from isobrew.frontends.caffe.train.workers.rendezvous import new_uid
-from isobrew.mode import MODE
+from isobrew.frontends.caffe.worker import WORKER
 
 if TYPE_CHECKING:
     from ._solvers import Solver
 
 
 def solver_count() -> int:
-    return MODE.solver_count
+    return WORKER.count
 
 
 def set_solver_count(count: int) -> None:
     """How many workers share the data and the cores. Call it before making the solver."""
     if operator.index(count) < 1:
         raise Error(f"the solver count must be at least 1, not {count}")
-    MODE.solver_count = int(count)
+    WORKER.count = int(count)
 
 
 def solver_rank() -> int:
-    return MODE.solver_rank
+    return WORKER.rank
 
 
 def set_solver_rank(rank: int) -> None:
     """Which of the workers this is. Worker 0 logs, tests and writes snapshots."""
     if operator.index(rank) < 0:
         raise Error(f"the solver rank must be at least 0, not {rank}")
-    MODE.solver_rank = int(rank)
+    WORKER.rank = int(rank)
 
 
 def set_multiprocess(multiprocess: bool) -> None:
@@ -49,12 +49,12 @@ class NCCL:
     """Joins a solver to those of the other workers on this machine. Its steps then sum the gradients of all."""
 
     def __init__(self, solver: Solver, uid: str) -> None:
-        rank, count = MODE.solver_rank, MODE.solver_count
+        rank, count = WORKER.rank, WORKER.count
         if rank >= count:
             raise Error(f"the solver rank, {rank}, must be below the solver count, {count}")
         if not isinstance(uid, str):
             raise TypeError("the uid must be what NCCL.new_uid() gave")
-        self._team = solver._solver.join(LocalLink(uid, rank, count))
+        self._group = solver._solver.join(LocalLink(uid, rank, count))
 
     @staticmethod
     def new_uid() -> str:
@@ -63,4 +63,4 @@ class NCCL:
 
     def bcast(self) -> None:
         """Gives every worker the weights of worker 0."""
-        self._team.copy_weights()
+        self._group.copy_weights()

@@ -16,7 +16,7 @@ def packages(extra: str) -> list[str]:
         "cuda12": {"cupy-cuda12x[ctk]>=14": not is_mac, "nvidia-nccl-cu12": is_linux},
         "cuda13": {"cupy-cuda13x[ctk]>=14": not is_mac, "nvidia-nccl-cu13": is_linux},
         "opencl": {"pyopencl>=2024.2.7": True},
-        "onnx": {"onnx>=1.17": True, "onnxruntime>=1.20": not is_macos_13 or python < (3, 14)},
+        "onnx": {"onnx>=1.20": True, "onnxruntime>=1.20": not is_macos_13 or python < (3, 14)},
         "mpi": {"mpi4py>=4.1": True, "mpich": system != "win32"},
         "leveldb": {"plyvel": is_linux and platform.machine() == "x86_64" and python < (3, 13)},
     }

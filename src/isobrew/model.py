@@ -19,6 +19,7 @@ from .frontends.caffe.formats.text import read_net
 from .frontends.caffe.net.net import Net
 from .frontends.caffe.net.weights import load_weights
 from .frontends.caffe.net.wiring import select_layers
+from .frontends.graph import Graph
 from .ir.float_mode import default_float_mode
 from .ir.types import Array
 from .nn.shapes import EXACT_INTEGERS
@@ -37,16 +38,16 @@ class Model:
     On CUDA, arrays that are on that GPU already (DLPack) stay there, and the outputs are then CuPy arrays.
     """
 
-    def __init__(self, net: Net, outputs: Sequence[str] | None = None) -> None:
+    def __init__(self, net: Graph, outputs: Sequence[str] | None = None) -> None:
         self._net, self._lock = net, threading.Lock()
-        self._declared = {name: net.blobs[name].shape for name in net.inputs}
+        self._declared = {name: net.variables[name].shape for name in net.inputs}
         self._outputs = tuple([outputs] if isinstance(outputs, str) else net.outputs if outputs is None else outputs)
         if not self._outputs:
             raise ModelError(f"{net.path} has no outputs: name the blobs to return")
         for name in self._outputs:
-            if name not in net.blobs:
+            if name not in net.variables:
                 raise ModelError(f'{net.path} has no blob "{name}"; its outputs are {", ".join(net.outputs)}')
-        self._keep = frozenset(net.blobs[name] for name in self._outputs)
+        self._keep = frozenset(net.variables[name] for name in self._outputs)
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
@@ -73,8 +74,8 @@ class Model:
         inputs = {name: self._as_input(name, array) for name, array in given.items()}
         with self._lock:
             for name, array in inputs.items():
-                net.blobs[name].reshape(*array.shape)
-                net.blobs[name].storage.send(net.device(), array)
+                net.variables[name].reshape(*array.shape)
+                net.variables[name].storage.send(net.device(), array)
             try:
                 net.forward(keep=self._keep)
             except ModelError as error:
@@ -84,7 +85,7 @@ class Model:
             return {name: self._output(name, on_host) for name in self._outputs}
 
     def _output(self, name: str, on_host: bool) -> Any:
-        blob, device = self._net.blobs[name], self._net.device()
+        blob, device = self._net.variables[name], self._net.device()
         if on_host:
             array = blob.storage.copy(blob.shape)
         else:
@@ -95,7 +96,7 @@ class Model:
         return array.astype(self._net.integer_dtypes[name])
 
     def _as_input(self, name: str, given: ArrayLike) -> Any:
-        # A pass leaves no Python in the caches, so each check that it can skip is worth some microseconds.
+        # Kernels evict the interpreter from the CPU's cache, so each skipped check saves microseconds.
         is_ready = type(given) is np.ndarray and given.dtype == self._net.dtype and name not in self._net.integer_dtypes
         array: Any = given if is_ready else self._converted(name, given)
         if (declared := self._declared[name]) and array.ndim != len(declared):
@@ -128,20 +129,16 @@ def is_onnx(model: StrPath) -> bool:
 
 @explaining_memory()
 @default_float_mode()  # settings are rounded as they are parsed
-def open_net(model: StrPath, weights: StrPath | None, device: Device, *, allow_python: bool = False) -> Net:
-    """A prototxt in the TEST phase, or an .onnx file, as a net on that device.
-
-    In a net from ONNX, each node that works on data is a layer of type "onnx::Conv" and so on, with no settings in
-    its `spec`. Tensors are blobs under their own names, and a node's constant operands are its parameters.
-    """
+def open_net(model: StrPath, weights: StrPath | None, device: Device, *, allow_python: bool = False) -> Graph:
+    """A prototxt in the TEST phase, or an .onnx file, as a graph on that device."""
     if is_onnx(model):
         if weights is not None:
             raise ModelError(f"{os.fspath(model)} holds its own weights, so {os.fspath(weights)} cannot be used")
         if not importlib.util.find_spec("onnx"):
             raise Error(needs("an .onnx file", "onnx"))
-        from .frontends.onnx.net import OnnxNet
+        from .frontends.onnx.graph import OnnxGraph
 
-        return OnnxNet(model, device)
+        return OnnxGraph(model, device)
     definition, state = read_net(model), pb.NetState(phase=pb.TEST)
     for spec, where in select_layers(definition, state):
         if spec.type == "Python" and not allow_python:

@@ -4,7 +4,7 @@ import sys
 from cli_support import fails, succeeds
 
 import isobrew
-from isobrew import mode
+from isobrew.devices import choice
 
 
 def test_devices_lists_every_kind():
@@ -13,14 +13,14 @@ def test_devices_lists_every_kind():
 
 
 def test_device_query_fails_without_a_gpu(monkeypatch):
-    monkeypatch.setattr(mode, "_gpu_kind", lambda index: None)
+    monkeypatch.setattr(choice, "_gpu_kind", lambda index, quiet: None)
     assert "no GPU" in fails("device_query", "-gpu", 0)
     assert "numbers of GPUs" in fails("device_query", "-gpu", "first")
 
 
 def test_device_query_describes_a_gpu(device, monkeypatch):
     kind = device.name.partition(":")[0]
-    monkeypatch.setattr(mode.Mode, "gpu_name", lambda self: kind)
+    monkeypatch.setattr("isobrew.cli.device_query.gpu_name", lambda index: kind)
     assert device.description in succeeds("device_query", "-gpu=0").stderr
 
 
@@ -38,9 +38,9 @@ def test_a_process_ends_with_one_line_and_a_status():
 def test_gpu_mode_opens_no_gpu_but_its_own(monkeypatch):
     opened = []
     monkeypatch.setattr("isobrew.devices.gpu.device_count", lambda kind: 4)
-    monkeypatch.setattr(mode, "open_device", opened.append)
-    monkeypatch.setattr(mode, "_gpu_kind", mode._gpu_kind.__wrapped__)
-    assert mode.gpu_count() == 4
-    assert mode.Mode(gpu=True, gpu_index=2).gpu_name() == "cuda:2"
-    assert mode.Mode(gpu=True, gpu_index=4).gpu_name() == "cuda:4"
+    monkeypatch.setattr(choice, "open_device", opened.append)
+    monkeypatch.setattr(choice, "_gpu_kind", choice._gpu_kind.__wrapped__)
+    assert choice.gpu_count() == 4
+    assert choice.gpu_name(2) == "cuda:2"
+    assert choice.gpu_name(4) == "cuda:4"
     assert opened == ["cuda:2"]

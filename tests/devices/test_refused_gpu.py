@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from support import open_or_skip
 
-from isobrew import DeviceError, mode
-from isobrew.devices import gpu
+from isobrew import DeviceError
+from isobrew.devices import choice, gpu
 
 # Every process of the test, workers too, takes the first OpenCL device for a GPU and builds with one more option.
 SITE = """
@@ -39,7 +39,7 @@ def python(tmp_path):
     (tmp_path / "solver.prototxt").write_text(SOLVER)
 
     def run(*arguments, option="-cl-denorms-are-zero"):
-        paths = os.pathsep.join([str(tmp_path), str(Path(mode.__file__).parents[1])])
+        paths = os.pathsep.join([str(tmp_path), str(Path(choice.__file__).parents[2])])
         environment = os.environ | {"PYTHONPATH": paths, "EXTRA_OPTION": option, "CUDA_VISIBLE_DEVICES": ""}
         command = [sys.executable, *arguments]
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
@@ -97,6 +97,6 @@ def test_which_kind_is_taken(cuda, opencl, index, expected, monkeypatch, capsys)
 
     monkeypatch.setattr(gpu, "device_count", lambda kind: len(cuda))
     monkeypatch.setattr(gpu, "opencl_gpu_count", lambda: len(opencl))
-    monkeypatch.setattr(mode, "open_device", open_device)
-    assert mode._gpu_kind.__wrapped__(index) == expected
+    monkeypatch.setattr(choice, "open_device", open_device)
+    assert choice._gpu_kind.__wrapped__(index) == expected
     assert (f"({'opencl' if opencl else 'cuda'} is refused)" in capsys.readouterr().err) == (expected is None)

@@ -7,7 +7,6 @@ from random_programs import RandomProgram
 from support import assert_same_bits, awkward, run
 
 from isobrew.devices import open_device
-from isobrew.devices.base import Pause
 from isobrew.devices.cpu.device import CpuDevice
 from isobrew.devices.cpu.isa import choose
 from isobrew.ir import primitives
@@ -75,10 +74,11 @@ def test_slices_have_the_references_bits(eager, case, threads):
     assert all(timing.seconds > 0 for timing in timings)
 
 
-def test_a_pause_waits_for_the_end_of_a_run(eager):
+def test_a_cut_waits_for_the_end_of_a_run(eager):
     executable, (expected,), (x, *_) = compiled(device := eager(2), *CASES["samples"])
-    executable.pauses = [Pause(frozenset([x.buffer]), lambda: x.buffer.handle.fill(np.nan))]
-    executable.run()
+    for _ in executable.run_in_parts((frozenset([x.buffer]),)):
+        x.buffer.handle.fill(np.nan)
+    assert np.isnan(x.buffer.handle).all()
     assert_same_bits(device.download(executable.outputs[0]), expected)
 
 

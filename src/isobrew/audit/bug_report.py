@@ -17,7 +17,7 @@ from .judge import rerun
 
 def write_case(folder: Path, flow: Flow, comparison: Comparison, finding: Finding) -> dict[str, Inputs]:
     """Writes the model and its description, and returns the .npz files that belong with them."""
-    steps = [flow.net.steps[step.index] for step in finding.steps if step.layer.type != "Input"]
+    steps = [flow.net.steps[step.index] for step in finding.steps if not step.is_input]
     written = [value for step in steps for value in flow.writes[step.index]]
     reads = dict.fromkeys(value for step in steps for value in flow.reads[step.index] if value not in written)
     given = {value: finding.arrays[value].astype(np.float32) for value in reads}
@@ -29,7 +29,7 @@ def write_case(folder: Path, flow: Flow, comparison: Comparison, finding: Findin
     else:
         files, net = ["model.prototxt"], caffe_excerpt(flow, steps, shapes)
         _write(folder / files[0], text_format.MessageToString(net).encode())
-        if any(step.layer.blobs for step in steps):
+        if any(step.parameters for step in steps):
             files.append("weights.caffemodel")
             layers = zip(net.layer[len(shapes) :], steps, strict=True)
             write_caffemodel(folder / files[1], net.name, [(spec, parameters(step), None) for spec, step in layers])

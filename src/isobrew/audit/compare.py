@@ -21,7 +21,7 @@ def compare(ours: Flow, precise: Flow, inputs: Inputs, runtime: Runtime, runs: i
     expected = ours.run(inputs)
     precise.feed(inputs)
     given = {value: expected[value] for value in ours.inputs}
-    rows = {v: Row(ours.maker(v).layer.name, ours.maker(v).layer.type, v.blob) for v in ours.values}
+    rows = {v: Row(ours.maker(v).name, ours.maker(v).type, v.blob) for v in ours.values}
     comparison = Comparison(ours.net.path, runtime.name, tolerance, rows, runs)
     judge = Judge(ours, precise, given, comparison)
 
@@ -96,9 +96,7 @@ def _note_variation(flow: Flow, comparison: Comparison, first: Arrays, again: Ar
         if is_origin:
             steps = flow.behind([value], first.keys() & again.keys())[0]
             detail = f'"{value.blob}" changes by {number(error)} of its scale from the same bottoms'
-            summing = [
-                step for step in steps if not (isinstance(step.layer, Elementwise) or step.layer.type in POINTWISE)
-            ]
+            summing = [step for step in steps if not (isinstance(step.layer, Elementwise) or step.type in POINTWISE)]
             if len(steps) > len(summing) == 1:
                 steps, detail = summing, f"{detail}, and the layers fused with it have no sum to reorder"
             if flow.reads[value.step]:

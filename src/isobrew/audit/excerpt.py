@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.graph import Step
 from isobrew.ir.tensor import Shape
 
-from .flow import Flow, Value
+from .flow import Flow, Value, layer_spec
 
 if TYPE_CHECKING:
     import onnx
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def distinct_names(flow: Flow) -> dict[Value, str]:
     """A blob's name goes to its final value, and each earlier one gets its layer's number too."""
-    names, taken = {}, set(flow.net.blobs)
+    names, taken = {}, set(flow.net.variables)
     for value in flow.values:
         name = value.blob
         while name in taken and flow.final[value.blob] != value:
@@ -32,9 +32,9 @@ def caffe_excerpt(flow: Flow, steps: Sequence[Step], shapes: dict[Value, Shape])
     names, net = distinct_names(flow), pb.NetParameter(name=flow.net.name)
     for value, shape in shapes.items():
         net.layer.add(name=names[value], type="Input", top=[names[value]]).input_param.shape.add(dim=shape)
-    for step in (step for step in steps if step.layer.type != "Input"):
+    for step in (step for step in steps if not step.is_input):
         spec = net.layer.add()
-        spec.CopyFrom(step.layer.spec)
+        spec.CopyFrom(layer_spec(step))
         for field in "blobs", "include", "exclude", "loss_weight":
             spec.ClearField(field)
         spec.bottom[:] = [names[value] for value in flow.reads[step.index]]
@@ -64,7 +64,7 @@ def onnx_excerpt(flow: Flow, shapes: dict[Value, Shape], outputs: Sequence[Value
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
 
     inputs = [described(name, shape) for name, shape in given.items()]
-    results = [described(value.blob, [None] * len(flow.net.blobs[value.blob].shape)) for value in outputs]
+    results = [described(value.blob, [None] * len(flow.net.variables[value.blob].shape)) for value in outputs]
     graph = helper.make_graph(nodes[::-1], model.graph.name or "net", inputs, results, stored)
     origin = {"producer_name": model.producer_name, "producer_version": model.producer_version}  # OpenCV goes by it
     return helper.make_model(graph, ir_version=max(model.ir_version, 4), opset_imports=model.opset_import, **origin)

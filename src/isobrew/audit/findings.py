@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.graph import Step
 
 from .flow import Arrays, Value
 
@@ -42,7 +42,7 @@ class Finding(NamedTuple):
 
     @property
     def text(self) -> str:
-        names = [f'"{step.layer.name}" ({step.layer.type})' for step in self.steps]
+        names = [f'"{step.name}" ({step.type})' for step in self.steps]
         if len(names) > MAX_NAMED:
             names[MAX_NAMED - 1 : -1] = [f"{len(names) - MAX_NAMED} more"]
         where = f"layer {names[0]}" if len(names) == 1 else f"one of the layers {', '.join(names)}"
@@ -91,7 +91,7 @@ class Comparison:
             "tolerance": self.tolerance,
             "runs": self.runs,
             "findings": [
-                {"kind": kind, "layers": [step.layer.name for step in steps], "blob": value.blob, "detail": detail}
+                {"kind": kind, "layers": [step.name for step in steps], "blob": value.blob, "detail": detail}
                 for kind, steps, value, detail, _ in self.findings
             ],
             "rows": [{k: "inf" if v == math.inf else v for k, v in vars(row).items()} for row in self.rows.values()],

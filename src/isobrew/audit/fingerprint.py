@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from isobrew.digest import digest
 from isobrew.errors import Error
 from isobrew.files import StrPath, atomic_write, read_bytes
-from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.graph import Step
 from isobrew.ir import ARITHMETIC_VERSION
 from isobrew.ir.types import Array
 from isobrew.model import is_onnx
 from isobrew.version import __version__
 
-from .flow import Flow, Inputs, parameters
+from .flow import Flow, Inputs, layer_spec, parameters
 
 FORMAT, FORMAT_VERSION = "isobrew fingerprint", 1
 Record = dict[str, Any]
@@ -36,12 +36,12 @@ class Difference(NamedTuple):
 
 def record_layers(flow: Flow, inputs: Inputs) -> list[Record]:
     """Layer by layer. Weights come first, as running a BatchNorm may change its statistics."""
-    weights = {step: digest(parameters(step)) for step in flow.steps if step.layer.blobs}
+    weights = {step: digest(parameters(step)) for step in flow.steps if step.parameters}
     settings = _settings_digests(flow)
     return [
         {
-            "name": step.layer.name,
-            "type": step.layer.type,
+            "name": step.name,
+            "type": step.type,
             "settings": settings[step],
             "weights": weights.get(step),
             "tops": [_blob(value.blob, array) for value, array in written.items()],
@@ -74,7 +74,7 @@ def _settings_digests(flow: Flow) -> dict[Step, str]:
     digests = {}
     for step in flow.steps:
         given = {
-            key: field for key, field in _plain(step.layer.spec).items() if key.endswith("_param") or key == "bottom"
+            key: field for key, field in _plain(layer_spec(step)).items() if key.endswith("_param") or key == "bottom"
         }
         digests[step] = short_digest(json.dumps(given, sort_keys=True).encode())
     return digests

@@ -7,11 +7,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from isobrew.errors import InputError, ModelError
-from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.net.net import Net
-from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.net.step import LayerStep
+from isobrew.frontends.graph import Graph, Step
 from isobrew.ir.random import host_words, stream_of
 from isobrew.ir.types import Array
+from isobrew.runtime.variable import Variable
 
 
 class Value(NamedTuple):
@@ -26,33 +27,39 @@ Arrays: TypeAlias = dict[Value, Array]
 Inputs: TypeAlias = dict[str, Array]
 
 
-def contents(blob: Blob) -> Array:
+def contents(blob: Variable) -> Array:
     return blob.storage.copy(blob.shape)
 
 
 def parameters(step: Step) -> list[Array]:
-    return [blob.storage.peek(blob.shape) for blob in step.layer.blobs]
+    return [blob.storage.peek(blob.shape) for blob in step.parameters]
+
+
+def layer_spec(step: Step) -> Message:
+    """The LayerParameter of a step of a Caffe net."""
+    assert isinstance(step, LayerStep)
+    return step.layer.spec
 
 
 class Flow:
     """Split layers are left out: their readers read the value that was split."""
 
-    def __init__(self, net: Net) -> None:
-        self.net, self.steps = net, [step for step in net.steps if step.layer.type != "Split"]
-        self.declared = {name: net.blobs[name].shape for name in net.inputs}
+    def __init__(self, net: Graph) -> None:
+        self.net, self.steps = net, [step for step in net.steps if step.type != "Split"]
+        self.declared = {name: net.variables[name].shape for name in net.inputs}
         self.reads: dict[int, list[Value]] = {}
         self.writes: dict[int, list[Value]] = {}
-        held: dict[Blob, Value] = {}
+        held: dict[Variable, Value] = {}
         for step in net.steps:
-            self.reads[step.index] = [held[blob] for blob in step.bottoms]
-            if step.layer.type == "Split":
-                held.update(dict.fromkeys(step.tops, held[step.bottoms[0]]))
+            self.reads[step.index] = [held[blob] for blob in step.inputs]
+            if step.type == "Split":
+                held.update(dict.fromkeys(step.outputs, held[step.inputs[0]]))
             else:
-                self.writes[step.index] = [Value(step.index, top, name) for top, name in enumerate(step.top_names)]
-                held.update(zip(step.tops, self.writes[step.index], strict=True))
+                self.writes[step.index] = [Value(step.index, top, name) for top, name in enumerate(step.output_names)]
+                held.update(zip(step.outputs, self.writes[step.index], strict=True))
         self.values = [value for values in self.writes.values() for value in values]
-        self.inputs = [value for value in self.values if self.maker(value).layer.type == "Input"]
-        self.final = {name: held[blob] for name, blob in net.blobs.items() if blob in held}
+        self.inputs = [value for value in self.values if self.maker(value).is_input]
+        self.final = {name: held[blob] for name, blob in net.variables.items() if blob in held}
         self.outputs = list(dict.fromkeys(self.final[name] for name in net.outputs))
 
     def maker(self, value: Value) -> Step:
@@ -90,9 +97,8 @@ class Flow:
     def feed(self, inputs: Inputs) -> None:
         """Starts the net's first pass, whatever has run before."""
         for name, array in inputs.items():
-            self._put(self.net.blobs[name], array)
-        self._forget()
-        self.net.seek(0)
+            self._put(self.net.variables[name], array)
+        self.net.restart()
         try:
             self.net.begin_pass()
             self.net.reshape()
@@ -106,7 +112,7 @@ class Flow:
         for step in self.net.steps:
             self.net.continue_forward(step.index, step.index + 1)
             if step.index in self.writes:
-                yield step, dict(zip(self.writes[step.index], map(contents, step.tops), strict=True))
+                yield step, dict(zip(self.writes[step.index], map(contents, step.outputs), strict=True))
 
     def run(self, inputs: Inputs) -> Arrays:
         return {value: array for _, written in self.walk(inputs) for value, array in written.items()}
@@ -114,23 +120,19 @@ class Flow:
     def run_fused(self, inputs: Inputs, wanted: Collection[Value]) -> Arrays:
         """As `isobrew.load` runs it. Only a blob's final value can be had this way."""
         self.feed(inputs)
-        blobs = {value: self.maker(value).tops[value.top] for value in wanted}
+        blobs = {value: self.maker(value).outputs[value.top] for value in wanted}
         self.net.continue_forward(0, None, frozenset(blobs.values()))
         return {value: contents(blob) for value, blob in blobs.items()}
 
     def apply(self, step: Step, bottoms: Sequence[Array]) -> list[Array]:
         """What one layer makes of these arrays."""
-        for blob, array in zip(step.bottoms, bottoms, strict=True):
+        for blob, array in zip(step.inputs, bottoms, strict=True):
             self._put(blob, array)
-        self._forget()
+        self.net.forget_state()
         self.net.continue_forward(step.index, step.index + 1)
-        return [contents(blob) for blob in step.tops]
+        return [contents(blob) for blob in step.outputs]
 
     @staticmethod
-    def _put(blob: Blob, array: Array) -> None:
+    def _put(blob: Variable, array: Array) -> None:
         blob.reshape(*array.shape)
         blob.storage.write(array)
-
-    def _forget(self) -> None:
-        for (*_, shape), state in self.net.carried.items():
-            state.now.write(np.zeros(shape))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.graph import Step
 from isobrew.ir.types import Array
 
 from . import faults
@@ -26,7 +26,7 @@ Change = Callable[[Step, list[Array], Array], Array]
 def rerun(flow: Flow, steps: Sequence[Step], given: Arrays, change: Change | None = None) -> Arrays:
     """What the layers write, from what is given where it is. `change` alters each top."""
     found: Arrays = {}
-    for step in (step for step in steps if step.layer.type != "Input"):
+    for step in (step for step in steps if not step.is_input):
         bottoms = [given[value] if value in given else found[value] for value in flow.reads[step.index]]
         tops = flow.apply(step, bottoms)
         with np.errstate(all="ignore"):
@@ -45,7 +45,7 @@ class Judge:
         state: Arrays = {}  # theirs where there is one, and else what follows from theirs
         spoilt: set[Value] = set()  # runtimes may differ in what they make of a NaN, and cannot be followed there
         for step in flow.steps:
-            is_input = step.layer.type == "Input"
+            is_input = step.is_input
             written = {v: self.inputs[v] for v in flow.writes[step.index]} if is_input else rerun(flow, [step], state)
             for value, expected in written.items():
                 state[value] = expected
@@ -55,7 +55,7 @@ class Judge:
                 steps, sources = flow.behind([value], known)
                 if got.shape == expected.shape:
                     state[value] = got
-                fits = got.shape == expected.shape or step.layer.type == "DetectionOutput"
+                fits = got.shape == expected.shape or step.type == "DetectionOutput"
                 if has_nan(got) or not fits:
                     spoilt.add(value)
                 given = {source: state[source] for source in sources}
@@ -128,7 +128,7 @@ class Judge:
     def _nan(self, steps: list[Step], given: Arrays, value: Value, case: Arrays) -> Finding:
         got = case[value]
         detail = f'{np.isnan(got).sum()} of the {got.size} numbers in "{value.blob}" are NaN'
-        if steps[-1].layer.type == "Input":
+        if steps[-1].is_input:
             return Finding("nan", steps, value, detail, case)
         single = rerun(self.ours, [self.ours.net.steps[step.index] for step in steps], given)
         if has_nan(single[value]):
@@ -137,7 +137,7 @@ class Judge:
                 endless = [
                     v for v, array in case.items() if v.step < origin.index and np.isinf(np.float32(array)).any()
                 ]
-            overflow = f'; infinity begins in layer "{self.ours.maker(endless[0]).layer.name}"' if endless else ""
+            overflow = f'; infinity begins in layer "{self.ours.maker(endless[0]).name}"' if endless else ""
             return Finding("nan", [origin], value, f"the model gives NaN here in isobrew too; {detail}{overflow}", case)
         for cause, culprit, result in self._under_faults(steps, given, value):
             if has_nan(result):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
-from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.graph import Step
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
 
@@ -35,7 +35,7 @@ def same(a: Array, b: Array) -> bool:
 
 def gap(step: Step, got: Array, expected: Array) -> float:
     """The largest difference between two tops of a layer, as a part of the expected one's largest magnitude."""
-    if step.layer.type == "DetectionOutput" and got.shape[-1:] == (ROW,):
+    if step.type == "DetectionOutput" and got.shape[-1:] == (ROW,):
         return _box_gap(_boxes(got), _boxes(expected))
     if got.shape != expected.shape:
         return math.inf

@@ -45,11 +45,11 @@ def _with_outputs(flow: Flow, inputs: Inputs, wanted: Sequence[Value]) -> "onnx.
     steps, names = flow.behind(wanted, flow.inputs)[0], distinct_names(flow)
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # they were given when the model was opened
         definition = net_from_message(caffe_excerpt(flow, steps, shapes), flow.net.path)
-        copy = Flow(Net(definition, pb.NetState(phase=pb.TEST), flow.net.device, 0))
+        copy = Flow(net := Net(definition, pb.NetState(phase=pb.TEST), flow.net.device, 0))
         for step, twin in zip(steps, copy.steps[len(shapes) :], strict=True):
-            for array, blob in zip(parameters(step), twin.layer.blobs, strict=True):
+            for array, blob in zip(parameters(step), twin.parameters, strict=True):
                 blob.storage.write(array)
-        return export(copy.net, [names[value] for value in wanted])
+        return export(net, [names[value] for value in wanted])
 
 
 def _exportable(flow: Flow) -> set[Value]:
@@ -59,9 +59,9 @@ def _exportable(flow: Flow) -> set[Value]:
 
     found = set(flow.inputs)
     for step in flow.steps:
-        if (is_onnx(flow.net.path) or step.layer.type in EXPORTERS) and found.issuperset(flow.reads[step.index]):
+        if (is_onnx(flow.net.path) or step.type in EXPORTERS) and found.issuperset(flow.reads[step.index]):
             found.update(flow.writes[step.index])
-    if left := [step.layer.name for step in flow.steps if not found.issuperset(flow.writes[step.index])]:
+    if left := [step.name for step in flow.steps if not found.issuperset(flow.writes[step.index])]:
         message = f'layer "{left[0]}" cannot be exported, so {len(left)} layer(s) are left out of the comparison'
         if found == set(flow.inputs):
             raise Error(message)
@@ -144,11 +144,12 @@ class OpenCV(Runtime):
     def _load(self, wanted: Sequence[Value]) -> Any:
         import cv2
 
-        if is_onnx(path := self._flow.net.path):
+        net, path = self._flow.net, self._flow.net.path
+        if not isinstance(net, Net):
             content = _with_outputs(self._flow, self._inputs, wanted).SerializeToString()
             return cv2.dnn.readNetFromONNX(np.frombuffer(content, np.uint8))
         if self._weights and self._weights.suffix.lower() == ".caffemodel":
             return cv2.dnn.readNetFromCaffe(path, os.fspath(self._weights))
         with tempfile.TemporaryDirectory() as folder:  # it reads no HDF5, and has no fillers
-            save_weights(self._flow.net, weights := os.path.join(folder, "weights.caffemodel"))
+            save_weights(net, weights := os.path.join(folder, "weights.caffemodel"))
             return cv2.dnn.readNetFromCaffe(path, weights)

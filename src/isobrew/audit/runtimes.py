@@ -56,8 +56,8 @@ class Saved(Runtime):
 
 def layer_names(flow: Flow) -> dict[str, list[Value]]:
     """The tops of each layer whose name is its own."""
-    counts = Counter(step.layer.name for step in flow.steps)
-    return {step.layer.name: flow.writes[step.index] for step in flow.steps if counts[step.layer.name] == 1}
+    counts = Counter(step.name for step in flow.steps)
+    return {step.name: flow.writes[step.index] for step in flow.steps if counts[step.name] == 1}
 
 
 def _match(flow: Flow, path: str, arrays: dict[str, Array]) -> Arrays:
@@ -65,14 +65,14 @@ def _match(flow: Flow, path: str, arrays: dict[str, Array]) -> Arrays:
     layers = {name: tops[0] for name, tops in layer_names(flow).items() if tops}
     found = {layers[name]: array for name, array in arrays.items() if name in layers and name not in flow.final}
     # Flatten and the like share their bottom's storage, so in Caffe a later layer in place changes both blobs.
-    writers = {top.storage: step for step in flow.steps if step.layer.shares == "nothing" for top in step.tops}
+    writers = {top.storage: step for step in flow.steps if not step.is_view for top in step.outputs}
     for name in (name for name in arrays if name in flow.final):
         value = flow.final[name]
-        if flow.maker(value).top_names[value.top] != name:
+        if flow.maker(value).output_names[value.top] != name:
             continue  # a Split's copy
         if value in found:
             found.setdefault(next(each for each in flow.values if each.blob == name), arrays[name])
-        elif writers.get(flow.net.blobs[name].storage, flow.maker(value)).index <= value.step:
+        elif writers.get(flow.net.variables[name].storage, flow.maker(value)).index <= value.step:
             found[value] = arrays[name]
     if found.keys() <= set(flow.inputs):
         examples = ", ".join(f'"{value.blob}"' for value in flow.outputs[:MAX_NAMED])

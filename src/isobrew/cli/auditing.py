@@ -57,9 +57,9 @@ def table(rows: list[list[str]], sides: str) -> list[str]:
 
 def open_flow(path: Path, weights: Path | None, device: str | None, threads: int | None, allow_python: bool) -> Flow:
     net = open_net(path, weights, open_device(device, threads), allow_python=allow_python)
-    if not net.inputs or any(step.is_source and step.layer.type != "Input" for step in net.steps):
+    if not net.inputs or any(step.is_source and not step.is_input for step in net.steps):
         raise Error(f"{path} must take all its data from inputs: use its deploy version")
-    if not weights and not is_onnx(path) and net.learnables:
+    if not weights and not is_onnx(path) and net.parameters:
         click.echo("Warning: no weights were given, so the net is untrained", err=True)
     return Flow(net)
 

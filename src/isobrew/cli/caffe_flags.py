@@ -4,7 +4,7 @@ import click
 
 from isobrew.devices import open_device, requested_device
 from isobrew.devices.base import Device
-from isobrew.mode import Mode, gpu_count
+from isobrew.devices.choice import gpu_count, gpu_name
 
 
 def _parse_gpus(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:
@@ -41,5 +41,4 @@ gpus = click.option(
 
 def choose_device(gpu: int | None, name: str | None, threads: int | None) -> Device:
     """--device comes before ISOBREW_DEVICE, and that before -gpu."""
-    mode = Mode(gpu=gpu is not None, gpu_index=gpu or 0)
-    return open_device(name or requested_device() or mode.gpu_name(), threads)
+    return open_device(name or requested_device() or (None if gpu is None else gpu_name(gpu)), threads)

@@ -3,9 +3,9 @@
 import click
 
 from isobrew.devices import open_device
+from isobrew.devices.choice import gpu_count, gpu_name
 from isobrew.errors import DeviceError
 from isobrew.frontends.caffe import log
-from isobrew.mode import Mode, gpu_count
 
 
 @click.command("device_query")
@@ -18,7 +18,7 @@ def command(listed: str) -> None:
     log.configure()
     log.log(f"Querying GPUs {listed}", "caffe.cpp:138")
     for number in map(int, numbers):
-        if not (name := Mode(gpu=True, gpu_index=number).gpu_name()):
+        if not (name := gpu_name(number)):
             raise DeviceError("there is no GPU to describe; `isobrew devices` lists what this machine has")
         description = open_device(name).description
         log.log(f"{'Device id:':<31}{number}", "common.cpp:178")

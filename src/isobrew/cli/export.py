@@ -8,6 +8,7 @@ import click
 
 from isobrew.errors import Error
 from isobrew.extras import needs
+from isobrew.frontends.caffe.net.net import Net
 from isobrew.model import is_onnx
 
 from . import options
@@ -32,6 +33,7 @@ def command(model_path: str, weights: str | None, output: str, blobs: Sequence[s
     model, net = options.load_model(model_path, weights, blobs, allow_python)
     if os.path.exists(output) and any(os.path.samefile(output, given) for given in (model_path, weights) if given):
         raise Error(f"{output} is one of the model's own files: choose another name for the ONNX file")
+    assert isinstance(net, Net)
     exported = export(net, model.outputs)
     save(exported, output)
     click.echo(f"Wrote {output}: {len(exported.graph.node)} nodes of opset {OPSET}, passed by the ONNX checker")

@@ -14,8 +14,9 @@ from isobrew.audit.hazards import hazards
 from isobrew.devices import open_device
 from isobrew.errors import ModelError, ModelWarning
 from isobrew.files import read_bytes
-from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights
+from isobrew.frontends.graph import Step
 from isobrew.model import is_onnx, open_net
 
 from . import auditing, options
@@ -27,9 +28,10 @@ def _fork_lines(forks: dict[str, list[str]]) -> list[str]:
 
 def _load_weights(flow: Flow, path: Path) -> list[Step]:
     """Returns the layers that got none."""
-    versions = {blob: blob.storage.version for step in flow.steps for blob in step.layer.blobs}
+    versions = {blob: blob.storage.version for step in flow.steps for blob in step.parameters}
+    assert isinstance(flow.net, Net)
     load_weights(flow.net, path)
-    return [step for step in flow.steps if any(blob.storage.version == versions[blob] for blob in step.layer.blobs)]
+    return [step for step in flow.steps if any(blob.storage.version == versions[blob] for blob in step.parameters)]
 
 
 def _print(report: dict[str, Any], is_caffe: bool) -> None:
@@ -68,10 +70,12 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
         missing = _load_weights(flow, weights) if weights else []
     layers = [
         {
-            "name": step.layer.name,
-            "type": step.layer.type,
-            "tops": [{"blob": name, "shape": top.shape} for name, top in zip(step.top_names, step.tops, strict=True)],
-            "parameters": sum(blob.count for blob in step.layer.blobs),
+            "name": step.name,
+            "type": step.type,
+            "tops": [
+                {"blob": name, "shape": top.shape} for name, top in zip(step.output_names, step.outputs, strict=True)
+            ],
+            "parameters": sum(blob.count for blob in step.parameters),
             "flops": flops(step),
         }
         for step in flow.steps
@@ -79,7 +83,7 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
     report = {
         "format_version": 1,
         "layers": layers,
-        "parameters": sum(each.blob.count for each in net.learnables),
+        "parameters": sum(each.count for each in net.parameters),
         "flops": sum(map(flops, flow.steps)),
         "forks": forks,
         "hazards": [each._asdict() for each in hazards(flow, missing, has_weights=bool(weights) or not is_caffe)],

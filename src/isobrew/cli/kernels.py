@@ -9,48 +9,51 @@ import click
 from isobrew.devices.base import Timing
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.frontends.caffe.net.trace import Pass
 from isobrew.frontends.caffe.train.gradients import Gradients
 from isobrew.frontends.caffe.train.monitor import FaultMonitor
 from isobrew.frontends.caffe.train.update import Update
-from isobrew.runtime.function import Recording
+from isobrew.frontends.graph import Graph
+from isobrew.runtime.function import Function
 
 from .results import printable
 
 
-def profile(recordings: Iterable[Recording], repeats: int) -> list[tuple[str, Timing]]:
+def profile(functions: Iterable[Function], repeats: int) -> list[tuple[str, Timing]]:
     """Each kernel's timing, with the first of the layers that are fused in it."""
-    return [
-        (recording.label(timing.serial) if isinstance(recording, Pass) else "(solver)", timing)
-        for recording in recordings
-        for timing in recording.executable.profile(repeats)
-    ]
+    variants = (variant for function in functions for variant in function.latest_variants())
+    return [(label or "(solver)", timing) for variant in variants for label, timing in variant.profile(repeats)]
 
 
-def show_inference(net: Net, repeats: int) -> None:
-    _show("Inference, as isobrew.load runs it", net, lambda: net.forward(keep=net.results), repeats)
+def show_inference(net: Graph, repeats: int) -> None:
+    results = net.results if isinstance(net, Net) else frozenset(net.variables[name] for name in net.outputs)
+    _show("Inference, as isobrew.load runs it", net, lambda: net.forward(keep=results), [], repeats)
 
 
 def show_training(net: Net, repeats: int) -> None:
-    watch = FaultMonitor(net, 1)
-    gradients = Gradients(net, watch)
-    update = Update(net, pb.SolverParameter(momentum=0.9, weight_decay=0.0005), gradients.learning, watch.stopped)
+    monitor = FaultMonitor(net, 1)
+    gradients = Gradients(net, monitor)
+    update = Update(net, pb.SolverParameter(momentum=0.9, weight_decay=0.0005), gradients.learning, monitor.stopped)
 
     def step() -> None:
-        gradients.compute(readable=False, check=lambda: None)
+        if gradients.is_one_program:
+            list(gradients.compute())
+        else:
+            gradients.clear()
+            gradients.forward()
+            net.backward()
         update.apply(rate=0, iteration=0, batches=1)
 
-    _show("A training step of SGD with momentum", net, step, repeats)
+    _show("A training step of SGD with momentum", net, step, [gradients.function, update.function], repeats)
 
 
-def _show(title: str, net: Net, work: Callable[[], None], repeats: int) -> None:
+def _show(title: str, net: Graph, work: Callable[[], None], others: list[Function], repeats: int) -> None:
     seconds = []
     for _ in range(2 + repeats):  # the first two compile and capture
         start = time.perf_counter()
         work()
         net.device().synchronize()
         seconds.append(time.perf_counter() - start)
-    found = profile([*net.passes.latest(), *net.chores.latest()], repeats)
+    found = profile([*net.functions.values(), *others], repeats)
     click.echo(f"{title}: {1000 * statistics.median(seconds[2:]):.3f} ms on {net.device().name}")
     if not found:
         return

@@ -7,7 +7,7 @@ import click
 from isobrew.devices import open_device
 from isobrew.errors import Error
 from isobrew.files import StrPath
-from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.graph import Graph
 from isobrew.model import Model, is_onnx, open_net
 
 device = click.option(
@@ -26,12 +26,12 @@ def load_model(
     allow_python: bool,
     device: str | None = None,
     threads: int | None = None,
-) -> tuple[Model, Net]:
+) -> tuple[Model, Graph]:
     """For the commands that take MODEL [WEIGHTS] and feed it inputs."""
     net = open_net(path, weights, open_device(device, threads), allow_python=allow_python)
     model = Model(net, blobs or None)
     if not model.inputs:
         raise Error(f"{path} has no inputs: use its deploy version, or `isobrew test` for its own data layers")
-    if not weights and not is_onnx(path) and net.learnables:
+    if not weights and not is_onnx(path) and net.parameters:
         click.echo("Warning: no weights were given, so the net is untrained", err=True)
     return model, net

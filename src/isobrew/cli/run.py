@@ -122,7 +122,7 @@ def command(
     targets = iter(results.destinations(files, save, overwrite) if save else ())
 
     model, net = options.load_model(model_path, weights, blobs, allow_python, device, threads)
-    makers = {name: step.layer.spec.type for step in net.steps for name in step.top_names}
+    makers = {name: step.type for step in net.steps for name in step.output_names}
     reader = Reader(model.inputs, size, mean, scale, channels == "rgb")
     report = results.Report(makers, names, top, confidence)
     if save:

@@ -13,6 +13,7 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.formats.text import read_net
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights, split_paths
+from isobrew.frontends.graph import Graph
 from isobrew.model import is_onnx, open_net
 
 from . import caffe_flags, kernels, options
@@ -29,7 +30,7 @@ def _milliseconds(net: Net, work: Callable[[], object]) -> float:
 def _layer_times(net: Net, iterations: int) -> dict[str, float]:
     """Milliseconds by the label of a layer's forward or backward pass. A kernel counts for its first layer."""
     times: dict[str, float] = defaultdict(float)
-    for label, timing in kernels.profile(net.passes.latest(), iterations):
+    for label, timing in kernels.profile(net.functions.values(), iterations):
         times[label] += 1000 * timing.seconds
     for step in (step for step in net.steps if step.on_host):
         passes = {step.layer.name: net.forward, f"{step.layer.name} (backward)": net.backward}
@@ -79,12 +80,12 @@ def _log_as_caffe(net: Net, iterations: int) -> None:
     say("*** Benchmark ends ***", 424)
 
 
-def _fill_inputs(net: Net, batch: int | None) -> None:
+def _fill_inputs(net: Graph, batch: int | None) -> None:
     """Numbers from 0 to 1, which are valid as labels and indices too."""
     if batch and not net.inputs:
         raise click.UsageError("--batch needs a net with Input layers; a data layer has its own batch_size.")
     rng = np.random.default_rng(0)
-    for blob in (net.blobs[name] for name in net.inputs):
+    for blob in (net.variables[name] for name in net.inputs):
         if batch and blob.shape:
             blob.reshape(batch, *blob.shape[1:])
         blob.storage.write(rng.random(blob.shape, np.float32))
@@ -133,9 +134,9 @@ def command(
     if is_onnx(paths[0]):
         if only == "layers":
             raise click.UsageError("An ONNX model has no backward pass, and so only the table of kernels.")
-        net = open_net(paths[0], paths[1] if paths[1:] else None, opened)
-        _fill_inputs(net, batch)
-        kernels.show_inference(net, iterations)
+        graph = open_net(paths[0], paths[1] if paths[1:] else None, opened)
+        _fill_inputs(graph, batch)
+        kernels.show_inference(graph, iterations)
         return
     definition = read_net(paths[0])
 
@@ -152,7 +153,7 @@ def command(
     net = build(pb.Phase.Value(phase))
     if only != "kernels":
         _log_as_caffe(net, iterations)
-        net.passes.clear()
+        net.functions.clear()
     if only == "layers":
         return
     if net.phase == pb.TRAIN and net.losses:

@@ -42,7 +42,7 @@ def _progress(solver: Solver) -> Iterator[Callable[[], None]]:
             nonlocal drawn_at
             if time.monotonic() - drawn_at >= REDRAW_SECONDS:
                 solver.check()
-                loss = f"loss {solver.watch.smoothed_loss():<9.4g}"
+                loss = f"loss {solver.monitor.smoothed_loss():<9.4g}"
                 with contextlib.suppress(OSError):  # training outlives its terminal
                     bar.update(task, completed=solver.iter, description=loss, refresh=True)
                 drawn_at = time.monotonic()

@@ -13,10 +13,11 @@ import click
 
 from isobrew.devices import open_device, requested_device, usable_cores
 from isobrew.devices.base import Device
+from isobrew.devices.choice import gpu_count, gpu_name, share_of_cores
 from isobrew.devices.gpu import device_count
 from isobrew.errors import Error, ModelWarning
 from isobrew.frontends.caffe.train.workers.link import Link, WorkerLost
-from isobrew.mode import MODE, Mode, gpu_count, share_of_cores
+from isobrew.frontends.caffe.worker import WORKER
 
 from . import EXPLAINED, explain
 
@@ -42,14 +43,14 @@ def choose_device(
     """The workers on a host take its GPUs in turn, and divide the cores that they share."""
     places = link.share([socket.gethostname(), usable_cores()])
     host = places[link.rank][0]
-    seat = sum(other == host for other, _ in places[: link.rank])
+    local_rank = sum(other == host for other, _ in places[: link.rank])
     name = name or requested_device()
     if name and name.strip().lower() == "cuda":
-        name = f"cuda:{gpus[seat % len(gpus)] if gpus else seat % max(device_count('cuda'), 1)}"
+        name = f"cuda:{gpus[local_rank % len(gpus)] if gpus else local_rank % max(device_count('cuda'), 1)}"
     elif not name and gpus:
-        name = Mode(gpu=True, gpu_index=gpus[seat % len(gpus)]).gpu_name()
+        name = gpu_name(gpus[local_rank % len(gpus)], quiet=link.rank > 0)
     elif not name and solvers_gpu is not None:
-        name = Mode(gpu=True, gpu_index=(solvers_gpu + seat) % gpu_count()).gpu_name()
+        name = gpu_name((solvers_gpu + local_rank) % gpu_count(), quiet=link.rank > 0)
     return open_device(name, threads or share_of_cores(places.count(places[link.rank])))
 
 
@@ -59,7 +60,7 @@ def as_worker(link: Link | None, count: int | None) -> Iterator[None]:
     if link is None:
         yield
         return
-    MODE.solver_count, MODE.solver_rank = link.count, link.rank
+    WORKER.count, WORKER.rank = link.count, link.rank
     if link.rank:
         warnings.simplefilter("ignore", ModelWarning)
     try:

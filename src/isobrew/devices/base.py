@@ -6,7 +6,7 @@ import abc
 import itertools
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -60,21 +60,24 @@ class Timing(NamedTuple):
     bytes: int
 
 
-class Pause(NamedTuple):
-    """A function to call in the middle of a program, once the last kernel that uses these inputs has been started."""
-
-    buffers: frozenset[Hashable]
-    call: Callable[[], None]
+Cuts = tuple[frozenset[Hashable], ...]  # of buffers
 
 
 class Executable(abc.ABC):
     outputs: list[Placed]
     size: int  # elements of memory that it holds
-    pauses: Sequence[Pause] = ()  # for `run` to make in order; a device without kernels makes none
 
     @abc.abstractmethod
     def run(self, stamp: Hashable = ()) -> None:
         """Starts the program. `stamp` must change whenever a constant parameter has."""
+
+    def run_in_parts(self, cuts: Cuts, stamp: Hashable = ()) -> Iterator[int]:
+        """Like `run`, but yields each cut's index once the last kernel that uses its buffers has been started.
+
+        A device without kernels yields none.
+        """
+        self.run(stamp)
+        yield from ()
 
     def profile(self, repeats: int) -> list[Timing]:
         """Times each kernel of a program that has run. Its outputs stay valid; updates are repeated."""
@@ -225,22 +228,22 @@ class _Planned(Executable):
         self._launch = device.bind(plan.main.kernels, self._resolve)
         self.outputs = [placed._replace(buffer=self._resolve(placed)) for placed in plan.outputs]
         self.size = sum(stand_ins[arena].size for arena in (Arena.MAIN, Arena.SCRATCH) if arena in stand_ins)
-        self._stretches: dict[tuple[frozenset[Hashable], ...], list[Launch]] = {}
+        self._stretches: dict[Cuts, list[Launch]] = {}
 
     def run(self, stamp: Hashable = ()) -> None:
         self._setup.refresh(stamp)
-        if not self.pauses:
-            self._launch()
-            return
-        cuts = tuple(pause.buffers for pause in self.pauses)
-        if cuts not in self._stretches:
-            self._stretches[cuts] = self._cut(cuts)
-        for launch, pause in zip(self._stretches[cuts], self.pauses, strict=False):
-            launch()
-            pause.call()
-        self._stretches[cuts][-1]()
+        self._launch()
 
-    def _cut(self, cuts: Sequence[frozenset[Hashable]]) -> list[Launch]:
+    def run_in_parts(self, cuts: Cuts, stamp: Hashable = ()) -> Iterator[int]:
+        self._setup.refresh(stamp)
+        if cuts not in self._stretches:
+            self._stretches[cuts] = self._cut(cuts) if cuts else [self._launch]
+        for index, launch in enumerate(self._stretches[cuts]):
+            launch()
+            if index < len(cuts):
+                yield index
+
+    def _cut(self, cuts: Cuts) -> list[Launch]:
         kernels, ends = self._stage.kernels, [0]
         runs = in_runs(kernels)
         run_ends = zip(runs, itertools.accumulate(map(len, runs)), strict=True)

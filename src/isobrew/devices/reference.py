@@ -30,7 +30,7 @@ class ReferenceDevice(HostDevice):
 class _Interpreted(Executable):
     def __init__(self, device: ReferenceDevice, program: Program) -> None:
         self.device, self.program = device, program
-        self.nodes = nodes_behind([*program.outputs, *program.updates.values()])
+        self.nodes = nodes_behind([*program.outputs, *program.updates.values()], program.inputs)
         self.outputs = [device.allocate(tensor.size).plain(tensor.shape) for tensor in program.outputs]
         self.size = sum(tensor.size for tensor in program.outputs)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import MANY, HostLayer
 from isobrew.ir.tensor import Shape
 
@@ -36,8 +36,8 @@ def registered_class(type_name: str) -> Callable[..., Any] | None:
 class CustomLayer(HostLayer):
     bottom_count = top_count = (0, MANY)
 
-    def __init__(self, spec: Message, layer_class: Callable[..., Any], record: LayerRecord) -> None:
-        super().__init__(spec, pb.TEST)
+    def __init__(self, layer_class: Callable[..., Any], record: LayerRecord, *arguments: Any) -> None:
+        super().__init__(*arguments)
         blocks = (value for field, value in record.spec.ListFields() if field.name.endswith("_param"))
         params = {name: value for block in blocks for name, value in _flattened(block)} | record.unknown_fields
         self._instance = layer_class(params, tuple(as_mat(weights.copy()) for weights in record.weights))

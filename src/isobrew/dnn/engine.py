@@ -1,9 +1,9 @@
 """The engine's net for an imported list of layers."""
 
+import functools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,13 +13,16 @@ from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.crop_alignment import align_crops
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
-from isobrew.frontends.caffe.layers.base import Layer
+from isobrew.frontends.caffe.layers.base import Layer, layer_class
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW, DetectionOutput
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.frontends.caffe.net.step import Step
-from isobrew.frontends.caffe.net.trace import Pass
+from isobrew.frontends.caffe.net.step import LayerStep
+from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
+from isobrew.runtime.function import HostCall
+from isobrew.runtime.variable import Variable
+from isobrew.runtime.variant import Variant
 
 from .custom_layers import CustomLayer, registered_class
 from .dialect import engine_spec, engine_weights
@@ -30,9 +33,10 @@ from .layer import LayerRecord
 class EngineNet(Net):
     """Built at the first `forward`, since until then a script may set weights, register types and choose shapes."""
 
+    @default_float_mode()
     def __init__(self, imported: Imported, shapes: Mapping[str, Shape], device: Device) -> None:
         self._layers = layers = imported.layers[1:]
-        self._custom: dict[str, tuple[Callable[..., Any], LayerRecord]] = {}  # by a type made up for each layer
+        self._custom: dict[str, Callable[..., Layer]] = {}  # by a type made up for each layer
         self._silenced: dict[str, str] = {}  # OpenCV's Silence has tops, which are its bottoms
         net = pb.NetParameter()
         net.layer.add(type="Input", top=shapes, input_param={"shape": [{"dim": shape} for shape in shapes.values()]})
@@ -42,29 +46,29 @@ class EngineNet(Net):
         definition = Definition(net, imported.path, (None, *(layer.line for layer in layers)))
         if not imported.says_how_to_crop:
             align_crops(net, definition.where)  # which can only warn
-        super().__init__(definition, pb.NetState(phase=pb.TEST), lambda: device, 0, device.dtype)
-        self._makers = {top: step for step in self.steps for top in step.top_names}
+        super().__init__(definition, pb.NetState(phase=pb.TEST), lambda: device, 0, device.dtype, self._layer_type)
+        self._makers = {top: step for step in self.steps for top in step.output_names}
         for layer in layers:
             if layer.tops and layer.tops[0] not in self._silenced:
                 with error_context(imported.where(layer)):
                     layer.weights = self._load(layer)
         self._loaded = [layer.weights for layer in layers]
         self._host_seconds: dict[str, float] = {}
-        self._passes_run: list[Pass] = []
-        self._kernel_seconds: dict[tuple[Pass, ...], dict[str, float]] = {}
+        self._variants_run: list[Variant] = []
+        self._kernel_seconds: dict[tuple[Variant, ...], dict[str, float]] = {}
 
     def _spec(self, layer: LayerRecord) -> Message:
-        if not layer.is_part and (layer_class := registered_class(layer.spec.type)):
+        if not layer.is_part and (found := registered_class(layer.spec.type)):
             type_name = f"{layer.type} (custom layer {len(self._custom)})"
-            self._custom[type_name] = layer_class, layer
+            self._custom[type_name] = functools.partial(CustomLayer, found, layer)
             return pb.LayerParameter(name=layer.name, type=type_name, bottom=layer.bottoms, top=layer.tops)
         if layer.type == "Silence":
             self._silenced |= zip(layer.tops, layer.bottoms, strict=True)
             return pb.LayerParameter(name=layer.name, type="Silence", bottom=layer.bottoms)
         return engine_spec(layer)
 
-    def _new_layer(self, spec: Message) -> Layer:
-        return CustomLayer(spec, *self._custom[spec.type]) if spec.type in self._custom else super()._new_layer(spec)
+    def _layer_type(self, name: str) -> Callable[..., Layer]:
+        return self._custom.get(name) or layer_class(name)
 
     def _load(self, layer: LayerRecord) -> tuple[Array, ...]:
         """Returns the weights as views of the engine's copy where it can, so that the file's bytes are freed."""
@@ -81,7 +85,7 @@ class EngineNet(Net):
     def has_present_weights(self) -> bool:
         return all(layer.weights is loaded for layer, loaded in zip(self._layers, self._loaded, strict=True))
 
-    def maker(self, top: str) -> Step:
+    def maker(self, top: str) -> LayerStep:
         return self._makers[self._silenced.get(top, top)]
 
     def blob(self, top: str) -> Blob:
@@ -96,7 +100,7 @@ class EngineNet(Net):
         for name, array in inputs.items():
             self.blobs[name].reshape(*array.shape)
             self.blobs[name].storage.send(self.device(), array)
-        self._host_seconds, self._passes_run = {}, []
+        self._host_seconds, self._variants_run = {}, []
         try:
             self.forward(0, 1 + max(self.maker(top).index for top in tops), frozenset(map(self.blob, tops)))
         except ModelError as error:
@@ -121,31 +125,29 @@ class EngineNet(Net):
             padded[:, :, : array.shape[2]] = array
         return padded
 
-    def forward_on_host(self, step: Step) -> None:
-        if step.is_source:
-            super().forward_on_host(step)
-            return
-        self.device().synchronize()
-        start = time.perf_counter()
-        super().forward_on_host(step)
-        self._host_seconds[step.layer.name] = time.perf_counter() - start
-
-    def forward_on_device(self, found: Pass) -> None:
-        super().forward_on_device(found)
-        self._passes_run.append(found)
+    def continue_forward(self, start: int, stop: int | None, keep: frozenset[Variable] | None = None) -> None:
+        for stage in self.forward_function(start, stop, keep).stages(self.device()):
+            if isinstance(stage, HostCall):
+                self.device().synchronize()
+                began = time.perf_counter()
+                stage.run()
+                self._host_seconds[stage.operation.name] = time.perf_counter() - began
+            else:
+                stage.run()
+                self._variants_run.append(stage)
 
     def seconds_by_layer(self, total: float) -> dict[str, float]:
         """Divides the last pass's time among its layers. A kernel counts for the first layer that it computes.
 
         Scripts ask after every frame, so the kernels' shares are measured only when the programs have changed.
         """
-        passes = tuple(self._passes_run)
-        if passes not in self._kernel_seconds:
+        variants = tuple(self._variants_run)
+        if variants not in self._kernel_seconds:
             measured: dict[str, float] = defaultdict(float)
-            for found in passes if not self.carried else ():  # another run would advance a recurrent layer's state
-                for timing in found.executable.profile(1):
-                    measured[found.label(timing.serial)] += timing.seconds
-            self._kernel_seconds = {passes: measured}
-        kernels, on_device = self._kernel_seconds[passes], total - sum(self._host_seconds.values())
+            for found in variants if not self.carried else ():  # another run would advance a recurrent layer's state
+                for label, timing in found.profile(1):
+                    measured[label] += timing.seconds
+            self._kernel_seconds = {variants: measured}
+        kernels, on_device = self._kernel_seconds[variants], total - sum(self._host_seconds.values())
         scale = on_device / (sum(kernels.values()) or 1)
         return {name: scale * taken for name, taken in kernels.items()} | self._host_seconds

@@ -8,6 +8,7 @@ from isobrew.files import read_bytes
 from isobrew.frontends.caffe.formats.text import decode_text
 from isobrew.frontends.caffe.formats.weights import decode_caffemodel
 from isobrew.identify import Kind
+from isobrew.ir.float_mode import default_float_mode
 
 from .errors import raises_cv2_errors
 from .importer import import_net
@@ -32,6 +33,7 @@ def _content(source: Source, buffer_name: str) -> tuple[bytes, str]:
 
 
 @raises_cv2_errors
+@default_float_mode()  # settings are rounded as they are parsed
 def readNetFromCaffe(
     prototxt: Source = None, caffeModel: Source = None, *, bufferProto: Source = None, bufferModel: Source = None
 ) -> Net:

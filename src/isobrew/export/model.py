@@ -12,7 +12,7 @@ from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.layers.forks.faster_rcnn.proposal import Proposal
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.frontends.caffe.net.step import Step
+from isobrew.frontends.caffe.net.step import LayerStep
 from isobrew.ir.tensor import Shape
 from isobrew.version import __version__
 
@@ -35,12 +35,14 @@ def export(net: Net, outputs: Sequence[str]) -> onnx.ModelProto:
         return exported
 
 
-def _export(net: Net, wanted: Sequence[str], steps: Sequence[Step], extents: dict[Blob, Extents]) -> onnx.ModelProto:
+def _export(
+    net: Net, wanted: Sequence[str], steps: Sequence[LayerStep], extents: dict[Blob, Extents]
+) -> onnx.ModelProto:
     graph = GraphBuilder()
     read = {*wanted, *(name for step in steps for name in step.layer.spec.bottom)}
     inputs = {name: Edge(name) for name in net.inputs if name in read}
     held = {net.blobs[name]: edge for name, edge in inputs.items()}
-    for step in (step for step in steps if step.layer.type != "Input"):
+    for step in (step for step in steps if not step.is_input):
         graph.scope, params = step.layer.name, [blob.storage.peek(blob.shape) for blob in step.layer.blobs]
         shapes_in, shapes_out = ([extents[blob] for blob in blobs] for blobs in (step.bottoms, step.tops))
         use = ExportedLayer(step.layer, [held[blob] for blob in step.bottoms], shapes_in, shapes_out, params)
@@ -86,7 +88,7 @@ def save(exported: onnx.ModelProto, path: StrPath) -> None:
         file.write(content)
 
 
-def _steps_for(net: Net, outputs: Sequence[str]) -> list[Step]:
+def _steps_for(net: Net, outputs: Sequence[str]) -> list[LayerStep]:
     needed, steps = {net.blobs[name] for name in outputs}, []
     for step in reversed(net.steps):
         if not needed.isdisjoint(step.tops):
@@ -98,7 +100,7 @@ def _steps_for(net: Net, outputs: Sequence[str]) -> list[Step]:
     return steps[::-1]
 
 
-def _refuse_unknown(steps: Sequence[Step]) -> None:
+def _refuse_unknown(steps: Sequence[LayerStep]) -> None:
     # A user's own type may have the name of one of OpenCV's.
     unknown = [step for step in steps if step.layer.type not in (*EXPORTERS, "Input") or step.layer.has_settings]
     if not unknown:
@@ -109,7 +111,7 @@ def _refuse_unknown(steps: Sequence[Step]) -> None:
     raise ModelError("\n".join([*lines, advice or "Export the net's deploy version."]))
 
 
-def _extents(net: Net, steps: Sequence[Step], inputs: dict[str, Shape], growth: int) -> dict[Blob, Extents]:
+def _extents(net: Net, steps: Sequence[LayerStep], inputs: dict[str, Shape], growth: int) -> dict[Blob, Extents]:
     """Each blob's shape, without the extents that change with the data or when the batch grows by that factor."""
     batch = next(iter(inputs.values()), ())[:1]
 
@@ -117,7 +119,7 @@ def _extents(net: Net, steps: Sequence[Step], inputs: dict[str, Shape], growth: 
         for name, shape in inputs.items():
             is_batched = shape and shape[:1] == batch
             net.blobs[name].reshape(*((factor * shape[0], *shape[1:]) if is_batched else shape))
-        for step in (step for step in steps if step.layer.type != "Input"):
+        for step in (step for step in steps if not step.is_input):
             net.reshape([step])
             if step.layer.type == "DetectionOutput":
                 step.tops[0].reshape(1, 1, rows, ROW)

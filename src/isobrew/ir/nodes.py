@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from isobrew.limits import MAX_STEPS, within
@@ -127,13 +127,13 @@ class Literal(_Reader):
 Node = Loop | Reshape | Assembly | Literal
 
 
-def nodes_behind(tensors: Iterable[Tensor]) -> list[Node]:
-    """The nodes that the tensors depend on, in the order they were recorded."""
+def nodes_behind(tensors: Iterable[Tensor], given: Container[Value] = ()) -> list[Node]:
+    """The nodes that compute the tensors from the given values, in the order they were recorded."""
     found: set[Node] = set()
     waiting = [tensor.value for tensor in tensors]
     while waiting:
-        node = waiting.pop().node
-        if node is not None and node not in found:
+        node = (value := waiting.pop()).node
+        if node is not None and node not in found and value not in given:
             found.add(node)
             waiting += [tensor.value for tensor in node.reads()]
     return sorted(found, key=lambda node: node.targets[0].value.serial)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from isobrew.ir import primitives
 from isobrew.ir.nodes import Node, Reshape, nodes_behind, values_read, values_written
-from isobrew.ir.tensor import INTEGERS, Tensor, Value
+from isobrew.ir.tensor import Tensor, Value
 from isobrew.ir.types import Array
 
 from .fusion import fuse, prune
@@ -29,12 +29,12 @@ class Plan:
 def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = None) -> Plan:
     program = dataclasses.replace(
         program,
-        outputs=[_detached(tensor) for tensor in program.outputs],
-        updates={value: _detached(tensor) for value, tensor in program.updates.items()},
+        outputs=[_detached(tensor, program) for tensor in program.outputs],
+        updates={value: _detached(tensor, program) for value, tensor in program.updates.items()},
     )
     results = [*program.outputs, *program.updates.values()]
     wanted = [tensor.value for tensor in results]
-    nodes = prune(nodes_behind(results), wanted)
+    nodes = prune(nodes_behind(results, program.inputs), wanted)
     if program.fuse:
         nodes = prune(fuse(prune(inline(nodes, wanted), wanted), program.parameters), wanted)
     layouts = Layouts(nodes, program, panel_width)
@@ -59,13 +59,12 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     return Plan(*stages, homes.literals, [placed(tensor) for tensor in program.outputs])
 
 
-def _detached(tensor: Tensor) -> Tensor:
+def _detached(tensor: Tensor, program: Program) -> Tensor:
     """A result must be real memory that outlasts a change to the program's inputs."""
     source = tensor.value
-    while isinstance(source.node, Reshape):
+    while source not in program.inputs and isinstance(source.node, Reshape):
         source = source.node.source.value
-    is_input = source.node is None and source is not INTEGERS
-    return primitives.copy(tensor) if is_input or tensor.overhangs() else tensor
+    return primitives.copy(tensor) if source in program.inputs or tensor.overhangs() else tensor
 
 
 def _constants(nodes: list[Node], program: Program) -> set[Value]:

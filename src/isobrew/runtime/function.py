@@ -1,138 +1,134 @@
-"""Programs over cells: recorded once for a set of shapes, then replayed."""
+"""A Function: operations that are traced once for a set of shapes, planned, bound to memory, and then only called."""
 
-from collections.abc import Callable, Hashable
-from typing import Generic, NamedTuple, TypeVar
+import inspect
+import itertools
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 
 from isobrew.devices.base import Device
-from isobrew.errors import explaining_memory
-from isobrew.frontends.caffe.blob import Blob
-from isobrew.ir import primitives
 from isobrew.ir.float_mode import default_float_mode
-from isobrew.ir.tensor import Shape, Tensor, Value
-from isobrew.plan.program import Placed, Program
 
-from .storage import Storage
+from .tracer import Tracer
+from .variable import Variable
+from .variant import Variant
 
-MAX_RECORDINGS = 24  # for one piece of work: enough for an image pyramid
-SPARE_ELEMENTS = 2**27  # memory that recordings for other shapes may hold
-
-
-class Source(NamedTuple):
-    shape: Shape
-    placed: Placed
-    value: Value
+MAX_VARIANTS = 24  # of one stage: enough for an image pyramid
+SPARE_ELEMENTS = 2**27  # memory that a stage's variants for other shapes may hold
 
 
-class Recorder:
-    """Collects a program: the cells it reads, the cells it fills (`outputs`) and those it overwrites (`updates`)."""
+class Operation:
+    """A node of a function. It must not refer to the function's owner, which would then outlive its last user."""
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.sources: dict[Storage, Source] = {}
-        self.assumed: dict[Blob, Shape] = {}  # the recording holds only while these blobs have these shapes
-        self.outputs: dict[Storage, Tensor] = {}
-        self.updates: dict[Storage, Tensor] = {}
+    name = ""
+    on_host = False
+    inputs: Sequence[Variable] = ()
 
-    def read(self, cell: Storage, shape: Shape) -> Tensor:
-        """What the cell holds when the program starts."""
-        if cell not in self.sources:
-            placed = cell.place(self.device, shape)
-            self.sources[cell] = Source(shape, placed, Value(placed.shape))
-        return primitives.reshape(self.sources[cell].value.whole(), shape)
+    def trace(self, tracer: Tracer) -> None:
+        """Records an operation of the device."""
+        raise NotImplementedError
 
-    def update(self, cell: Storage, tensor: Tensor) -> None:
-        """Overwrites the cell where it lies, so that the next replay finds it in the same place."""
-        self.read(cell, tensor.shape)
-        self.updates[cell] = primitives.reshape(tensor, self.sources[cell].value.shape)
+    def call(self, keeps_all: bool) -> None:
+        """Runs an operation of the host, which may give its outputs any shape."""
+        raise NotImplementedError
 
 
-class Recording:
-    @explaining_memory()
-    def __init__(self, recorder: Recorder, parameters_are_constant: bool = False, fuse: bool = True) -> None:
-        sources, self.device = recorder.sources, recorder.device
-        self._assumed = list(recorder.assumed.items())
-        self._data = [(cell, s.shape, s.placed) for cell, s in sources.items() if not cell.is_parameter]
-        self._parameters = [(cell, s.shape, s.placed) for cell, s in sources.items() if cell.is_parameter]
-        self._constants = [cell for cell in sources if cell.is_parameter and cell not in recorder.updates]
-        self.executable = self.device.compile(
-            Program(
-                inputs={source.value: source.placed for source in sources.values()},
-                outputs=list(recorder.outputs.values()),
-                updates={sources[cell].value: tensor for cell, tensor in recorder.updates.items()},
-                parameters={source.value for cell, source in sources.items() if cell.is_parameter},
-                parameters_are_constant=parameters_are_constant,
-                fuse=fuse,
-            )
-        )
-        self._updated = [(cell, sources[cell].placed) for cell in recorder.updates]
-        self._written = [*zip(recorder.outputs, self.executable.outputs, strict=True), *self._updated]
-        self._events_seen = -1
-        self._reshape_seen: object = None
-        self._stamp: tuple[int, ...] = tuple(cell.version for cell in self._constants)
-
-    def prepare(self) -> bool:
-        """Brings the inputs to the device, and says whether they are still as they were when recorded."""
-        if self._reshape_seen is not (reshape := Blob.last_reshape):
-            if any(blob.shape != shape for blob, shape in self._assumed):
-                return False
-            self._reshape_seen = reshape
-        if any(cell.place(self.device, shape) != placed for cell, shape, placed in self._data):
-            return False
-        if self._events_seen != (events := Storage.parameter_events):
-            if any(cell.place(self.device, shape) != placed for cell, shape, placed in self._parameters):
-                return False
-            self._events_seen, self._stamp = events, tuple(cell.version for cell in self._constants)
-        return True
+class HostCall:
+    def __init__(self, operation: Operation, keeps_all: bool) -> None:
+        self.operation, self._keeps_all = operation, keeps_all
 
     def run(self) -> None:
-        try:
-            self.executable.run(self._stamp)
-            self._adopt(self._written)
-        except KeyboardInterrupt:  # the updates may have been made, and no stale copy may outlive them
-            self._adopt(self._updated)
-            raise
-
-    def _adopt(self, written: list[tuple[Storage, Placed]]) -> None:
-        for cell, placed in written:
-            cell.adopt(self.device, placed)
+        self.operation.call(self._keeps_all)
 
 
-Kept = TypeVar("Kept", bound=Recording)
+class _DeviceStage:
+    """Operations between two host calls, and their variants by device and arguments, the last one used first."""
+
+    def __init__(self, operations: Sequence[Operation], stored: Collection[Variable] | None) -> None:
+        self.operations, self.stored = operations, stored
+        self.variants: dict[Hashable, list[Variant]] = {}
+
+    def trace(self, device: Device, arguments: tuple[Hashable, ...]) -> Tracer:
+        tracer = Tracer(device, arguments, keeps_all=self.stored is None)
+        for operation in self.operations:
+            operation.trace(tracer)
+        needed = {variable.storage for variable in self.stored or ()} | {check.storage for check in tracer.checks}
+        for storage in tracer.written:
+            if self.stored is None or storage in needed:
+                tracer.store(storage)
+        return tracer
 
 
-class Recordings(Generic[Kept]):
-    """The most recently used recordings of each piece of work."""
+class Function:
+    def __init__(
+        self,
+        operations: Sequence[Operation],
+        results: Collection[Variable] | None = None,
+        *,
+        parameters_are_constant: bool = False,
+        fuse: bool = True,
+    ) -> None:
+        """With `results`, only those variables can be read after a call, and the others' memory is reused.
 
-    def __init__(self) -> None:
-        self._by_work: dict[Hashable, list[Kept]] = {}
+        If `parameters_are_constant`, what follows from them alone is computed only after one has changed.
+        """
+        self._options = parameters_are_constant, fuse
+        self._stages: list[HostCall | _DeviceStage] = []
+        later = list(operations)
+        for on_host, grouped in itertools.groupby(operations, key=lambda operation: operation.on_host):
+            group = list(grouped)
+            later = later[len(group) :]
+            if on_host:
+                self._stages += [HostCall(operation, results is None) for operation in group]
+            else:
+                read_later = (variable for operation in later for variable in operation.inputs)
+                self._stages.append(_DeviceStage(group, None if results is None else {*results, *read_later}))
 
-    def find(self, work: Hashable, device: Device, record: Callable[[], Kept]) -> Kept:
-        """A recording that is ready to run."""
-        known = self._by_work.setdefault((work, device), [])
-        for position, recording in enumerate(known):
-            if recording.prepare():
-                known.insert(0, known.pop(position))
-                return recording
-        while len(known) >= MAX_RECORDINGS or sum(old.executable.size for old in known) > SPARE_ELEMENTS:
+    @classmethod
+    def of(cls, trace: Callable[..., None]) -> "Function":
+        """The function of one operation, `trace(tracer, *arguments)`."""
+        return cls([Traced(trace)])
+
+    def __call__(self, device: Device, *arguments: Hashable) -> None:
+        """The arguments are constants of the program, so each combination is traced once."""
+        for stage in self._stages:
+            (stage if isinstance(stage, HostCall) else self._variant(stage, device, arguments)).run()
+
+    def stages(self, device: Device) -> Iterator[HostCall | Variant]:
+        """A call taken apart. The caller must run each before asking for the next, whose shapes may follow from it."""
+        for stage in self._stages:
+            yield stage if isinstance(stage, HostCall) else self._variant(stage, device, ())
+
+    def _variant(self, stage: _DeviceStage, device: Device, arguments: tuple[Hashable, ...]) -> Variant:
+        known = stage.variants.setdefault((device, arguments), [])
+        for position, variant in enumerate(known):
+            if variant.prepare():
+                if position:
+                    known.insert(0, known.pop(position))
+                return variant
+        while len(known) >= MAX_VARIANTS or sum(old.executable.size for old in known) > SPARE_ELEMENTS:
             known.pop()
         with default_float_mode():
-            known.insert(0, record())
+            known.insert(0, Variant(stage.trace(device, arguments), *self._options))
         return known[0]
 
-    def latest(self) -> list[Kept]:
-        return [known[0] for known in self._by_work.values() if known]
+    def latest_variants(self) -> list[Variant]:
+        stages = (stage for stage in self._stages if isinstance(stage, _DeviceStage))
+        return [known[0] for stage in stages for known in stage.variants.values() if known]
 
-    def clear(self) -> None:
-        self._by_work.clear()
+    def forget(self) -> None:
+        """Drops the variants, after a change that no guard sees."""
+        for stage in self._stages:
+            if isinstance(stage, _DeviceStage):
+                stage.variants.clear()
 
 
-class Chores(Recordings[Recording]):
-    """Programs that are no layer's: a solver's updates, copies and the like."""
+class Traced(Operation):
+    """An operation that is a Python function. A method is held weakly, so that its object may own the Function."""
 
-    def run(self, work: Hashable, device: Device, record: Callable[[Recorder], None]) -> None:
-        def compiled() -> Recording:
-            recorder = Recorder(device)
-            record(recorder)
-            return Recording(recorder)
+    def __init__(self, trace: Callable[..., None]) -> None:
+        self._trace = weakref.WeakMethod(trace) if inspect.ismethod(trace) else lambda: trace
 
-        self.find(work, device, compiled).run()
+    def trace(self, tracer: Tracer) -> None:
+        trace = self._trace()
+        assert trace
+        trace(tracer, *tracer.arguments)

@@ -2,8 +2,7 @@
 
 import math
 import weakref
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,26 +14,35 @@ from isobrew.ir.types import Array
 from isobrew.plan.program import Placed
 
 
+class ChangeCount:
+    """Shared by a model's parameters. While the total stands still, none of them needs looking at."""
+
+    total = 0
+
+
+class Producer(Protocol):
+    def result(self, index: int) -> "Storage": ...
+
+
 class Storage:
-    """A run of numbers, zero at first. It has no shape of its own, so blobs of different shapes can share it.
+    """A run of numbers, zero at first. It has no shape of its own, so variables of different shapes can share it.
 
     A view from `view` may be written to at any later time. So while one exists the host's copy is the true one:
     it is refreshed after each write on a device, and checked for changes before each read there.
     """
 
-    parameter_events: ClassVar[int] = 0  # while this stands still, no parameter anywhere needs looking at
-
-    def __init__(self, dtype: type[np.floating[Any]] = np.float32, is_parameter: bool = False) -> None:
-        self.dtype, self.is_parameter = dtype, is_parameter
+    def __init__(self, dtype: type[np.floating[Any]] = np.float32, changes: ChangeCount | None = None) -> None:
+        """With `changes` it holds a parameter."""
+        self.dtype, self.changes = dtype, changes
         self.version = 0
-        self.pending: Callable[[], None] | None = None  # supplies the contents when they are first needed
+        self._pending: tuple[Producer, int] | None = None  # has the contents, for when they are first needed
         self._host: Array = np.zeros(0, dtype)
         self._host_is_current = True
         self._device: Device | None = None
         self._placed: Placed | None = None  # the device's copy, while it is current
         self._own: tuple[Device, Buffer] | None = None
         self._lease: weakref.ref[Array] | None = None  # the base of all views, from when one is handed out
-        self._seen: Array | None = None  # a leased parameter's contents at its last upload
+        self._seen: bytearray | None = None  # a leased parameter's contents at its last upload
 
     def view(self, shape: Shape) -> Array:
         """The contents as a live, writable array."""
@@ -44,7 +52,7 @@ class Storage:
             # NumPy keeps this array alive exactly as long as any view of it, since it does not own its memory.
             base = np.frombuffer(self._host.data, self.dtype)
             self._lease = weakref.ref(base)
-        self._note()
+        self.count_change()
         return base[: math.prod(shape)].reshape(shape)
 
     def peek(self, shape: Shape) -> Array:
@@ -60,7 +68,7 @@ class Storage:
 
     def write(self, array: ArrayLike) -> None:
         array = np.asarray(array)
-        self.pending, self._host_is_current = None, True
+        self._pending, self._host_is_current = None, True
         self._reserve(array.size)
         with default_float_mode():
             self._host[: array.size].reshape(array.shape)[...] = array
@@ -87,15 +95,15 @@ class Storage:
             device.write(buffer, self._host if buffer.handle is self._host else self._host[: math.prod(shape)])
             self._device, self._placed = device, buffer.plain(shape)
             self._changed()
-            if self.is_parameter and self.is_leased:
-                self._seen = self._host.view(np.uint32).copy()
+            if self.changes and self.is_leased:
+                self._seen = bytearray(self._host.data)
         elif self._placed.shape != shape and self._own and self._placed.buffer is self._own[1]:
             self._placed = self._own[1].plain(shape)
         return self._placed
 
     def adopt(self, device: Device, placed: Placed) -> None:
         """A program has written the contents there."""
-        self.pending, self._device, self._placed, self._host_is_current = None, device, placed, False
+        self._pending, self._device, self._placed, self._host_is_current = None, device, placed, False
         self._changed()
         if self._lease is not None:
             if self.is_leased:
@@ -103,9 +111,13 @@ class Storage:
             else:
                 self._lease = self._seen = None
 
-    def defer(self, supply: Callable[[], None]) -> None:
-        """The contents are out of date, and `supply` will write them if anyone asks."""
-        self.pending = supply
+    def owns(self, placed: Placed) -> bool:
+        """Whether that is this storage's own buffer, rather than a place in a program's memory."""
+        return self._own is not None and placed.buffer is self._own[1]
+
+    def defer(self, producer: Producer, index: int) -> None:
+        """The contents are out of date, and that result will replace them if anyone asks."""
+        self._pending = producer, index
         if self.is_leased:
             self._settle()
         else:
@@ -118,27 +130,31 @@ class Storage:
     def _holds(self, shape: Shape) -> bool:
         return self._placed is not None and math.prod(self._placed.shape) == math.prod(shape)
 
-    def _note(self) -> None:
-        if self.is_parameter:
-            Storage.parameter_events += 1
+    def count_change(self) -> None:
+        if self.changes:
+            self.changes.total += 1
 
     def _changed(self) -> None:
         self.version += 1
         self._seen = None
-        self._note()
+        self.count_change()
 
     def _settle(self) -> None:
-        if self.pending:
-            supply, self.pending = self.pending, None
-            supply()
+        if self._pending:
+            result = self._pending[0].result(self._pending[1])
+            assert result._device and result._placed
+            if self.changes:  # a parameter is updated where it lies, so it needs memory of its own
+                self.write(result._device.download(result._placed))
+            else:
+                self.adopt(result._device, result._placed)
 
     def _take_back(self) -> None:
         """Treats the host's copy as changed, unless it is a parameter that is known not to be."""
-        if self._seen is None or not np.array_equal(self._seen, self._host.view(np.uint32)):
+        if self._seen is None or self._seen != self._host.data:  # a bytearray compares by memcmp
             self._placed = None
         if not self.is_leased:
             self._lease = self._seen = None
-        self._note()
+        self.count_change()
 
     def _reserve(self, size: int) -> None:
         if size > self._host.size:

@@ -1,50 +1,28 @@
 """Caffe's Blob."""
 
-import math
-import operator
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from isobrew.errors import InputError
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
-from isobrew.limits import MAX_AXES, MAX_ELEMENTS
-from isobrew.runtime.storage import Storage
+from isobrew.runtime.storage import ChangeCount, Storage
+from isobrew.runtime.variable import Variable
 
 
-class Blob:
+class Blob(Variable):
     """An array and its gradient. `data` and `diff` are live: writes reach the next pass, which overwrites them."""
 
-    last_reshape: ClassVar[object] = object()  # while this stays the same object, no blob's shape needs looking at
-
     def __init__(
-        self, shape: Shape = (), dtype: type[np.floating[Any]] = np.float32, is_parameter: bool = False
+        self,
+        shape: Shape = (),
+        dtype: type[np.floating[Any]] = np.float32,
+        is_parameter: bool = False,
+        changes: ChangeCount | None = None,
     ) -> None:
-        self.storage, self.diff_storage = Storage(dtype, is_parameter), Storage(dtype)
-        self._shape: Shape = ()
-        self.reshape(*shape)
-
-    @property
-    def shape(self) -> Shape:
-        return self._shape
-
-    @shape.setter
-    def shape(self, shape: Shape) -> None:
-        if shape != self._shape:
-            self._shape, Blob.last_reshape = shape, object()
-
-    def reshape(self, *shape: int) -> None:
-        """Changes the shape. The contents stay, in row-major order, as far as they reach."""
-        new = tuple(map(operator.index, shape))
-        if new == self._shape:
-            return
-        if len(new) > MAX_AXES or min(new, default=0) < 0 or math.prod(filter(None, new)) > MAX_ELEMENTS:
-            raise InputError(
-                f"a blob cannot have shape {new}: it takes up to {MAX_AXES} axes, none negative,"
-                f" and {MAX_ELEMENTS} elements"
-            )
-        self.shape = new
+        super().__init__(shape, dtype, (changes or ChangeCount()) if is_parameter else None)
+        self.diff_storage = Storage(dtype)
 
     @property
     def data(self) -> Array:
@@ -53,10 +31,6 @@ class Blob:
     @property
     def diff(self) -> Array:
         return self.diff_storage.view(self.shape)
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.shape)
 
     def _legacy_extent(self, axis: int) -> int:
         if len(self.shape) > 4:

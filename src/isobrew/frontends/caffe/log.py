@@ -8,7 +8,8 @@ import tempfile
 from dataclasses import dataclass
 
 from isobrew.errors import Error
-from isobrew.mode import MODE
+
+from .worker import WORKER
 
 
 @dataclass
@@ -46,7 +47,7 @@ def _least_level() -> int:
 
 def log(message: str, origin: str = "solver.cpp:0", on_any_worker: bool = False) -> None:
     """Writes a line of level 0. `origin` is where Caffe writes the same line, since some parsers look for it."""
-    if _least_level() > 0 or (MODE.solver_rank and not on_any_worker):
+    if _least_level() > 0 or (WORKER.rank and not on_any_worker):
         return
     line = f"I{datetime.datetime.now():%m%d %H:%M:%S.%f} {os.getpid():5} {origin}] {message}\n"
     # A closed terminal, or a `tee` that Ctrl-C has ended, must not cost the snapshot that the signal asked for.

@@ -1,4 +1,4 @@
-"""Tensors that follow from constants and shapes, which the host works out when a net is recorded.
+"""Tensors that follow from constants and shapes, which the host works out when a graph is traced.
 
 The reference device runs the operators' own rules, so a float has the bits that any device would give it.
 """
@@ -41,33 +41,33 @@ def _run(node: OnnxNode, known: Mapping[str, Array], shapes: Mapping[str, Shape]
 
 
 class Folded:
-    """Parts a graph's nodes into those of the host and those that work on data (`layers`)."""
+    """Divides a model's nodes into those of the host and those that work on data (`on_device`)."""
 
-    def __init__(self, graph: CheckedModel) -> None:
-        self.constants = {name: as_type(array, array.dtype) for name, array in graph.constants.items()}
-        self.layers: list[OnnxNode] = []
-        self.settings = _inputs_that_are_settings(graph)
+    def __init__(self, model: CheckedModel) -> None:
+        self.constants = {name: as_type(array, array.dtype) for name, array in model.constants.items()}
+        self.on_device: list[OnnxNode] = []
+        self.settings = _inputs_that_are_settings(model)
         self._given: dict[str, Array] = {}
         self._makers: dict[str, OnnxNode] = {}
-        # For each tensor that may vary from one recording to the next: the blobs whose shapes decide it.
+        # For each tensor that may vary from one trace to the next: the variables whose shapes decide it.
         self._measured: dict[str, tuple[str, ...]] = dict.fromkeys(self.settings, ())
         self._results: dict[OnnxNode, tuple[list[Shape], list[Array]]] = {}
-        for node in graph.nodes:
+        for node in model.nodes:
             if self.constants.keys() >= set(node.inputs):
                 with error_context(node.where):
                     self.constants.update(zip(node.outputs, _run(node, self.constants, {}), strict=True))
             elif OPERATORS[node.type].reads_only_shapes or all(name in self for name in node.inputs):
                 self._makers.update(dict.fromkeys(node.outputs, node))
-                self._measured.update(dict.fromkeys(node.outputs, self.blobs_behind(node.inputs)))
+                self._measured.update(dict.fromkeys(node.outputs, self.variables_behind(node.inputs)))
             else:
-                self.layers.append(node)
+                self.on_device.append(node)
 
     def __contains__(self, name: str) -> bool:
         return name in self.constants or name in self._measured
 
-    def blobs_behind(self, names: Iterable[str]) -> tuple[str, ...]:
-        """The blobs among the names, and then those whose shapes the others follow from."""
-        measured = (blob for name in names for blob in self._measured.get(name, ()))
+    def variables_behind(self, names: Iterable[str]) -> tuple[str, ...]:
+        """The variables among the names, and then those whose shapes the others follow from."""
+        measured = (variable for name in names for variable in self._measured.get(name, ()))
         return tuple(dict.fromkeys([*(name for name in names if name not in self), *measured]))
 
     def give(self, settings: dict[str, Array]) -> bool:
@@ -78,7 +78,7 @@ class Folded:
         return True
 
     def values(self, names: Iterable[str], shapes: Mapping[str, Shape]) -> dict[str, Array]:
-        """Those of the tensors that the host knows, given the shapes of the blobs behind them."""
+        """Those of the tensors that the host knows, given the shapes of the variables behind them."""
         known: dict[str, Array] = {}
         stack = [name for name in names if name in self]
         while stack:
@@ -91,7 +91,7 @@ class Folded:
             elif waiting := [given for given in node.inputs if given in self and given not in known]:
                 stack += waiting
             else:
-                key = [shapes[blob] for blob in self._measured[name]]
+                key = [shapes[variable] for variable in self._measured[name]]
                 if node not in self._results or self._results[node][0] != key:
                     with error_context(f'through node "{node.name}" ({node.type})'):
                         self._results[node] = key, _run(node, known, shapes)
@@ -99,11 +99,11 @@ class Folded:
         return known
 
 
-def _inputs_that_are_settings(graph: CheckedModel) -> list[str]:
+def _inputs_that_are_settings(model: CheckedModel) -> list[str]:
     """The inputs of up to one axis whose values decide shapes, such as the size to resize to."""
     wanted: set[str] = set()
-    for node in reversed(graph.nodes):
+    for node in reversed(model.nodes):
         wanted.update(node.settings.values())
         if not wanted.isdisjoint(node.outputs) and not OPERATORS[node.type].reads_only_shapes:
             wanted.update(node.inputs)
-    return [name for name, stated in graph.inputs.items() if name in wanted and stated is not None and len(stated) < 2]
+    return [name for name, stated in model.inputs.items() if name in wanted and stated is not None and len(stated) < 2]

@@ -6,6 +6,7 @@ from layer_support import IMAGES, Case, build, check_bits, check_gradients, posi
 
 from isobrew.plan.planner import make_plan
 from isobrew.plan.program import Program
+from isobrew.runtime.tracer import Tracer
 
 WIDE = (2, 19, 7, 6)  # more channels than a vector holds
 TWO, THREE = (IMAGES,) * 2, (IMAGES,) * 3
@@ -167,13 +168,12 @@ def test_an_empty_batch_passes_through(case):
 def test_sizes_are_not_compiled_into_kernels(case):
     def forms(batch, growth):
         net = build(case)
-        trace, step = net.trace(), net.steps[-1]
+        trace, step = Tracer(net.device()), net.steps[-1]
         for blob, array in zip(step.bottoms, resized(case, batch, growth), strict=True):
             blob.reshape(*array.shape)
-        trace.forward(step)
-        trace.backward([step])
-        inputs = {source.value: source.placed for source in trace.sources.values()}
-        plan = make_plan(Program(inputs, [*trace.current.values(), *trace.updates.values()]), lambda columns: 16)
+        step.trace_backward(trace, step.trace_forward(trace)[0], {})
+        inputs = {value: given.placed for value, given in trace.inputs.items()}
+        plan = make_plan(Program(inputs, [*trace.written.values(), *trace.updates.values()]), lambda columns: 16)
         return {kernel.form for kernel in plan.main.kernels}
 
     assert forms(7, 4) == forms(9, 8)  # sizes whose trees of sums are equally deep

@@ -9,11 +9,11 @@ import os
 import sys
 from types import ModuleType, SimpleNamespace
 
+import isobrew.mode
 import numpy as np
 import pycaffe_job
 from train_support import Card
 
-import isobrew.mode
 from isobrew.devices.base import Buffer
 from isobrew.devices.cpu.isa import choose
 from isobrew.frontends.caffe.train.workers.local import LocalLink

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 import caffe
+from caffe._mode import Mode
 from isobrew.devices.cpu.device import CpuDevice
 from isobrew.devices.cpu.isa import choose
 from isobrew.frontends.caffe.net.weights import weights_digest
-from isobrew.mode import Mode
 
 FILLED = 'weight_filler { type: "xavier" }'
 SGD = 'base_lr: 0.05 momentum: 0.9 weight_decay: 0.001 lr_policy: "fixed"'
@@ -121,6 +121,6 @@ class Card(CpuDevice):
 
 def use_card(monkeypatch):
     card = Card(choose("native"), 1)
-    monkeypatch.setattr("isobrew.mode.open_device", lambda name: card)
+    monkeypatch.setattr("caffe._mode.open_device", lambda name: card)
     assert Mode().device() is card
     return card

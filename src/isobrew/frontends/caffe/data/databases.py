@@ -12,7 +12,7 @@ from typing import Any
 
 from isobrew.errors import Error, InputError
 from isobrew.extras import needs
-from isobrew.mode import MODE
+from isobrew.frontends.caffe.worker import WORKER
 
 MARK_EVERY = 32
 
@@ -113,7 +113,7 @@ class LevelDb(Database):
         plyvel = import_plyvel()
         super().__init__(folder)
         self.errors = (plyvel.Error,)
-        if MODE.solver_count > 1:
+        if WORKER.count > 1:
             folder = self._stand_in(folder)
         try:
             self._database = plyvel.DB(folder, max_open_files=100)

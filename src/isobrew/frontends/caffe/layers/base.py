@@ -11,9 +11,9 @@ from isobrew.errors import ModelError, require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.ir import primitives, random
-from isobrew.ir.reduction import last_where
-from isobrew.ir.scalar import Operand, Scalar, fma, to_int
+from isobrew.ir.scalar import Operand, Scalar, fma
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.bounds import bad_index
 
 MANY = 2**31
 
@@ -62,16 +62,7 @@ class Call:
 
         With `every`, the bottom is rows of that length, and only their first elements are indices.
         """
-
-        def is_bad(x: Scalar, end: Scalar) -> Scalar:
-            outside = (to_int(x) < 0) | (to_int(x) >= end)
-            return outside if ignored is None else outside & ~to_int(x).equals(ignored)
-
-        flat = primitives.reshape(self.bottoms[bottom], (self.bottoms[bottom].size,))
-        firsts = flat.view((flat.size // every,), [(0, every)])
-        row = last_where(is_bad, firsts, primitives.integers((), (), limit), axis=0)
-        bad_index = row if every == 1 else primitives.map(lambda row: row * every, row)
-        self.checks.append(IndexCheck(bottom, limit, what, bad_index))
+        self.checks.append(IndexCheck(bottom, limit, what, bad_index(self.bottoms[bottom], limit, ignored, every)))
 
 
 class Layer:
@@ -104,6 +95,8 @@ class Layer:
 
 
 class DeviceLayer(Layer):
+    labels: ClassVar[int | None] = None  # the bottom that a script may change between the passes, as Caffe allows
+
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         """Reads and checks the settings, once, and says which parameters the layer has."""
         return ()

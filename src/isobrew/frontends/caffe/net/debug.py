@@ -9,23 +9,23 @@ from isobrew.frontends.caffe.log import log
 from isobrew.ir.tensor import Shape
 from isobrew.runtime.storage import Storage
 
-from .step import Learnable, Step
+from .step import LayerStep, Learnable
 
 
 def _magnitude(cell: Storage, shape: Shape) -> str:
     return f"{np.abs(cell.peek(shape)).sum(dtype=np.float64) / max(math.prod(shape), 1):g}"
 
 
-def log_forward(step: Step) -> None:
+def log_forward(step: LayerStep) -> None:
     start = f"    [Forward] Layer {step.layer.name},"
-    for name, top in zip(step.top_names, step.tops, strict=True):
+    for name, top in zip(step.output_names, step.tops, strict=True):
         log(f"{start} top blob {name} data: {_magnitude(top.storage, top.shape)}", "net.cpp:591")
     for index, blob in enumerate(step.layer.blobs):
         name = (step.layer.spec.param[index].name if index < len(step.layer.spec.param) else "") or str(index)
         log(f"{start} param blob {name} data: {_magnitude(blob.storage, blob.shape)}", "net.cpp:603")
 
 
-def log_backward(step: Step) -> None:
+def log_backward(step: LayerStep) -> None:
     if not step.runs_backward:
         return
     start = f"    [Backward] Layer {step.layer.name},"

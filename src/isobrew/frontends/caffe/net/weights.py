@@ -10,14 +10,14 @@ from isobrew.frontends.caffe.formats.weights import read_weights, write_caffemod
 from isobrew.runtime.storage import Storage
 
 from .net import Net
-from .step import Step
+from .step import LayerStep
 
 MAX_NAMED = 8
 
 
-def _steps_by_name(net: Net) -> dict[str, list[Step]]:
+def _steps_by_name(net: Net) -> dict[str, list[LayerStep]]:
     """Layers with parameters. Namesakes are matched in order."""
-    found: dict[str, list[Step]] = {}
+    found: dict[str, list[LayerStep]] = {}
     for step in net.steps:
         found.setdefault(step.layer.name, []).append(step)
     return {name: [step for step in steps if step.layer.blobs] or steps for name, steps in found.items()}
@@ -92,8 +92,7 @@ def replace_storages(net: Net, replaced: dict[Storage, Storage]) -> None:
     for step in net.steps:
         for blob in step.layer.blobs:
             blob.storage = replaced.get(blob.storage, blob.storage)
-    net.passes.clear()
-    net.chores.clear()
+    net.functions.clear()
 
 
 def save_weights(net: Net, path: StrPath, hdf5: bool = False, with_diffs: bool = False) -> None:

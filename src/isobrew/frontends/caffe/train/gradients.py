@@ -1,58 +1,65 @@
 """A micro-batch's forward and backward pass, which leaves its gradients in the parameters' diffs."""
 
 import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple
 
-from isobrew.devices.base import Device, Pause
-from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.net.net import Net, Segment
-from isobrew.frontends.caffe.net.trace import Pass, Trace
+from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.step import DeviceStep, SavedCall
+from isobrew.frontends.graph import sources_first
 from isobrew.ir import primitives
-from isobrew.ir.tensor import Shape
-from isobrew.plan.program import Placed
-from isobrew.runtime.function import Chores, Recorder, Recording
+from isobrew.ir.tensor import Shape, Tensor, Value
+from isobrew.runtime.function import Function, HostCall, Operation, Traced
+from isobrew.runtime.lazy import Lazy
 from isobrew.runtime.storage import Storage
+from isobrew.runtime.tracer import Slot, Tracer
+from isobrew.runtime.variable import Variable
 
 from .monitor import FaultMonitor
 
 EMPTY_SUM = -0.0  # adding to this changes no bit, not even the sign of a zero
 
 
-class Ready(NamedTuple):
-    """A function to call as soon as these diffs are complete."""
+class Replay(NamedTuple):
+    """What makes the blobs readable after a pass that stored few of them: its trace, over copies of its inputs."""
 
-    diffs: tuple[Storage, ...]
-    call: Callable[[], None]
+    back_up: Function
+    blobs: Lazy
+    storages: list[Storage]
+    calls: dict[DeviceStep, SavedCall]
 
 
-class GradientPass(Pass):
-    """Forward and backward as one program, which stores only the gradients and the net's outputs."""
+def _trace_copies(copies: Mapping[Value, tuple[Storage, Storage]], tracer: Tracer) -> None:
+    for value, (source, target) in copies.items():
+        tracer.update(target, tracer.read(source, value.shape))
 
-    def __init__(self, trace: Trace, inputs: dict[Storage, Shape], fuse: bool) -> None:
-        super().__init__(trace, parameters_are_constant=False, fuse=fuse)
-        self.inputs, self.input_shapes = inputs, trace.assumed
-        self.unstored = [cell for cell in trace.current if cell not in trace.outputs and cell not in trace.updates]
-        self.chores = Chores()  # programs that suit this pass's shapes alone
-        self._places = {cell: trace.sources[cell].placed for cell in trace.updates}
 
-    def run_and_tell(self, waiting: Sequence[Ready]) -> None:
-        def tell(ready: Ready) -> None:
-            for cell in ready.diffs:
-                cell.adopt(self.device, self._places[cell])
-            ready.call()
+class _WeighLosses(Operation):
+    """The program reads the losses' diffs, which must therefore follow the shapes of the data beforehand."""
 
-        self.executable.pauses = [
-            Pause(frozenset(self._places[cell].buffer for cell in ready.diffs), functools.partial(tell, ready))
-            for ready in waiting
-        ]
-        self.run()
+    on_host = True
+
+    def __init__(self, net: Net, steps: Sequence[DeviceStep]) -> None:
+        self._net, self._steps = net, steps
+        self._shapes: list[Shape] = []
+
+    def call(self, keeps_all: bool) -> None:
+        net = self._net
+        if any(blob.shape for blob, _ in net.losses):
+            shapes = [top.shape for step in net.steps if step.on_host for top in step.tops]
+            if shapes != self._shapes:
+                net.reshape(self._steps)
+                self._shapes = shapes
+        net.weigh_losses()
 
 
 class Gradients:
-    def __init__(self, net: Net, watch: FaultMonitor) -> None:
-        self._net, self._watch = net, watch
+    """Where no host layer is in the way, both passes are one program, which stores only gradients and outputs."""
+
+    def __init__(self, net: Net, monitor: FaultMonitor, readable: bool = False) -> None:
+        self._net, self._monitor, self._may_be_read = net, monitor, readable
         written = {
             learnable
             for step in net.steps
@@ -61,120 +68,87 @@ class Gradients:
         }
         self.learning = [learnable for learnable in net.learnables if learnable.lr_mult or learnable in written]
         self._backups: dict[Storage, Storage] = defaultdict(Storage)
-        self._deferred: list[Storage] = []
-        self._shapes_weighed: list[Shape] = []
-        on_device = [segment for segment in net.route() if not segment[0].on_host]
-        host_takes_part = any(s.on_host and s.runs_backward and (s.bottoms or s.layer.blobs) for s in net.steps)
-        self._segment = on_device[0] if len(on_device) == 1 and not host_takes_part else None
+        self._replay: Slot[Replay] = Slot()
+        self._clear = Function.of(self._trace_clearing)
+
+        steps = sources_first(step for step in net.steps if not step.is_input)
+        self._device_steps = [step for step in steps if isinstance(step, DeviceStep)]
+        operations: list[Operation] = []
+        for on_host, group in itertools.groupby(steps, key=lambda step: step.on_host):
+            operations += group if on_host else [_WeighLosses(net, self._device_steps), Traced(self._trace)]
+        host_takes_part = any(
+            (step.runs_backward and (step.bottoms or step.parameters)) or (step.bottoms and any(step.loss_weights))
+            for step in steps
+            if step.on_host
+        )
+        self._can_be_one = not host_takes_part and sum(not each.on_host for each in operations) == 1
+        self.function = Function(operations, net.results, fuse=net.fuse)
 
     @property
     def is_one_program(self) -> bool:
-        return self._segment is not None and not self._net.runs_by_layer
+        return self._can_be_one and not self._net.runs_by_layer
 
-    def compute(self, readable: bool, check: Callable[[], None], waiting: Sequence[Ready] = ()) -> None:
-        """With `readable`, every blob can be read afterwards. `check` is called when asking the watch costs nothing.
+    def forward(self, keep: frozenset[Variable] | None = None) -> None:
+        """A forward pass alone, which the monitor judges."""
+        self._net.forward(keep=keep)
+        self._monitor.judge()
 
-        Those `waiting` are told in order, and only if the pass is one program.
+    def clear(self) -> None:
+        """For `Net.backward`, which adds to the diffs."""
+        self._clear(self._net.device())
+
+    def compute(self, readable: bool = False, groups: Sequence[Sequence[Storage]] = ()) -> Generator[None, None, None]:
+        """Runs the one program, and may yield as each of these groups of diffs is complete.
+
+        With `readable`, every blob can be read afterwards.
         """
         net = self._net
-        for cell in self._deferred:
-            cell.pending = None
-        self._deferred = []
-        if not self.is_one_program:
-            net.chores.run((self, "clear"), net.device(), self._record_clearing)
-            self.forward()
-            check()
-            net.backward()
-            return
         net.begin_pass()
-        for segment in net.route():
-            if segment is self._segment:
-                found = self._run_program(segment, readable, waiting)
-            else:
-                net.forward_on_host(segment[0])
-            net.note_writers(segment)
-        culprits = [check[-1] for check in found.checks]
-        found.chores.run("watch", found.device, lambda recorder: self._watch.record(recorder, culprits))
-        if found.device.shares_host_memory:
-            check()
+        for stage in self.function.stages(net.device()):
+            if isinstance(stage, HostCall):
+                stage.run()
+                continue
+            replay: Replay | None = stage.new_slots[self._replay] if readable else None
+            if replay:
+                replay.back_up(stage.device)
+            yield from stage.run_in_parts(groups)
+            if replay:
+                replay.blobs.promise(replay.storages)
+                for step, saved in replay.calls.items():
+                    step.saved.held = saved
 
-    def forward(self, keep: frozenset[Blob] | None = None) -> None:
-        """A forward pass alone, which the watch judges."""
-        self._net.forward(keep=keep)
-        self._net.chores.run((self, "watch"), self._net.device(), self._watch.record)
-
-    def _record_clearing(self, recorder: Recorder) -> None:
+    def _trace_clearing(self, tracer: Tracer) -> None:
         for blob in (learnable.blob for learnable in self.learning):
-            recorder.update(blob.diff_storage, primitives.full(blob.shape, EMPTY_SUM))
+            tracer.update(blob.diff_storage, primitives.full(blob.shape, EMPTY_SUM))
 
-    def _run_program(self, segment: Segment, readable: bool, waiting: Sequence[Ready]) -> GradientPass:
-        net, device = self._net, self._net.device()
-        if any(blob.shape for blob, _ in net.losses):  # then their diffs must follow the shape of the data
-            shapes = [top.shape for step in net.steps if step.on_host for top in step.tops]
-            if shapes != self._shapes_weighed:
-                net.reshape(segment)
-                self._shapes_weighed = shapes
-        net.weigh_losses()
-        found = net.passes.find(self, device, functools.partial(self._record, segment))
-        assert isinstance(found, GradientPass)
-        if readable:
-            found.chores.run("back up", device, functools.partial(self._record_backup, found))
-        found.run_and_tell(waiting)
-        if readable:
-            self._defer_to_replay(found, segment)
-        return found
-
-    def _record(self, segment: Segment) -> GradientPass:
-        net, trace = self._net, self._net.trace()
-        for step in segment:
-            trace.forward(step)
-        trace.backward(reversed(segment))
-        inputs = {cell: source.shape for cell, source in trace.sources.items()}
+    def _trace(self, tracer: Tracer) -> None:
+        calls = {step: step.trace_forward(tracer)[0] for step in self._device_steps}
+        sums: dict[Storage, Tensor] = {}
+        for step in reversed(self._device_steps):
+            if step.runs_backward:
+                step.trace_backward(tracer, calls[step], sums)
+        inputs = {value: given.storage for value, given in tracer.inputs.items()}
+        tracer.label("")
         # Statistics and recurrent state stand still after a failed pass, which is repeated to find its cause.
-        for cell, tensor in list(trace.updates.items()):
-            self._watch.update_unless_stopped(trace, cell, tensor)
+        for storage, tensor in list(tracer.updates.items()):
+            self._monitor.update_unless_stopped(tracer, storage, tensor)
+        self._monitor.trace(tracer)
         for blob in (learnable.blob for learnable in self.learning):
-            gradient = trace.gradients.get(blob.diff_storage) or primitives.full(blob.shape, EMPTY_SUM)
-            trace.update(blob.diff_storage, primitives.reshape(gradient, blob.shape))
-        read_on_host = (blob for step in net.steps if step.on_host for blob in step.bottoms)
-        stored = {blob.storage for blob in (*net.results, *read_on_host)}
-        for cell, tensor in trace.current.items():
-            if cell in inputs:
-                trace.update(cell, tensor)
-            elif cell in stored:
-                trace.outputs[cell] = tensor
-        net.keep_originals(trace, segment)
-        return GradientPass(trace, inputs, net.fuse)
-
-    def _record_backup(self, found: GradientPass, recorder: Recorder) -> None:
-        for cell, shape in found.inputs.items():
-            recorder.update(self._backups[cell], recorder.read(cell, shape))
-
-    def _defer_to_replay(self, found: GradientPass, segment: Segment) -> None:
-        """The blobs that the pass did not store are computed from copies of its inputs, if anyone reads them."""
-
-        @functools.cache
-        def replay() -> dict[Storage, Placed]:
-            record = functools.partial(self._record_replay, found, segment, found.device)
-            executable = found.chores.find("replay", found.device, record).executable
-            executable.run()
-            return dict(zip(found.unstored, executable.outputs, strict=True))
-
-        def supply(cell: Storage) -> None:
-            cell.adopt(found.device, replay()[cell])
-
-        self._deferred = found.unstored
-        for cell in found.unstored:
-            cell.defer(functools.partial(supply, cell))
-
-    def _record_replay(self, found: GradientPass, segment: Segment, device: Device) -> Recording:
-        net = self._net
-        trace = Trace(device, net.key, net.carried, repeats=True)
-        trace.stand_ins = {cell: self._backups[cell] for cell in found.inputs}
-        trace.stand_ins |= {state.before: self._backups[state.now] for state in net.carried.values()}
-        trace.shapes.update(found.input_shapes)
-        for step in segment:
-            trace.forward(step)
-        trace.backward(reversed(segment))
-        trace.outputs = {cell: trace.current[cell] for cell in found.unstored}
-        return Recording(trace, fuse=net.fuse)
+            gradient = sums.get(blob.diff_storage) or primitives.full(blob.shape, EMPTY_SUM)
+            tracer.update(blob.diff_storage, primitives.reshape(gradient, blob.shape))
+        overwritten = [storage for storage in tracer.written if tracer.input_of(storage)]
+        for storage in overwritten:
+            tracer.store(storage)
+        if self._may_be_read:
+            backups = {value: self._backups[storage] for value, storage in inputs.items()}
+            copies = {value: (storage, backups[value]) for value, storage in inputs.items()}
+            read_on_host = (blob for step in self._net.steps if step.on_host for blob in step.bottoms)
+            stored = {*overwritten, *(blob.storage for blob in (*self._net.results, *read_on_host))}
+            unstored = {storage: tensor for storage, tensor in tracer.written.items() if storage not in stored}
+            device = tracer.device
+            tracer.new_slots[self._replay] = Replay(
+                Function.of(functools.partial(_trace_copies, copies)),
+                Lazy(list(unstored.values()), backups, lambda: device),
+                list(unstored),
+                {step: SavedCall(call, backups) for step, call in calls.items()},
+            )

@@ -1,7 +1,6 @@
 """Keeps the losses, and the first micro-batch that went wrong, on the device until someone asks."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from isobrew.ir.reduction import sum_of
 from isobrew.ir.scalar import from_bits, is_finite, select
 from isobrew.ir.tensor import Tensor
 from isobrew.ir.types import Array
-from isobrew.runtime.function import Recorder
+from isobrew.runtime.function import Function
 from isobrew.runtime.storage import Storage
+from isobrew.runtime.tracer import Tracer
 
 ELSEWHERE = 2.0  # stopped by another worker's fault, which that worker reports
 
@@ -25,34 +25,40 @@ class FaultMonitor:
         self.stopped = Storage()  # 1 from the first loss that is not finite or index that is out of range
         self._key = Storage()  # the net's random key, which holds the batch's index, up to that pass
         self._recent, self._count = Storage(), 0  # the last iterations' losses, newest last
+        self._judge, self._remember = Function.of(self.trace), Function.of(self._trace_remembering)
+        net.needs_key = True
 
-    def record(self, recorder: Recorder, culprits: Iterable[Storage] = ()) -> None:
-        """Judges the forward pass that has just run. `culprits` are the results of its index checks."""
+    def judge(self) -> None:
+        """Judges the forward pass that has just run."""
+        self._judge(self._net.device())
+
+    def trace(self, tracer: Tracer) -> None:
+        """Takes over the pass's index checks too, which would otherwise make each pass wait for the device."""
         terms = []
         for blob, weight in self._net.losses:
-            recorder.assumed[blob] = blob.shape
-            values = recorder.read(blob.storage, blob.shape)
+            values = tracer.get(blob)
             weighted = sum_of(lambda x, w: x * from_bits(w), values, primitives.number(weight), axes=range(values.ndim))
             terms.append(primitives.reshape(weighted, ()))
         loss = primitives.add(*terms) if terms else primitives.full((), 0.0)
-        before = recorder.read(self.stopped, ())
+        before = tracer.read(self.stopped, ())
         stopped = primitives.map(lambda x, old: select(is_finite(x), old, 1.0), loss, before)
-        for cell in culprits:
-            stopped = primitives.map(lambda at, old: select(at >= 0, 1.0, old), recorder.read(cell, ()), stopped)
-        self.update_unless_stopped(recorder, self._key, recorder.read(self._net.key, KEY_SHAPE))
-        recorder.update(self.loss, loss)
-        recorder.update(self.stopped, primitives.map(lambda old, new: select(old > 0, old, new), before, stopped))
+        for position in (primitives.reshape(check.position, ()) for check in tracer.checks):
+            stopped = primitives.map(lambda at, old: select(at >= 0, 1.0, old), position, stopped)
+        tracer.checks.clear()
+        self.update_unless_stopped(tracer, self._key, tracer.read(self._net.key, KEY_SHAPE))
+        tracer.update(self.loss, loss)
+        tracer.update(self.stopped, primitives.map(lambda old, new: select(old > 0, old, new), before, stopped))
 
-    def stop_with_others(self, recorder: Recorder, flags: Tensor) -> Tensor:
+    def stop_with_others(self, tracer: Tracer, flags: Tensor) -> Tensor:
         """Takes every worker's `stopped`, and gives this one's new value."""
-        own, anyone = recorder.read(self.stopped, ()), primitives.reshape(sum_of(lambda x: x, flags, axes=[0]), ())
+        own, anyone = tracer.read(self.stopped, ()), primitives.reshape(sum_of(lambda x: x, flags, axes=[0]), ())
         stopped = primitives.map(lambda own, some: select(own > 0, own, select(some > 0, ELSEWHERE, 0.0)), own, anyone)
-        recorder.update(self.stopped, stopped)
+        tracer.update(self.stopped, stopped)
         return stopped
 
-    def update_unless_stopped(self, recorder: Recorder, cell: Storage, new: Tensor) -> None:
-        operands = recorder.read(self.stopped, ()), recorder.read(cell, new.shape), new
-        recorder.update(cell, primitives.map(lambda stopped, old, fresh: select(stopped > 0, old, fresh), *operands))
+    def update_unless_stopped(self, tracer: Tracer, storage: Storage, new: Tensor) -> None:
+        operands = tracer.read(self.stopped, ()), tracer.read(storage, new.shape), new
+        tracer.update(storage, primitives.map(lambda stopped, old, fresh: select(stopped > 0, old, fresh), *operands))
 
     def take_bad_batch(self) -> int | None:
         """The index of the first micro-batch that went wrong, if one did. This waits for the device."""
@@ -64,15 +70,14 @@ class FaultMonitor:
 
     def remember_loss(self, iter_size: int) -> None:
         """Adds the loss, summed over that many micro-batches, to the recent ones."""
-
-        def record(recorder: Recorder) -> None:
-            summed, count = recorder.read(self.loss, ()).broadcast((1,)), primitives.number(iter_size)
-            newest = primitives.map(lambda x, n: x / from_bits(n), summed, count)
-            older = recorder.read(self._recent, (self._length,)).part(0, 1, self._length - 1)
-            recorder.update(self._recent, primitives.concatenate([older, newest], 0) if older.size else newest)
-
-        self._net.chores.run((self, "remember", iter_size), self._net.device(), record)
+        self._remember(self._net.device(), iter_size)
         self._count = min(self._count + 1, self._length)
+
+    def _trace_remembering(self, tracer: Tracer, iter_size: int) -> None:
+        summed, count = tracer.read(self.loss, ()).broadcast((1,)), primitives.number(iter_size)
+        newest = primitives.map(lambda x, n: x / from_bits(n), summed, count)
+        older = tracer.read(self._recent, (self._length,)).part(0, 1, self._length - 1)
+        tracer.update(self._recent, primitives.concatenate([older, newest], 0) if older.size else newest)
 
     @property
     def recent_losses(self) -> Array:

@@ -1,12 +1,9 @@
 """Writes and restores a solver's state. docs/training.md lists what is added to Caffe's."""
 
-from __future__ import annotations
-
 import contextlib
 import ntpath
 import os
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,15 +14,13 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.formats.state import SolverState, read_solver_state, write_solver_state
 from isobrew.frontends.caffe.log import log
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.frontends.caffe.net.trace import Carried
+from isobrew.frontends.caffe.net.step import Carried
 from isobrew.frontends.caffe.net.weights import load_weights, save_weights
 from isobrew.ir.types import Array
 from isobrew.runtime.storage import Storage
 
 from .diagnosis import is_finite
-
-if TYPE_CHECKING:
-    from .solver import Solver
+from .state import TrainingState
 
 
 def check_writable(prefix: str) -> None:
@@ -51,8 +46,8 @@ def position(net: Net, name: str) -> dict[str, Array]:
 
 def carried(net: Net, name: str) -> dict[str, Array]:
     return {
-        f"{name}/carried/{layer}/{state}/{'x'.join(map(str, shape))}": cells.now.copy(shape)
-        for (layer, state, shape), cells in net.carried.items()
+        f"{name}/carried/{layer}/{state}/{'x'.join(map(str, shape))}": storages.now.copy(shape)
+        for (layer, state, shape), storages in net.carried.items()
     }
 
 
@@ -63,8 +58,7 @@ def worker_name(rank: int) -> str:
 
 def return_to(net: Net, name: str, arrays: dict[str, Array], carrier: str | None = None) -> None:
     """Goes to a `position`, or to the start if the arrays hold none. `carrier` names another's recurrent state."""
-    for (*_, shape), cells in net.carried.items():
-        cells.now.write(np.zeros(shape))
+    net.forget_state()
     for key, array in arrays.items():
         if match := re.fullmatch(rf"{carrier or name}/carried/([0-9]+)/(.*)/[0-9x]*", key):
             net.carried.setdefault((int(match[1]), match[2], array.shape), Carried(Storage(), Storage())).now.write(
@@ -73,11 +67,11 @@ def return_to(net: Net, name: str, arrays: dict[str, Array], carrier: str | None
     net.seek(int(arrays.get(f"{name}/batch", 0)))
 
 
-def _named_nets(solver: Solver) -> dict[str, Net]:
+def _named_nets(solver: TrainingState) -> dict[str, Net]:
     return {"train": solver.net} | {f"test{k}": net for k, net in enumerate(solver.test_nets)}
 
 
-def write_snapshot(solver: Solver, prefix: str, others_carried: dict[str, Array]) -> str:
+def write_snapshot(solver: TrainingState, prefix: str, others_carried: dict[str, Array]) -> str:
     """Returns the name of the state's file. That appears last, so where it exists its weights do too."""
     net, hdf5 = solver.net, solver.param.snapshot_format == pb.SolverParameter.HDF5
     for step in net.steps:
@@ -85,8 +79,10 @@ def write_snapshot(solver: Solver, prefix: str, others_carried: dict[str, Array]
             raise Error(f"{step.where}: its weights are not finite at iteration {solver.iter}; no snapshot is written")
     kind, suffix = ("HDF5", ".h5") if hdf5 else ("binary proto", "")
     weights, path = (f"{prefix}_iter_{solver.iter}.{ending}{suffix}" for ending in ("caffemodel", "solverstate"))
-    history = [StoredBlob(cell.peek(p.blob.shape)) for cells in solver.update.history for p, cell in cells.items()]
-    extra = {"losses": solver.watch.recent_losses, "batches": np.array(solver.batches, "<i8")} | others_carried
+    history = [
+        StoredBlob(storage.peek(p.blob.shape)) for storages in solver.update.history for p, storage in storages.items()
+    ]
+    extra = {"losses": solver.monitor.recent_losses, "batches": np.array(solver.batches, "<i8")} | others_carried
     for name, member in _named_nets(solver).items():
         extra |= position(member, name)
     state = SolverState(solver.iter, weights, solver.current_step, history, net.seed, extra)
@@ -115,10 +111,10 @@ def _is_sound(name: str, array: Array) -> bool:
     return "/carried/" not in name or array.dtype.kind == "f"
 
 
-def restore_snapshot(solver: Solver, path: StrPath) -> None:
+def restore_snapshot(solver: TrainingState, path: StrPath) -> None:
     """Nothing changes unless everything fits."""
     state, path = read_solver_state(path), os.fspath(path)
-    slots = [slot for cells in solver.update.history for slot in cells.items()]
+    slots = [slot for storages in solver.update.history for slot in storages.items()]
     if not all(0 <= count < 2**31 for count in (state.iteration, state.current_step)):
         raise ModelError(f"{path}: the snapshot is corrupt: its iteration or step is negative or too large")
     for name, array in state.extra.items():
@@ -139,13 +135,13 @@ def restore_snapshot(solver: Solver, path: StrPath) -> None:
         # The name is relative to wherever training ran, and snapshots get moved, also from Windows.
         beside = os.path.join(os.path.dirname(path), ntpath.basename(state.learned_net))
         load_weights(solver.net, beside if os.path.isfile(beside) else state.learned_net)
-    for stored, (_, cell) in zip(state.history, slots, strict=True):
-        cell.write(stored.data)
+    for stored, (_, storage) in zip(state.history, slots, strict=True):
+        storage.write(stored.data)
     for name, net in _named_nets(solver).items():
         net.reseed(net.seed if state.seed is None else state.seed)
         return_to(net, name, state.extra, worker_name(solver.rank) if net is solver.net else None)
     solver.iter, solver.current_step = state.iteration, state.current_step
-    solver.watch.recent_losses = state.extra.get("losses", np.zeros(0, np.float32))
+    solver.monitor.recent_losses = state.extra.get("losses", np.zeros(0, np.float32))
     if state.seed is None:
         log(f"{path} holds no position in the data, which starts again")
     else:

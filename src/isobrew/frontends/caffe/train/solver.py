@@ -1,5 +1,6 @@
 """The training loop."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -9,21 +10,20 @@ from isobrew.files import StrPath
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.log import log
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.frontends.caffe.net.weights import load_weights, share_weights, split_paths
+from isobrew.frontends.caffe.net.weights import share_weights
+from isobrew.frontends.caffe.worker import WORKER
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.types import Array
-from isobrew.mode import MODE
 
 from . import snapshots
 from .diagnosis import diagnose
-from .gradients import Gradients
-from .monitor import FaultMonitor
 from .policies import learning_rate, step_at
 from .scoring import Score, evaluate, read_outputs, scores
-from .settings import check_settings, net_definitions, snapshot_prefix
+from .settings import check_settings, snapshot_prefix
 from .signals import Requests
+from .state import TrainingState
 from .tree import PairwiseSum
-from .update import Update
+from .workers.exchange import Exchange
 from .workers.group import WorkerGroup
 from .workers.link import Link
 
@@ -35,71 +35,43 @@ class _StopRequested(Exception):
     pass
 
 
-class Solver:
+class Solver(TrainingState):
     @default_float_mode()
     def __init__(
-        self, param: Message, path: str, device: Callable[[], Device] = MODE.device, readable: bool = False
+        self, param: Message, path: str, device: Callable[[], Device], seed: int | None = None, readable: bool = False
     ) -> None:
         """With `readable`, the nets' blobs hold what Caffe's would whenever the caller has control."""
         with error_context(path):
             check_settings(param)
-        self.param, self._path, self._readable = param, path, readable
-        self.rank, self.workers = MODE.solver_rank, MODE.solver_count
-        self.team: WorkerGroup | None = None
-        if param.snapshot and self.rank == 0:
+        if param.snapshot and WORKER.rank == 0:
             snapshots.check_writable(snapshot_prefix(param, path))
-        seed = param.random_seed if param.random_seed >= 0 else MODE.new_seed()
-        log(f"Random seed: {seed}")
-        self.net, *self.test_nets = (Net(net, state, device, seed) for net, state in net_definitions(param, path))
-        for net in self.net, *self.test_nets:
-            net.debug_info = False
-        for net in self.test_nets:
-            share_weights(net, self.net)
-        if weights := split_paths(*param.weights):
-            self._start_from(weights)
-
-        self.iter = self.current_step = 0
+        super().__init__(param, path, device, seed, readable)
+        self._path, self._readable = path, readable
+        self.group: WorkerGroup | None = None
         self.requests = Requests()
         self.on_start: list[Callback] = []
         self.on_gradients_ready: list[Callback] = []
         self.test_scores: dict[int, list[Score]] = {}  # of the test nets that have run since the last update
         self.last_snapshot: str | None = None
-        self.watch = FaultMonitor(self.net, param.average_loss)
-        self.gradients = Gradients(self.net, self.watch)
-        learning = self.gradients.learning
-        self.update = Update(self.net, param, learning, self.watch.stopped)
-        self.summed = [(self.watch.loss, ()), *((p.blob.diff_storage, p.blob.shape) for p in learning)]
         self._sum = PairwiseSum(self.net, self.summed)
         self._snapshot_iter: int | None = None
         self._begun = 0, 0  # the latest iteration, and the index of its first micro-batch
         self._checked_at = time.monotonic()
         self._displayed = self._checked_at, 0
 
-    def _start_from(self, weights: list[str]) -> None:
-        log(f"Finetuning from {', '.join(weights)}", "caffe.cpp:155")
-        load_weights(self.net, *weights)
-        trained = {learnable.blob.storage for learnable in self.net.learnables}
-        for net in self.test_nets:
-            if any(learnable.blob.storage not in trained for learnable in net.learnables):
-                load_weights(net, *weights, may_miss=True)
-
     def join(self, link: Link) -> WorkerGroup:
         """From now on, gradients are summed with those of the workers at the link's other ends."""
-        self.rank, self.workers, self.team = link.rank, link.count, WorkerGroup(self, link)
-        return self.team
-
-    @property
-    def batches(self) -> int:
-        """The micro-batches of an iteration, on all workers together."""
-        return self.workers * int(self.param.iter_size)
+        self.rank, self.workers, self.group = link.rank, link.count, WorkerGroup(self, link)
+        self.gradients.function.forget()  # it must now report BatchNorm's terms
+        return self.group
 
     @property
     def _batches_summed(self) -> int:
         """A script may divide the data among workers and yet exchange their gradients itself."""
-        return self.batches if self.team else int(self.param.iter_size)
+        return self.batches if self.group else int(self.param.iter_size)
 
     def _asked(self) -> Requests:
-        return self.team.requests() if self.team else self.requests
+        return self.group.requests(self.requests) if self.group else self.requests
 
     @property
     def rate(self) -> float:
@@ -126,8 +98,8 @@ class Solver:
             self.gradients.forward(keep=None if self._readable or param.debug_info else self.net.results)
             self.net.debug_info = False
             self.check()
-            self.watch.remember_loss(1)
-            log(f"Iteration {self.iter}, loss = {self.watch.smoothed_loss():g}", "solver.cpp:310")
+            self.monitor.remember_loss(1)
+            log(f"Iteration {self.iter}, loss = {self.monitor.smoothed_loss():g}", "solver.cpp:310")
         if not self._asked().stop and self._is_due(param.test_interval):
             self.test()
         log("Optimization stopped early." if self._asked().stop else "Optimization Done.", "solver.cpp:315")
@@ -138,8 +110,8 @@ class Solver:
         if self.iter == self._displayed[1]:
             self._displayed = time.monotonic(), self.iter
         self._snapshot_iter = None
-        if self.team:
-            self.team.compare_start()
+        if self.group:
+            self.group.compare_start(self)
         asked = self._asked()
         while self.iter < end and not asked.stop:
             if self._is_due(param.test_interval) and (self.iter or param.test_initialization) and not self.test():
@@ -159,18 +131,17 @@ class Solver:
             callback()
         self.net.debug_info = displays and param.debug_info
         readable = self._readable and bool(is_last or self.on_start or self.on_gradients_ready)
-        first, exchange = self.net.batch, self.team.exchange if self.team else None
+        first, exchange = self.net.batch, self.group.exchange(self) if self.group else None
         self._begun = self.iter, first
         if self.workers > 1:
             self.net.seek(first + self.rank * param.iter_size)
         for index in range(param.iter_size):
-            waiting = exchange.begin(index) if exchange else []
-            self.gradients.compute(readable and index == param.iter_size - 1, self.check, waiting)
+            self._micro_batch(index, readable and index == param.iter_size - 1, exchange)
             (exchange or self._sum).add(index, param.iter_size)
         if self.workers > 1:
             self.net.seek(first + self.batches)
         self.net.debug_info = False
-        self.watch.remember_loss(self._batches_summed)
+        self.monitor.remember_loss(self._batches_summed)
         if displays or self.on_gradients_ready:
             self.check()
         if displays:
@@ -178,6 +149,21 @@ class Solver:
         for callback in self.on_gradients_ready:
             callback()
         self.apply_update()
+
+    def _micro_batch(self, index: int, readable: bool, exchange: Exchange | None) -> None:
+        early = exchange.begin(index) if exchange else []
+        if not self.gradients.is_one_program:
+            self.gradients.clear()
+            self.gradients.forward()
+            self.check()
+            self.net.backward()
+            return
+        with contextlib.closing(self.gradients.compute(readable, early)) as completed:
+            for _ in completed:
+                assert exchange
+                exchange.send_next()
+        if self.net.device().shares_host_memory:  # so asking costs no waiting
+            self.check()
 
     @default_float_mode()
     def apply_update(self) -> None:
@@ -200,7 +186,7 @@ class Solver:
     def check(self) -> None:
         """Waits for the device. If a micro-batch has gone wrong, goes back to its iteration and raises the cause."""
         self._checked_at = time.monotonic()
-        bad = self.watch.take_bad_batch()
+        bad = self.monitor.take_bad_batch()
         if bad is None:
             return
         iteration, first = self._begun
@@ -213,7 +199,7 @@ class Solver:
         """Runs the test nets. If asked to stop meanwhile, it puts them back where they were and returns False."""
         self.check()
         has_finished = self.rank != 0 or self._run_tests()
-        return self.team.after_tests(has_finished) if self.team else has_finished
+        return self.group.after_tests(has_finished) if self.group else has_finished
 
     def _run_tests(self) -> bool:
         positions = [snapshots.position(net, "test") for net in self.test_nets]
@@ -250,7 +236,13 @@ class Solver:
             self.last_snapshot = snapshots.write_snapshot(self, prefix, others_carried or {})
 
     def _snapshot_together(self) -> None:
-        (self.team or self).snapshot()
+        if self.group:
+            self.check()
+            self.group.compare_weights(self.iter)
+            self.snapshot(self.group.others_carried())
+            self.last_snapshot = self.group.link.share(self.last_snapshot)[0]
+        else:
+            self.snapshot()
         self._snapshot_iter = self.iter
 
     def restore(self, path: StrPath) -> None:
@@ -265,6 +257,6 @@ class Solver:
         (then, since), now = self._displayed, time.monotonic()
         self._displayed, seconds = (now, self.iter), now - then
         pace = f"{(self.iter - since) / (seconds or 1):g} iter/s, {seconds:g}s/{self.param.display} iters"
-        log(f"Iteration {self.iter} ({pace}), loss = {self.watch.smoothed_loss():g}", "solver.cpp:218")
+        log(f"Iteration {self.iter} ({pace}), loss = {self.monitor.smoothed_loss():g}", "solver.cpp:218")
         for number, score in enumerate(scores(self.net, read_outputs(self.net))):
             log(f"    Train net output #{number}: {score}", "solver.cpp:237")

@@ -1,14 +1,14 @@
 """Sums an iteration's micro-batches in one pairwise tree over their index."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape
-from isobrew.runtime.function import Recorder
+from isobrew.runtime.function import Function
 from isobrew.runtime.storage import Storage
+from isobrew.runtime.tracer import Tracer
 
 
 def halves(terms: range) -> tuple[range, range]:
@@ -32,22 +32,22 @@ class PairwiseSum:
     Seven terms are summed as ((0 + 1) + (2 + 3)) + ((4 + 5) + 6).
     """
 
-    def __init__(self, net: Net, cells: Sequence[tuple[Storage, Shape]]) -> None:
-        self._net, self._cells = net, cells
+    def __init__(self, net: Net, storages: Sequence[tuple[Storage, Shape]]) -> None:
+        self._net, self._storages = net, storages
         self._levels: dict[tuple[Storage, int], Storage] = defaultdict(Storage)
+        self._function = Function.of(self._trace)
 
     def add(self, index: int, count: int) -> None:
-        """The cells hold term `index` of `count`. After the last they hold the sum."""
+        """The storages hold term `index` of `count`. After the last they hold the sum."""
         if count == 1:
             return
         filled = [level for level in range(index.bit_length()) if index >> level & 1]
         is_last = index == count - 1
         levels = tuple(filled if is_last else (level for k, level in enumerate(filled) if level == k))
-        record = functools.partial(self._record, levels, is_last)
-        self._net.chores.run((self, levels, is_last), self._net.device(), record)
+        self._function(self._net.device(), levels, is_last)
 
-    def _record(self, levels: tuple[int, ...], is_last: bool, recorder: Recorder) -> None:
-        for cell, shape in self._cells:
-            terms = [cell, *(self._levels[cell, level] for level in levels)]
-            target = cell if is_last else self._levels[cell, len(levels)]
-            recorder.update(target, primitives.add(*(recorder.read(term, shape) for term in terms)))
+    def _trace(self, tracer: Tracer, levels: tuple[int, ...], is_last: bool) -> None:
+        for storage, shape in self._storages:
+            terms = [storage, *(self._levels[storage, level] for level in levels)]
+            target = storage if is_last else self._levels[storage, len(levels)]
+            tracer.update(target, primitives.add(*(tracer.read(term, shape) for term in terms)))

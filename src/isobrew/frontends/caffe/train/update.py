@@ -1,6 +1,5 @@
 """The program that turns gradients into new weights."""
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,8 +12,9 @@ from isobrew.ir import primitives
 from isobrew.ir.reduction import sum_of, total
 from isobrew.ir.scalar import Scalar, flush, from_bits, select, sign, sqrt
 from isobrew.ir.tensor import Tensor
-from isobrew.runtime.function import Recorder
+from isobrew.runtime.function import Function
 from isobrew.runtime.storage import Storage
+from isobrew.runtime.tracer import Tracer
 
 from .methods import METHODS, Numbers
 
@@ -55,6 +55,7 @@ class Update:
         self._numbers = Storage()
         self.gradient_norm = Storage()  # computed only for clipping
         self.history = [{learnable: Storage() for learnable in net.learnables} for _ in range(self._method.histories)]
+        self.function = Function.of(self._trace)
 
     def apply(self, rate: float, iteration: int, batches: int) -> None:
         param = self._param
@@ -62,14 +63,13 @@ class Update:
         with np.errstate(over="ignore"):
             numbers = corrected, batches, *(getattr(param, name) for name in SETTINGS)
             self._numbers.write(np.array(numbers, np.float32))
-        form = param.clip_gradients >= 0, batches > 1, param.regularization_type == "L1"
-        self._net.chores.run((self, form), self._net.device(), functools.partial(self._record, *form))
+        self.function(self._net.device(), param.clip_gradients >= 0, batches > 1, param.regularization_type == "L1")
 
-    def _record(self, clips: bool, averages: bool, is_l1: bool, recorder: Recorder) -> None:
-        numbers = recorder.read(self._numbers, (2 + len(SETTINGS),))
+    def _trace(self, tracer: Tracer, clips: bool, averages: bool, is_l1: bool) -> None:
+        numbers = tracer.read(self._numbers, (2 + len(SETTINGS),))
         *settings, clip_limit = (numbers.at(0, k) for k in range(numbers.size))
-        clipping = self._clipping(recorder, clip_limit) if clips and self._learning else primitives.number(1)
-        shared = [recorder.read(self._stopped, ()), clipping, *settings]
+        clipping = self._clipping(tracer, clip_limit) if clips and self._learning else primitives.number(1)
+        shared = [tracer.read(self._stopped, ()), clipping, *settings]
 
         def element(*operands: Scalar) -> list[Scalar]:
             stopped, clip, rate, batches, momentum, momentum2, rms_decay, delta, decay, *own = operands
@@ -86,19 +86,19 @@ class Update:
 
         for learnable in dict.fromkeys([*self._learning, *self._max_norms]):
             blob = learnable.blob
-            cells = [blob.diff_storage, blob.storage, *(history[learnable] for history in self.history)]
-            gradient, weight, *history = (recorder.read(cell, blob.shape) for cell in cells)
+            storages = [blob.diff_storage, blob.storage, *(history[learnable] for history in self.history)]
+            gradient, weight, *history = (tracer.read(storage, blob.shape) for storage in storages)
             own = primitives.number(learnable.lr_mult), primitives.number(learnable.decay_mult)
             operands = *shared, *own, self._constraint(learnable, weight), weight, gradient, *history
-            for cell, result in zip(cells, primitives.map_many(element, *operands), strict=True):
-                recorder.update(cell, result)
+            for storage, result in zip(storages, primitives.map_many(element, *operands), strict=True):
+                tracer.update(storage, result)
 
-    def _clipping(self, recorder: Recorder, limit: Tensor) -> Tensor:
+    def _clipping(self, tracer: Tracer, limit: Tensor) -> Tensor:
         """The factor that brings the L2 norm of all gradients together down to the limit."""
-        gradients = [recorder.read(each.blob.diff_storage, each.blob.shape) for each in self._learning]
+        gradients = [tracer.read(each.blob.diff_storage, each.blob.shape) for each in self._learning]
         squares = [sum_of(lambda x: x * x, primitives.reshape(g, (g.size,)), axes=[0]) for g in gradients]
         norm = primitives.map(sqrt, total(primitives.concatenate(squares, 0), [0])).at(0, 0)
-        recorder.outputs[self.gradient_norm] = norm
+        tracer.outputs[self.gradient_norm] = norm
         return primitives.map(lambda size, most: select(size > most, most / size, 1.0), norm, limit)
 
     def _constraint(self, learnable: Learnable, weight: Tensor) -> Tensor:

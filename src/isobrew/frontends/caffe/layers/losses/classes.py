@@ -35,6 +35,7 @@ class SoftmaxWithLoss(Loss):
     A second top gives p and passes gradients back, where Caffe aborts.
     """
 
+    labels = 1
     top_count = (1, 2)
 
     def axis(self, shape: Shape) -> int:
@@ -131,6 +132,8 @@ class InfogainLoss(SoftmaxWithLoss):
 class MultinomialLogisticLoss(Loss):
     """loss = -sum log p[label] / N, for given probabilities p, taken as at least 1e-20."""
 
+    labels = 1
+
     def summed(self, call: Call) -> tuple[Tensor, Tensor]:
         p, labels = _rows(call)
         chosen = primitives.map(lambda a: maximum(a, LEAST_PROBABILITY), gather(p, 1, labels))
@@ -147,6 +150,8 @@ class MultinomialLogisticLoss(Loss):
 @register("HingeLoss")
 class HingeLoss(Loss):
     """loss = sum max(0, 1 + s x)^norm / N, where s is -1 for the labelled class and 1 for the others."""
+
+    labels = 1
 
     @property
     def is_squared(self) -> bool:

@@ -82,6 +82,7 @@ class SmoothL1Loss(Loss):
 class SigmoidCrossEntropyLoss(Loss):
     """loss = -sum (t log p + (1 - t) log(1 - p)) / count, with p = sigmoid(x). The count is N by default."""
 
+    labels = 1
     default_normalization = pb.LossParameter.BATCH_SIZE
 
     def summed(self, call: Call) -> tuple[Tensor, Tensor]:
@@ -106,6 +107,7 @@ class ContrastiveLoss(Loss):
     `legacy_version` has max(margin - d^2, 0) instead. As in Caffe, the gradient divides by d + 1e-4 rather than d.
     """
 
+    labels = 2
     bottom_count = (3, 3)
 
     def _shortfall(self, squared: Scalar) -> Scalar:

@@ -4,17 +4,16 @@ A worker first sums the whole subtrees within its own run of micro-batches. It c
 every worker. Each worker finishes the tree for its shard, and all gather the results.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.frontends.caffe.train.gradients import Ready
 from isobrew.frontends.caffe.train.tree import PairwiseSum, halves, subtrees
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
-from isobrew.runtime.function import Recorder
+from isobrew.runtime.function import Function
 from isobrew.runtime.storage import Storage
+from isobrew.runtime.tracer import Tracer
 
 from .flat import pack, unpack
 from .statistics import Statistics
@@ -24,45 +23,51 @@ BUCKETS = 8  # at most
 LEAST_BUCKET = 2**16  # elements; less would take longer to start than to send
 SHARD_ALIGNMENT = 32  # elements
 
-Cells = Sequence[tuple[Storage, Shape]]
+Storages = Sequence[tuple[Storage, Shape]]
 
 
-def in_buckets(cells: Cells) -> list[Cells]:
-    """The cells in order, in runs of about equal size."""
-    room = max(sum(math.prod(shape) for _, shape in cells) / BUCKETS, LEAST_BUCKET)
-    buckets: list[Cells] = []
+def in_buckets(storages: Storages) -> list[Storages]:
+    """The storages in order, in runs of about equal size."""
+    room = max(sum(math.prod(shape) for _, shape in storages) / BUCKETS, LEAST_BUCKET)
+    buckets: list[Storages] = []
     start = size = 0
-    for stop, (_, shape) in enumerate(cells, 1):
+    for stop, (_, shape) in enumerate(storages, 1):
         size += math.prod(shape)
-        if size >= room or stop == len(cells):
-            buckets.append(cells[start:stop])
+        if size >= room or stop == len(storages):
+            buckets.append(storages[start:stop])
             start, size = stop, 0
     return buckets
 
 
-class Bucket:
-    """Cells that travel together."""
+def _total(part: range, known: dict[range, Tensor]) -> Tensor:
+    return known[part] if part in known else primitives.add(*(_total(half, known) for half in halves(part)))
 
-    def __init__(self, net: Net, cells: Cells, transport: Transport, iter_size: int) -> None:
-        self.cells, self._net, self._transport = cells, net, transport
+
+class Bucket:
+    """Storages that travel together."""
+
+    def __init__(self, net: Net, storages: Storages, transport: Transport, iter_size: int) -> None:
+        self.storages, self._net, self._transport = storages, net, transport
         rank, count = transport.link.rank, transport.link.count
         self._whole, self._first = range(count * iter_size), rank * iter_size
         runs = (range(worker * iter_size, (worker + 1) * iter_size) for worker in range(count))
         self._owners = {part: worker for worker, run in enumerate(runs) for part in subtrees(self._whole, run)}
-        size = sum(math.prod(shape) for _, shape in cells)
+        size = sum(math.prod(shape) for _, shape in storages)
         width = math.ceil(size / count / SHARD_ALIGNMENT) * SHARD_ALIGNMENT
-        self._local = PairwiseSum(net, cells)
+        self._local = PairwiseSum(net, storages)
         self._outgoing = {part: Rows(count, width) for part, owner in self._owners.items() if owner == rank}
         self._incoming, self._shard, self._sums = Rows(len(self._owners), width), Rows(1, width), Rows(count, width)
         self._finish: Finish = lambda: None
+        self._pack, self._sum = Function.of(self._trace_packing), Function.of(self._trace_sum)
+        self._deliver = Function.of(self._trace_delivery)
 
     def add(self, index: int) -> None:
-        """The cells hold this worker's term of that index."""
+        """The storages hold this worker's term of that index."""
         index += self._first
         part, rows = next((part, rows) for part, rows in self._outgoing.items() if index in part)
         self._local.add(index - part.start, len(part))
         if index == part[-1]:
-            self._net.chores.run(rows, self._net.device(), functools.partial(self._record_packing, rows))
+            self._pack(self._net.device(), rows)
 
     def scatter(self) -> None:
         everyone = range(self._transport.link.count)
@@ -71,68 +76,66 @@ class Bucket:
 
     def sum_and_gather(self) -> None:
         self._finish()
-        self._net.chores.run(self._shard, self._net.device(), self._record_sum)
+        self._sum(self._net.device())
         self._finish = self._transport.start_gather(self._shard, self._sums)
 
     def deliver(self) -> None:
         self._finish()
-        self._net.chores.run(self._sums, self._net.device(), self._record_delivery)
+        self._deliver(self._net.device())
 
-    def _record_packing(self, rows: Rows, recorder: Recorder) -> None:
-        flat = pack([recorder.read(*each) for each in self.cells], math.prod(rows.shape))
-        recorder.update(rows.cell, flat)
+    def _trace_packing(self, tracer: Tracer, rows: Rows) -> None:
+        flat = pack([tracer.read(*each) for each in self.storages], math.prod(rows.shape))
+        tracer.update(rows.storage, flat)
 
-    def _record_sum(self, recorder: Recorder) -> None:
-        incoming = self._incoming.read(recorder)
+    def _trace_sum(self, tracer: Tracer) -> None:
+        incoming = self._incoming.read(tracer)
         known = {part: incoming.part(0, row, 1) for row, part in enumerate(self._owners)}
+        tracer.update(self._shard.storage, _total(self._whole, known))
 
-        def total(part: range) -> Tensor:
-            return known[part] if part in known else primitives.add(*map(total, halves(part)))
-
-        recorder.update(self._shard.cell, total(self._whole))
-
-    def _record_delivery(self, recorder: Recorder) -> None:
-        flat = primitives.reshape(self._sums.read(recorder), (math.prod(self._sums.shape),))
-        for (cell, _), tensor in zip(self.cells, unpack(flat, [shape for _, shape in self.cells]), strict=True):
-            recorder.update(cell, tensor)
+    def _trace_delivery(self, tracer: Tracer) -> None:
+        flat = primitives.reshape(self._sums.read(tracer), (math.prod(self._sums.shape),))
+        for (storage, _), tensor in zip(
+            self.storages, unpack(flat, [shape for _, shape in self.storages]), strict=True
+        ):
+            tracer.update(storage, tensor)
 
 
 class Exchange:
     """Takes the place of one worker's PairwiseSum."""
 
     def __init__(
-        self, net: Net, cells: Cells, statistics: Statistics, transport: Transport, iter_size: int, overlaps: bool
+        self, net: Net, storages: Storages, statistics: Statistics, transport: Transport, iter_size: int, overlaps: bool
     ) -> None:
-        """The cells are in the order of the layers, so the backward pass finishes them last to first."""
+        """The storages are in the order of the layers, so the backward pass finishes them last to first."""
         self._transport, self._iter_size = transport, iter_size
-        groups = in_buckets(cells[::-1]) if overlaps else [cells]
+        groups = in_buckets(storages[::-1]) if overlaps else [storages]
         self._buckets = [Bucket(net, group, transport, iter_size) for group in groups]
         self._statistics, self._sent = statistics, 0
 
-    def begin(self, index: int) -> list[Ready]:
-        """Comes before each micro-batch, and says what the pass may hand over before it ends."""
+    def begin(self, index: int) -> list[list[Storage]]:
+        """Comes before each micro-batch. Once the pass completes one of these groups, `send_next` may follow."""
         if index == 0:
             self._statistics.save()
             self._sent = 0
         early = self._buckets[:-1] if index == self._iter_size - 1 else []
-        return [Ready(tuple(cell for cell, _ in bucket.cells), self._send_next) for bucket in early]
+        return [[storage for storage, _ in bucket.storages] for bucket in early]
 
     def add(self, index: int, count: int) -> None:
-        """The cells hold this worker's term `index` of `count`. After the last they hold the sum over all workers."""
+        """The storages hold this worker's term `index` of `count`, and after the last the sum over all workers."""
         self._statistics.note(index)
         if index < count - 1:
             for bucket in self._buckets:
                 bucket.add(index)
             return
         while self._sent < len(self._buckets):
-            self._send_next()
+            self.send_next()
         self._buckets[-1].sum_and_gather()
         self._statistics.exchange()
         for bucket in self._buckets:
             bucket.deliver()
         self._transport.settle()
 
-    def _send_next(self) -> None:
+    def send_next(self) -> None:
         """The bucket before has had a stretch of the backward pass in which to arrive."""
         bucket = self._buckets[self._sent]
         bucket.add(self._iter_size - 1)

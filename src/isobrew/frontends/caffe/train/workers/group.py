@@ -1,13 +1,11 @@
 """What the workers of a job agree on: their definitions, their weights, and when to snapshot and stop."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os
 import socket
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +18,13 @@ from isobrew.frontends.caffe.net.step import Learnable
 from isobrew.frontends.caffe.net.weights import weights_digest
 from isobrew.frontends.caffe.train import snapshots
 from isobrew.frontends.caffe.train.signals import Requests
+from isobrew.frontends.caffe.train.state import TrainingState
 from isobrew.ir.types import Array
 
 from .exchange import Exchange
 from .link import Link
 from .nccl import choose_transport
 from .statistics import Statistics, report_averages
-
-if TYPE_CHECKING:
-    from isobrew.frontends.caffe.train.solver import Solver
 
 # A worker's own affair, or else compared by what they lead to.
 PRIVATE_FIELDS = {
@@ -45,8 +41,8 @@ def _hash(*messages: Message) -> str:
 class WorkerGroup:
     """Every worker calls each method, in the same order."""
 
-    def __init__(self, solver: Solver, link: Link) -> None:
-        self._solver, self.link = solver, link
+    def __init__(self, solver: TrainingState, link: Link) -> None:
+        self._net, self.link = solver.net, link
         net, param = solver.net, solver.param
         self._require_same(
             {"arithmetic version": ops.ARITHMETIC_VERSION, "seed": param.random_seed}
@@ -71,28 +67,27 @@ class WorkerGroup:
         self._exchanges: dict[tuple[int, bool], Exchange] = {}
         self._has_started = False
 
-    @property
-    def exchange(self) -> Exchange:
-        solver = self._solver
+    def exchange(self, solver: TrainingState) -> Exchange:
         form = solver.param.iter_size, solver.param.layer_wise_reduce
         if form not in self._exchanges:
-            statistics = Statistics(solver.net, solver.watch, self._averages, self._transport, solver.param.iter_size)
+            statistics = Statistics(solver.net, solver.monitor, self._averages, self._transport, solver.param.iter_size)
             self._exchanges[form] = Exchange(solver.net, solver.summed, statistics, self._transport, *form)
         return self._exchanges[form]
 
     def copy_weights(self) -> None:
         """Gives every worker the weights of worker 0."""
-        self._copy(self._solver.net.learnables)
+        self._copy(self._net.learnables)
 
     def _copy(self, learnables: Iterable[Learnable]) -> None:
         for blob in (learnable.blob for learnable in learnables):
             self.link.broadcast(weights := blob.storage.copy((blob.count,)))
             blob.storage.write(weights)
 
-    def compare_start(self) -> None:
+    def compare_start(self, solver: TrainingState) -> None:
         if not self._has_started:
-            solver = self._solver
-            history = (cell.peek(p.blob.shape) for cells in solver.update.history for p, cell in cells.items())
+            history = (
+                storage.peek(p.blob.shape) for storages in solver.update.history for p, storage in storages.items()
+            )
             self._require_same(
                 {"iteration": solver.iter, "next batch": solver.net.batch, "seed": solver.net.seed}
                 | {"weights at the start": weights_digest(solver.net), "solver's history": digest(history)}
@@ -104,24 +99,19 @@ class WorkerGroup:
         self._copy(self._averages)
         return bool(self.link.share(have_finished)[0])
 
-    def snapshot(self) -> None:
-        solver = self._solver
-        solver.check()
-        self._require_same({f"weights at iteration {solver.iter}": weights_digest(solver.net)})
-        solver.snapshot(self._others_carried())
-        solver.last_snapshot = self.link.share(solver.last_snapshot)[0]
+    def compare_weights(self, iteration: int) -> None:
+        self._require_same({f"weights at iteration {iteration}": weights_digest(self._net)})
 
-    def _others_carried(self) -> dict[str, Array]:
+    def others_carried(self) -> dict[str, Array]:
         """The recurrent state of the workers after the first, as a snapshot holds it."""
         buffer, rank = io.BytesIO(), self.link.rank
-        arrays: dict[str, Any] = snapshots.carried(self._solver.net, snapshots.worker_name(rank)) if rank else {}
+        arrays: dict[str, Any] = snapshots.carried(self._net, snapshots.worker_name(rank)) if rank else {}
         np.savez(buffer, **arrays)
         shared = self.link.share_bytes(buffer.getvalue())
         return {name: array for content in shared for name, array in np.load(io.BytesIO(content)).items()}
 
-    def requests(self) -> Requests:
+    def requests(self, own: Requests) -> Requests:
         """What any worker has been asked for. A signal may change a worker's own requests at any moment."""
-        own = self._solver.requests
         stop, snapshot = np.any(self.link.gather(np.array([own.stop, own.snapshot], np.uint8)), axis=0).tolist()
         return Requests(stop, snapshot)
 

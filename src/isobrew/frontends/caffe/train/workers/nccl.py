@@ -74,15 +74,15 @@ class NcclTransport(Transport):
             raise DeviceError(f"NCCL failed on {self._device.name}: {error}; NCCL_DEBUG=WARN says more") from None
 
     def _address(self, rows: Rows, row: int) -> int:
-        placed = rows.cell.place(self._device, rows.shape)
+        placed = rows.storage.place(self._device, rows.shape)
         assert isinstance(placed.buffer, Buffer) and placed.is_plain
         return int(placed.buffer.handle.data.ptr) + 4 * (placed.offset + row * rows.shape[1])
 
     def start(self, sends: Sends, target: Rows, senders: Sequence[int]) -> Finish:
-        # Placing a cell may upload it, which must come before the event.
+        # Placing a storage may upload it, which must come before the event.
         calls = [(self._communicator.send, self._address(rows, row), rank) for rank, rows, row in sends]
         calls += [(self._communicator.recv, self._address(target, row), rank) for row, rank in enumerate(senders)]
-        placed = target.cell.place(self._device, target.shape)
+        placed = target.storage.place(self._device, target.shape)
         with self._driver():
             self._transfers.wait_event(self._programs.record())
             self._nccl.groupStart()
@@ -94,7 +94,7 @@ class NcclTransport(Transport):
         def finish() -> None:
             with self._driver():
                 self._programs.wait_event(arrived)
-            target.cell.adopt(self._device, placed)
+            target.storage.adopt(self._device, placed)
 
         return finish
 

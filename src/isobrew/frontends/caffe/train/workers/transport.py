@@ -1,4 +1,4 @@
-"""Moves rows of cells between the workers' devices, while those go on computing."""
+"""Moves rows of storages between the workers' devices, while those go on computing."""
 
 import abc
 from collections.abc import Callable, Sequence
@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from isobrew.ir.tensor import Tensor
 from isobrew.ir.types import Array
-from isobrew.runtime.function import Recorder
 from isobrew.runtime.storage import Storage
+from isobrew.runtime.tracer import Tracer
 
 from .link import Link
 
@@ -16,10 +16,10 @@ class Rows:
     """A matrix on the device, whose rows travel one by one."""
 
     def __init__(self, count: int, width: int) -> None:
-        self.cell, self.shape = Storage(), (count, width)
+        self.storage, self.shape = Storage(), (count, width)
 
-    def read(self, recorder: Recorder) -> Tensor:
-        return recorder.read(self.cell, self.shape)
+    def read(self, tracer: Tracer) -> Tensor:
+        return tracer.read(self.storage, self.shape)
 
 
 Sends = Sequence[tuple[int, Rows, int]]  # to this worker, which may be the sender, that row
@@ -56,13 +56,13 @@ class HostTransport(Transport):
         self.name, self._executor = link.name, ThreadPoolExecutor(1, "isobrew-exchange")
 
     def start(self, sends: Sends, target: Rows, senders: Sequence[int]) -> Finish:
-        outgoing = [(rank, rows.cell.peek(rows.shape)[row]) for rank, rows, row in sends]
-        matrix = target.cell.peek(target.shape)
+        outgoing = [(rank, rows.storage.peek(rows.shape)[row]) for rank, rows, row in sends]
+        matrix = target.storage.peek(target.shape)
         moving = self._executor.submit(self._move, outgoing, list(zip(senders, matrix, strict=True)))
 
         def finish() -> None:
             moving.result()
-            target.cell.write(matrix)
+            target.storage.write(matrix)
 
         return finish
 

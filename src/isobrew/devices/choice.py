@@ -1,34 +1,17 @@
-"""Caffe's process-wide settings: CPU or GPU mode, the GPU's number, the random seed, and the worker's rank."""
+"""Chooses a GPU where any will do, and shares out the cores."""
 
 import functools
 import os
-import secrets
 import sys
-from dataclasses import dataclass
 
-from .devices import open_device, requested_device, usable_cores
-from .devices.base import Device
-from .errors import DeviceError
+from isobrew.errors import DeviceError
+
+from . import open_device, requested_device, usable_cores
 
 
-@dataclass
-class Mode:
-    gpu: bool = False
-    gpu_index: int = 0
-    seed: int | None = None
-    solver_count: int = 1
-    solver_rank: int = 0
-
-    def device(self) -> Device:
-        """ISOBREW_DEVICE overrides the mode. GPU mode without a GPU means the CPU, since the bits are the same."""
-        name = requested_device() or self.gpu_name() or "cpu"
-        return open_device(name, share_of_cores(self.solver_count)) if self.solver_count > 1 else open_device(name)
-
-    def gpu_name(self) -> str | None:
-        return f"{kind}:{self.gpu_index}" if self.gpu and (kind := _gpu_kind(self.gpu_index)) else None
-
-    def new_seed(self) -> int:
-        return secrets.randbits(63) if self.seed is None else self.seed
+def gpu_name(index: int, quiet: bool = False) -> str | None:
+    """None if no GPU is usable, which unless `quiet` is said once."""
+    return f"{kind}:{index}" if (kind := _gpu_kind(index, quiet)) else None
 
 
 def share_of_cores(workers: int) -> int | None:
@@ -38,7 +21,7 @@ def share_of_cores(workers: int) -> int | None:
 
 def gpu_count() -> int:
     """How many GPUs "all" stands for. None of them is opened."""
-    from .devices.gpu import device_count
+    from .gpu import device_count
 
     try:
         return 1 if requested_device() else max(device_count("cuda"), 1)
@@ -47,9 +30,9 @@ def gpu_count() -> int:
 
 
 @functools.cache
-def _gpu_kind(index: int) -> str | None:
+def _gpu_kind(index: int, quiet: bool = False) -> str | None:
     """CUDA if its GPU works, or else OpenCL if its GPU does. With neither, says why."""
-    from .devices.gpu import device_count, opencl_gpu_count
+    from .gpu import device_count, opencl_gpu_count
 
     try:
         _try_gpu("cuda", index, device_count("cuda"))
@@ -62,7 +45,7 @@ def _gpu_kind(index: int) -> str | None:
             return "opencl"
         except DeviceError as error:
             cause = str(error)
-    if MODE.solver_rank == 0:
+    if not quiet:
         cause = cause.partition("\n")[0]  # a compiler's log may follow
         print(f"isobrew: running on the CPU, with the same results, as no GPU is usable ({cause})", file=sys.stderr)
     return None
@@ -75,6 +58,3 @@ def _try_gpu(kind: str, index: int, count: int) -> None:
     """
     if index < count or count <= 1:
         open_device(f"{kind}:{index if index < count else 0}")
-
-
-MODE = Mode()

@@ -1,0 +1,134 @@
+"""A model of either format: steps over named variables. `isobrew.load` and the audit tools need no more."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from isobrew.devices.base import Device
+from isobrew.errors import InputError, error_context
+from isobrew.ir.tensor import Shape, Tensor
+from isobrew.runtime.function import Function, Operation
+from isobrew.runtime.storage import ChangeCount, Storage
+from isobrew.runtime.tracer import Check, Tracer
+from isobrew.runtime.variable import Variable
+
+from .traits import Traits
+
+
+class Step(Operation):
+    """A Caffe layer or an ONNX node, in its place in a graph."""
+
+    index: int
+    type: str
+    where: str  # the file and the layer or node, for messages
+    traits: Traits
+    input_names: Sequence[str] = ()
+    output_names: Sequence[str]
+    outputs: Sequence[Variable]
+    is_input = False  # then the caller fills its outputs
+    is_view = False  # then its outputs share its first input's storage
+    _shapes: tuple[list[Shape], list[Shape]] | None = None
+
+    @property
+    def parameters(self) -> Sequence[Variable]:
+        return ()
+
+    @property
+    def is_source(self) -> bool:
+        return self.on_host and not self.inputs
+
+    def output_shapes(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> list[Shape]:
+        """Of a step of the device."""
+        raise NotImplementedError
+
+    def reshape(self) -> None:
+        """Gives the outputs the shapes that follow from the inputs'."""
+        given = [variable.shape for variable in (*self.inputs, *self.parameters)]
+        if self._shapes is None or self._shapes[0] != given:
+            self._shapes = given, self.output_shapes(given[: len(self.inputs)], given[len(self.inputs) :])
+        for variable, shape in zip(self.outputs, self._shapes[1], strict=False):
+            variable.shape = shape
+
+    def forget_shapes(self) -> None:
+        self._shapes = None
+
+    def check_indices(self, tracer: Tracer, operand: int, bad_index: Tensor, limit: int, what: str) -> None:
+        """Makes the pass fail if `bad_index` is the position of an element of that input."""
+        error = functools.partial(self._index_error, operand, limit, what)
+        tracer.checks.append(Check(bad_index, self.inputs[operand].storage, error))
+
+    def describe_row(self, operand: int, row: int) -> str | None:
+        """Names the record behind a row of an input, if that is known."""
+        return None
+
+    def _index_error(self, operand: int, limit: int, what: str, position: int) -> InputError:
+        variable = self.inputs[operand]
+        position = min(position, variable.count - 1)
+        value, row = variable.storage.peek(variable.shape).flat[position], position * (*variable.shape, 1)[0]
+        origin = self.describe_row(operand, row // variable.count)
+        origin = origin or f'element {position} of "{self.input_names[operand]}"'
+        return InputError(f"{self.where}: {what} {value:g} ({origin}) is outside the range 0 to {limit - 1}")
+
+
+AnyStep = TypeVar("AnyStep", bound=Step)
+
+
+class Graph:
+    fuse = True
+    steps: Sequence[Step]
+
+    def __init__(self, path: str, name: str, device: Callable[[], Device], dtype: type[np.floating[Any]]) -> None:
+        """`device` is asked before each use, since pycaffe lets a script switch at any time."""
+        self.path, self.name, self.device, self.dtype = path, name, device, dtype
+        self.variables: dict[str, Variable] = {}
+        self.inputs: list[str] = []
+        self.outputs: list[str] = []
+        self.integer_dtypes: dict[str, np.dtype[Any]] = {}  # of variables whose floats stand for integers or booleans
+        self.parameter_changes = ChangeCount()
+        self.functions: dict[tuple[Any, ...], Function] = {}
+
+    @property
+    def parameters(self) -> list[Variable]:
+        """In the order of the steps. One that steps share counts once."""
+        by_storage: dict[Storage, Variable] = {}
+        for variable in (variable for step in self.steps for variable in step.parameters):
+            by_storage.setdefault(variable.storage, variable)
+        return list(by_storage.values())
+
+    def reshape(self, steps: Iterable[Step] | None = None) -> None:
+        """Passes the inputs' shapes through the graph."""
+        for step in self.steps if steps is None else steps:
+            with error_context(step.where):
+                step.reshape()
+
+    def forward(self, start: int = 0, stop: int | None = None, keep: frozenset[Variable] | None = None) -> None:
+        """Runs steps[start:stop]. With `keep`, only those variables can be read afterwards, and memory is reused."""
+        self.begin_pass(start, stop)
+        self.continue_forward(start, stop, keep)
+
+    def begin_pass(self, start: int = 0, stop: int | None = None) -> None:
+        """Called once for a pass, when the inputs are set."""
+
+    def continue_forward(self, start: int, stop: int | None, keep: frozenset[Variable] | None = None) -> None:
+        """Runs more of the pass that has begun."""
+        self.forward_function(start, stop, keep)(self.device())
+
+    def forward_function(self, start: int, stop: int | None, keep: frozenset[Variable] | None) -> Function:
+        key = "forward", start, stop, keep
+        if key not in self.functions:
+            steps = sources_first(step for step in self.steps[start:stop] if not step.is_input)
+            self.functions[key] = Function(steps, keep, parameters_are_constant=True, fuse=self.fuse)
+        return self.functions[key]
+
+    def forget_state(self) -> None:
+        """Zeroes what recurrent steps carry from pass to pass."""
+
+    def restart(self) -> None:
+        """Makes the next pass the first, whatever has run before."""
+
+
+def sources_first(steps: Iterable[AnyStep]) -> list[AnyStep]:
+    """Steps without inputs can run at any time, and first they do not cut the device's program in two."""
+    return sorted(steps, key=lambda step: not step.is_source)

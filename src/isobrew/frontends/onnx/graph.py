@@ -1,0 +1,196 @@
+"""A graph with a step for each node that works on data, and a variable for each tensor that such a node writes."""
+
+import os
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from isobrew.devices.base import Device
+from isobrew.errors import Error, ModelError, error_context, require
+from isobrew.files import StrPath
+from isobrew.frontends.graph import Graph, Step
+from isobrew.frontends.traits import Traits
+from isobrew.ir.primitives import literal
+from isobrew.ir.tensor import Shape, Tensor, Value
+from isobrew.nn.bounds import bad_index
+from isobrew.runtime.tracer import Tracer
+from isobrew.runtime.variable import Variable
+
+from .checking import CheckedModel
+from .folding import Folded, as_type
+from .operator import OPERATORS, NodeCall, OnnxNode
+
+STARTING_SIZES = (224, 256, 640)  # for dynamic axes after the first: the earliest that the graph can take
+
+
+class InputStep(Step):
+    type, on_host, is_input, traits = "Input", True, True, Traits()
+
+    def __init__(self, index: int, name: str, where: str, variable: Variable) -> None:
+        self.index, self.name, self.where, self.output_names, self.outputs = index, name, where, [name], [variable]
+
+    def reshape(self) -> None:
+        pass
+
+
+class NodeStep(Step):
+    """Its inputs are the node's data, and then any tensors whose shapes decide its other inputs."""
+
+    def __init__(
+        self, index: int, node: OnnxNode, folded: Folded, variables: dict[str, Variable], constants: dict[str, Variable]
+    ) -> None:
+        self.index, self.node, self._folded, self._constants = index, node, folded, constants
+        self.name, self.type, self.where = node.name, f"onnx::{node.type}", node.where
+        self.input_names, self.output_names = folded.variables_behind(node.inputs), node.outputs
+        self.inputs, self.outputs = ([variables[name] for name in names] for names in (self.input_names, node.outputs))
+        self.traits = Traits()
+
+    @property
+    def parameters(self) -> list[Variable]:
+        return list(self._constants.values())
+
+    def _apply(self, operands: Sequence[Tensor], check: Callable[[str, Tensor, int], None]) -> Sequence[Tensor]:
+        tensors = dict(zip([*self.input_names, *self._constants], operands, strict=True))
+        known = self._folded.values(self.node.inputs, {name: tensor.shape for name, tensor in tensors.items()})
+        tensors |= {name: literal(known[name]) for name in self.node.operands if name and name not in tensors}
+        found = OPERATORS[self.node.type].rule(NodeCall(self.node, tensors, known, check))
+        assert not isinstance(found, np.ndarray)
+        return [found] if isinstance(found, Tensor) else found
+
+    def output_shapes(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> list[Shape]:
+        return [y.shape for y in self._apply([Value(s).whole() for s in (*inputs, *parameters)], lambda *_: None)]
+
+    def trace(self, tracer: Tracer) -> None:
+        def check(name: str, indices: Tensor, extent: int) -> None:
+            self.check_indices(tracer, self.input_names.index(name), bad_index(indices, extent), extent, "index")
+
+        tracer.label(self.name)
+        with error_context(self.where):
+            results = self._apply([tracer.get(variable) for variable in (*self.inputs, *self.parameters)], check)
+        for variable, tensor in zip(self.outputs, results, strict=False):
+            tracer.set(variable, tensor)
+
+
+class OnnxGraph(Graph):
+    steps: list[Step]
+
+    def __init__(self, path: StrPath, device: Device) -> None:
+        model = self._model = CheckedModel(os.fspath(path))
+        super().__init__(model.path, model.name, lambda: device, device.dtype)
+        self._folded = Folded(model)
+        self._refuse_unsupported()
+        self._constants: dict[str, Variable] = {}
+        self._accepted: set[tuple[Shape, ...]] = set()
+        self.steps, self.inputs, self.outputs = [], list(model.inputs), model.outputs
+        for name in model.inputs:
+            self.variables[name] = variable = Variable((), self.dtype)
+            self.steps.append(InputStep(len(self.steps), name, f'{self.path}: input "{name}"', variable))
+        for node in self._folded.on_device:
+            self._add_node(node)
+        for name in (name for name in model.outputs if name not in self.variables):  # the host knows it
+            where = f'{self.path}: output "{name}"'
+            self._add_node(OnnxNode(name, "Identity", 1, where, [name], [name], {}, {}, [name], model.types[name]))
+        model.constants.clear()
+        data = (name for name in self.variables if name not in self._folded.settings)
+        self.integer_dtypes = {name: model.types[name] for name in data if model.types[name].kind != "f"}
+        self._find_starting_shapes()
+
+    def _refuse_unsupported(self) -> None:
+        model, folded = self._model, self._folded
+        places = {name: f'input "{name}"' for name in model.inputs if name in model.types}
+        for node in folded.on_device:
+            places[node.outputs[0]] = place = f'node "{node.name}"'
+            for role in (role for role, name in node.settings.items() if name not in folded):
+                model.lacks(f"{node.type} with its {role} computed from data", place)
+        for name, place in places.items():
+            if model.types[name] in (np.float16, np.float64):
+                model.lacks(f"arithmetic in {model.types[name]}", place)
+        model.refuse_unsupported()
+
+    def _add_node(self, node: OnnxNode) -> None:
+        self.variables.update({name: Variable((), self.dtype) for name in node.outputs})
+        with error_context(node.where):
+            constants = {name: self._constant(name) for name in node.operands if name in self._folded.constants}
+        self.steps.append(NodeStep(len(self.steps), node, self._folded, self.variables, constants))
+
+    def _constant(self, name: str) -> Variable:
+        if name not in self._constants:
+            array = self._folded.constants[name]
+            self._constants[name] = variable = Variable(array.shape, self.dtype, self.parameter_changes)
+            variable.storage.write(array)
+            if array.dtype == self.dtype:  # so that weights are held once
+                self._folded.constants[name] = variable.storage.peek(variable.shape)
+        return self._constants[name]
+
+    def _find_starting_shapes(self) -> None:
+        """A graph that can take none of the guesses is at fault only if there was nothing but the batch to guess."""
+        stated = self._model.inputs
+        is_open = self._folded.settings or any(extents is None or None in extents[1:] for extents in stated.values())
+        for size in STARTING_SIZES:
+            for name, extents in stated.items():
+                shape = [(size if axis else 1) if n is None else n for axis, n in enumerate(extents or ())]
+                try:
+                    self.variables[name].reshape(*shape)
+                except Error as error:
+                    require(is_open, f'{self.path}: input "{name}": {error}')
+            try:
+                return self.reshape()
+            except ModelError:
+                if not is_open:
+                    raise
+        return None
+
+    def begin_pass(self, start: int = 0, stop: int | None = None) -> None:
+        variables, types = self.variables, self._model.types
+        settings = {n: as_type(variables[n].storage.copy(variables[n].shape), types[n]) for n in self._folded.settings}
+        if self._folded.give(settings):
+            self.functions.clear()
+            for step in self.steps:
+                step.forget_shapes()
+        if (shapes := tuple(variables[name].shape for name in self.inputs)) not in self._accepted:
+            self._check_inputs()
+            self._accepted.add(shapes)
+
+    def _check_inputs(self) -> None:
+        """An exporter may have worked the extents that it fixed into any constant, so they cannot change freely."""
+        fixed_batches = {}
+        for name, stated in self._model.inputs.items():
+            variable = self.variables[name]
+            if stated is None:
+                continue
+            pairs = zip(stated[1:], variable.shape[1:], strict=False)
+            require(
+                len(stated) == len(variable.shape) and all(fixed in (None, n) for fixed, n in pairs),
+                f'{self.path} fixes the shape of "{name}" as {stated}'.replace("None", "any")
+                + ": export it with dynamic axes to take others",
+            )
+            if stated and stated[0] is not None and stated[0] != variable.shape[0]:
+                fixed_batches[variable] = stated[0]
+        if fixed_batches:
+            self._check_other_batch(fixed_batches)
+
+    def _check_other_batch(self, fixed: dict[Variable, int]) -> None:
+        """Another batch size is safe if every tensor keeps the samples along its first axis."""
+        given = {variable: variable.shape for variable in fixed}
+        old, new = next((fixed[variable], given[variable][0]) for variable in fixed)
+        advice = f"{self.path} fixes the batch size as {old}: export it with a dynamic batch to take {new}"
+        try:
+            for variable, batch in fixed.items():
+                variable.reshape(batch, *variable.shape[1:])
+            self.reshape()
+            before = {variable: variable.shape for variable in self.variables.values()}
+        finally:
+            for variable, shape in given.items():
+                variable.shape = shape
+        for step in self.steps:
+            try:
+                step.reshape()
+            except ModelError as error:
+                raise ModelError(f'{advice} (node "{step.name}": {error})') from None
+            if any(variable.shape != before[variable] for variable in step.inputs):
+                for output in step.outputs:
+                    scaled = before[output] and output.shape and output.shape[0] * old == before[output][0] * new
+                    require(
+                        scaled and output.shape[1:] == before[output][1:],
+                        f'{advice} (node "{step.name}" mixes samples)',
+                    )

@@ -1,0 +1,118 @@
+"""The one recorder: it turns operations on variables into a program over storages."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from isobrew.devices.base import Device
+from isobrew.errors import Error
+from isobrew.ir import primitives
+from isobrew.ir.tensor import SERIALS, Shape, Tensor, Value
+from isobrew.plan.program import Placed
+
+from .storage import Storage
+from .variable import Variable
+
+Held = TypeVar("Held")
+
+
+class Slot(Generic[Held]):
+    """Holds a Python object that one function's tracing makes and another's relies on."""
+
+    def __init__(self) -> None:
+        self.held: Held | None = None
+
+
+class Input(NamedTuple):
+    storage: Storage
+    shape: Shape  # as it was asked for
+    placed: Placed
+
+
+class Check(NamedTuple):
+    """A condition on data, which fails the call once the program has run."""
+
+    position: Tensor  # of an offending element of `storage`; negative if there is none
+    storage: Storage
+    error: Callable[[int], Error]
+
+
+class Tracer:
+    """Every value is written once: writing a storage again only changes which tensor later reads get."""
+
+    def __init__(self, device: Device, arguments: tuple[Hashable, ...] = (), keeps_all: bool = False) -> None:
+        self.device, self.arguments = device, arguments
+        self.keeps_all = keeps_all  # whether everything that is written will be stored
+        self.inputs: dict[Value, Input] = {}
+        self.written: dict[Storage, Tensor] = {}  # stored only if the function's results or a later stage need it
+        self.outputs: dict[Storage, Tensor] = {}  # stored in the program's own memory
+        self.updates: dict[Storage, Tensor] = {}  # stored over an input, where that lies
+        self.checks: list[Check] = []
+        self.labels: list[tuple[int, str]] = []  # for profiles: from which serial number on the nodes are whose
+        # The guards: the program is valid only while these hold.
+        self.assumed_shapes: dict[Variable, Shape] = {}
+        self.assumed_slots: dict[Slot[Any], Any] = {}
+        # What each run leaves behind on the host.
+        self.new_shapes: dict[Variable, Shape] = {}
+        self.new_slots: dict[Slot[Any], Any] = {}
+        self._values: dict[Storage, Value] = {}
+        self._saved: dict[Value, Storage] = {}
+        self._reshaped: dict[tuple[Tensor, Shape], Tensor] = {}
+
+    def label(self, name: str) -> None:
+        self.labels.append((next(SERIALS), name))
+
+    def read(self, storage: Storage, shape: Shape) -> Tensor:
+        """What the storage holds when the program starts."""
+        if storage not in self._values:
+            placed = storage.place(self.device, shape)
+            self._values[storage] = value = Value(placed.shape)
+            self.inputs[value] = Input(storage, shape, placed)
+        return primitives.reshape(self._values[storage].whole(), shape)
+
+    def latest(self, storage: Storage, shape: Shape) -> Tensor:
+        """What the storage holds at this point of the program."""
+        tensor = self.written.get(storage) or self.updates.get(storage) or self.read(storage, shape)
+        if tensor.shape != shape and (tensor, shape) not in self._reshaped:
+            self._reshaped[tensor, shape] = primitives.reshape(tensor, shape)
+        return self._reshaped.get((tensor, shape), tensor)
+
+    def get(self, variable: Variable) -> Tensor:
+        shape = self.new_shapes.get(variable)
+        if shape is None:
+            shape = self.assumed_shapes.setdefault(variable, variable.shape)
+        return self.latest(variable.storage, shape)
+
+    def set(self, variable: Variable, tensor: Tensor) -> None:
+        self.new_shapes[variable], self.written[variable.storage] = tensor.shape, tensor
+
+    def update(self, storage: Storage, tensor: Tensor) -> None:
+        """Overwrites the storage where it lies, so that the next call finds it in the same place."""
+        self.read(storage, tensor.shape)
+        self.updates[storage] = primitives.reshape(tensor, self._values[storage].shape)
+
+    def store(self, storage: Storage) -> None:
+        """Makes what was written to the storage outlast the program."""
+        tensor, value = self.written[storage], self._values.get(storage)
+        if value and value.size == tensor.size and storage.owns(self.inputs[value].placed):
+            self.update(storage, primitives.copy(tensor))  # a copy, since the caller may write there
+        else:
+            self.outputs[storage] = tensor
+
+    def save(self, value: Value) -> Storage:
+        """A storage that no variable has, and so nobody can change, for a later program to `bind` the value to."""
+        if value not in self._saved:
+            self._saved[value] = Storage(self.device.dtype)
+            self.outputs[self._saved[value]] = value.whole()
+        return self._saved[value]
+
+    def bind(self, value: Value, storage: Storage) -> None:
+        """Makes a value of an earlier trace an input here, so that nothing behind it is computed again."""
+        if value not in self.inputs:
+            self.inputs[value] = Input(storage, value.shape, storage.place(self.device, value.shape))
+
+    def assume(self, slot: Slot[Held]) -> Held | None:
+        self.assumed_slots[slot] = slot.held
+        return slot.held
+
+    def input_of(self, storage: Storage) -> Value | None:
+        return self._values.get(storage)

@@ -1,0 +1,42 @@
+"""An array whose shape may change from call to call."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from isobrew.errors import InputError
+from isobrew.ir.tensor import Shape
+from isobrew.limits import MAX_AXES, MAX_ELEMENTS
+
+from .storage import ChangeCount, Storage
+
+
+class Variable:
+    """A shape over a storage, which other variables may share under other shapes."""
+
+    def __init__(
+        self, shape: Shape = (), dtype: type[np.floating[Any]] = np.float32, changes: ChangeCount | None = None
+    ) -> None:
+        """With `changes` it is a parameter."""
+        self.storage = Storage(dtype, changes)
+        self.shape: Shape = ()
+        self.reshape(*shape)
+
+    def reshape(self, *shape: int) -> None:
+        """Changes the shape. The contents stay, in row-major order, as far as they reach."""
+        new = tuple(map(operator.index, shape))
+        if new == self.shape:
+            return
+        if len(new) > MAX_AXES or min(new, default=0) < 0 or math.prod(filter(None, new)) > MAX_ELEMENTS:
+            raise InputError(
+                f"a blob cannot have shape {new}: it takes up to {MAX_AXES} axes, none negative,"
+                f" and {MAX_ELEMENTS} elements"
+            )
+        self.shape = new
+        self.storage.count_change()
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
