@@ -16,11 +16,10 @@ class Case(NamedTuple):
     attributes: dict
     outputs: int
     opset: int
-    gives: int  # the outputs' type, where an old onnx package cannot infer it
 
 
-def case(name, *inputs, outputs=1, opset=21, gives=TensorProto.UNDEFINED, **attributes):
-    return Case(name, inputs or (IMAGES,), attributes, outputs, opset, gives)
+def case(name, *inputs, outputs=1, opset=21, **attributes):
+    return Case(name, inputs or (IMAGES,), attributes, outputs, opset)
 
 
 def ints(*values):
@@ -62,10 +61,7 @@ ELEMENTWISE = [
     *(case(name, sweep, alpha=0.7) for name in ("Elu", "LeakyRelu", "ThresholdedRelu")),
     *(case(name, sweep, sweep) for name in ("Add", "Div", "Mul", "PRelu", "Pow", "Sub")),
     *(case(name, IMAGES, (3, 1, 10), IMAGES) for name in ("Max", "Mean", "Min", "Sum")),
-    *(
-        case(name, TIES, TIES, gives=TensorProto.BOOL)
-        for name in ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
-    ),
+    *(case(name, TIES, TIES) for name in ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")),
     *(case(name, FLAGS, FLAGS) for name in ("And", "Or", "Xor")),
     case("Cast/bool", sweep, to=TensorProto.BOOL),
     case("Cast/float", INTEGERS, to=TensorProto.FLOAT),
@@ -102,15 +98,7 @@ PRODUCTS = [
 ]
 NORMALIZATIONS = [
     case("BatchNormalization", DEEP, *(weights(70, label=name) for name in "abc"), np.abs(weights(70)), epsilon=0.001),
-    case(
-        "GroupNormalization",
-        DEEP,
-        weights(70),
-        weights(70, label="bias"),
-        num_groups=5,
-        gives=TensorProto.FLOAT,
-        epsilon=0.001,
-    ),
+    case("GroupNormalization", DEEP, weights(70), weights(70, label="bias"), num_groups=5, epsilon=0.001),
     case("InstanceNormalization", IMAGES, SCALE, BIAS, epsilon=0.001),
     case("LRN", DEEP, size=5, alpha=0.3, bias=1.3),
     case("LayerNormalization", ROWS, weights(131), weights(131, label="bias"), epsilon=0.001, outputs=3),

@@ -18,9 +18,7 @@ def write_model(case, fed, path):
     names = ["" if source is None else f"x{k}" for k, source in enumerate(case.inputs)]
     operands = names[:1] if "then_branch" in case.attributes else names  # the branches read the others
     node = helper.make_node(case.name.partition("/")[0], operands, outputs, **case.attributes)
-    graph = helper.make_graph(
-        [node], "subject", [], [helper.make_tensor_value_info(name, case.gives, None) for name in outputs]
-    )
+    graph = helper.make_graph([node], "subject", [], [helper.make_empty_tensor_value_info(name) for name in outputs])
     for name, source in zip(names, case.inputs, strict=True):
         if name in fed:
             array = drawn(source, name)
