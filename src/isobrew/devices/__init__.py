@@ -9,14 +9,11 @@ import numpy as np
 from isobrew.errors import DeviceError
 
 from .base import Device
+from .host import usable_cores as usable_cores
 
 
 def requested_device() -> str | None:
     return os.environ.get("ISOBREW_DEVICE", "").strip() or None
-
-
-def usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
 
 
 def open_device(name: str | None = None, threads: int | None = None) -> Device:

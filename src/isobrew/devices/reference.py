@@ -8,9 +8,9 @@ import numpy as np
 
 from isobrew.ir.evaluate import evaluate, fused_multiply_add
 from isobrew.ir.float_mode import default_float_mode
-from isobrew.ir.nodes import CHAIN, Assembly, Contraction, Literal, Loop, Node, Reshape, Scatter, nodes_behind
+from isobrew.ir.nodes import CHAIN, Assembly, Contraction, Literal, Loop, Reshape, Scatter, nodes_behind
 from isobrew.ir.scalar import Scalar
-from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value
+from isobrew.ir.tensor import INTEGERS, Node, Shape, Tensor, Value
 from isobrew.ir.types import Array
 from isobrew.plan.program import Program
 
@@ -101,6 +101,7 @@ class _Machine:
         elif isinstance(node, Scatter):
             return self.scatter(node)
         else:
+            assert isinstance(node, Loop)
             states = [self.contract(node)] if isinstance(node, Contraction) else self.fold(node)
             results = self.evaluate(node, node.results, states)
         for target, result in zip(node.targets, results, strict=True):

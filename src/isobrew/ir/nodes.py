@@ -1,6 +1,5 @@
 """What a recorded program is made of. Every primitive lowers to these, and they fix the order of all arithmetic."""
 
-import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -8,25 +7,14 @@ from dataclasses import dataclass, field
 from isobrew.limits import MAX_STEPS, within
 
 from .scalar import Scalar, leaves
-from .tensor import INTEGERS, SERIALS, Shape, Tensor, Value
+from .tensor import SERIALS, Node, Shape, Tensor, Value
 from .types import Array
 
 CHAIN = 256  # products in one fma chain of a contraction
 
 
-class _Reader:
-    """Once a node is handed on, only its targets may still be set."""
-
-    def reads(self) -> list[Tensor]:
-        return []
-
-    @functools.cached_property
-    def _values_read(self) -> tuple[Value, ...]:
-        return tuple({tensor.value: None for tensor in self.reads() if tensor.value is not INTEGERS})
-
-
 @dataclass(eq=False, kw_only=True)
-class Loop(_Reader):
+class Loop(Node):
     """For each position in `shape`, independently: fold over `depth` in row-major order, then store.
 
     An operand spans `shape`, followed by `depth` if the fold reads it. A store that points outside its value
@@ -95,7 +83,7 @@ class Scatter(Loop):
 
 
 @dataclass(eq=False)
-class Reshape(_Reader):
+class Reshape(Node):
     """The same elements, in row-major order, under another shape."""
 
     source: Tensor
@@ -106,7 +94,7 @@ class Reshape(_Reader):
 
 
 @dataclass(eq=False)
-class Assembly(_Reader):
+class Assembly(Node):
     """One value made of pieces that do not overlap, with zeros wherever there is none."""
 
     pieces: tuple[Tensor, ...]
@@ -117,14 +105,11 @@ class Assembly(_Reader):
 
 
 @dataclass(eq=False)
-class Literal(_Reader):
+class Literal(Node):
     """Numbers worked out on the host while recording."""
 
     array: Array
     targets: tuple[Tensor, ...] = ()
-
-
-Node = Loop | Reshape | Assembly | Literal
 
 
 def nodes_behind(tensors: Iterable[Tensor]) -> list[Node]:

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from isobrew.errors import ModelError
 
-from .nodes import Assembly, Contraction, Literal, Loop, Node, Reshape, Scatter
+from .nodes import Assembly, Contraction, Literal, Loop, Reshape, Scatter
 from .scalar import Operand, Scalar, constant, from_bits, load, node, state, to_int
-from .tensor import INTEGERS, STILL, Move, Shape, Tensor, Value, overhanging, plain_strides, replaced
+from .tensor import INTEGERS, STILL, Move, Node, Shape, Tensor, Value, overhanging, plain_strides, replaced
 
 Function = Callable[..., Operand]
 Functions = Callable[..., Sequence[Operand]]

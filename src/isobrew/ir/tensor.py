@@ -6,18 +6,31 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from isobrew.errors import ModelError
 from isobrew.limits import MAX_ELEMENTS
-
-if TYPE_CHECKING:
-    from .nodes import Node
 
 Shape = tuple[int, ...]
 Move = tuple[int, int]  # a step along an axis of a view advances this axis of what it views, by this much
 STILL: Move = (0, 0)
 SERIALS = itertools.count()
+
+
+class Node:
+    """An operation of a program: it reads tensors and writes its `targets`. `nodes.py` has the kinds.
+
+    Its operands must not change once it is in use, since the values that it reads are cached.
+    """
+
+    targets: tuple[Tensor, ...]
+
+    def reads(self) -> list[Tensor]:
+        return []
+
+    @functools.cached_property
+    def _values_read(self) -> tuple[Value, ...]:
+        return tuple({tensor.value: None for tensor in self.reads() if tensor.value is not INTEGERS})
 
 
 class Value:

@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Iterable
 
-from isobrew.ir.nodes import Contraction, Loop, Node, Scatter, values_read, values_written
+from isobrew.ir.nodes import Contraction, Loop, Scatter, values_read, values_written
 from isobrew.ir.scalar import Scalar
-from isobrew.ir.tensor import Shape, Tensor, Value
+from isobrew.ir.tensor import Node, Shape, Tensor, Value
 
 from .operands import Operands, substitute
 

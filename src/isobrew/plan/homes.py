@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from isobrew.ir.nodes import Assembly, Literal, Loop, Node, Scatter, values_read, values_written
+from isobrew.ir.nodes import Assembly, Literal, Loop, Scatter, values_read, values_written
 from isobrew.ir.scalar import constant, load
-from isobrew.ir.tensor import Shape, Tensor, Value
+from isobrew.ir.tensor import Node, Shape, Tensor, Value
 
 from .layout import Layouts, offset_through, strides_through
 from .program import Program

@@ -7,9 +7,9 @@ import dataclasses
 from collections.abc import Iterable
 
 from isobrew.ir.functions import DEFINITIONS
-from isobrew.ir.nodes import Contraction, Loop, Node, values_read
+from isobrew.ir.nodes import Contraction, Loop, values_read
 from isobrew.ir.scalar import Scalar, ordered
-from isobrew.ir.tensor import INTEGERS, Value
+from isobrew.ir.tensor import INTEGERS, Node, Value
 
 from .operands import Operands, substitute
 

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from isobrew.ir import primitives
-from isobrew.ir.nodes import Assembly, Contraction, Loop, Node, Reshape, values_read, values_written
+from isobrew.ir.nodes import Assembly, Contraction, Loop, Reshape, values_read, values_written
 from isobrew.ir.scalar import load
-from isobrew.ir.tensor import INTEGERS, STILL, Shape, Tensor, Value, plain_strides
+from isobrew.ir.tensor import INTEGERS, STILL, Node, Shape, Tensor, Value, plain_strides
 
 from .program import Program, same_strides
 

@@ -4,8 +4,8 @@ import dataclasses
 from dataclasses import dataclass
 
 from isobrew.ir import primitives
-from isobrew.ir.nodes import Node, Reshape, nodes_behind, values_read, values_written
-from isobrew.ir.tensor import INTEGERS, Tensor, Value
+from isobrew.ir.nodes import Reshape, nodes_behind, values_read, values_written
+from isobrew.ir.tensor import INTEGERS, Node, Tensor, Value
 from isobrew.ir.types import Array
 
 from .fusion import fuse, prune

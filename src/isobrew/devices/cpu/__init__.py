@@ -3,7 +3,7 @@
 import functools
 import os
 
-from isobrew.devices import usable_cores
+from isobrew.devices.host import usable_cores
 from isobrew.errors import DeviceError
 
 from .device import CpuDevice
