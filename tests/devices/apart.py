@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from isobrew.devices.base import Buffer
-from isobrew.plan import planner, staging
+from isobrew.plan import planner, stages
 
 SPACING = 2**32
 
@@ -18,21 +18,21 @@ def compile_apart(device, program, allocate=None):
         buffers.extend((allocate or device.allocate)(value.size) for value in values)
         return {value: SPACING * i for i, value in enumerate(values, len(buffers) - len(values))}, 0
 
-    with mock.patch.object(staging, "allocate", spread):
+    with mock.patch.object(stages, "allocate", spread):
         plan = planner.make_plan(program, device.panel_width)
     literals = {value: device.upload(array).buffer for value, array in plan.literals.items()}
 
     def moved(place):
         buffer, start, *rest = place
-        if isinstance(buffer, staging.Arena):
+        if isinstance(buffer, stages.Arena):
             buffer, start = buffers[start // SPACING], start % SPACING
         return type(place)(buffer if isinstance(buffer, Buffer) else literals[buffer], start, *rest)
 
     def rebound(kernel):
-        if product := kernel.product:
-            left, right = (factor._replace(region=moved(factor.region)) for factor in product[:2])
-            product = product._replace(left=left, right=right)
-        return kernel._replace(regions=tuple(map(moved, kernel.regions)), product=product)
+        if matmul := kernel.matmul:
+            left, right = (factor._replace(region=moved(factor.region)) for factor in matmul[:2])
+            matmul = matmul._replace(left=left, right=right)
+        return kernel._replace(regions=tuple(map(moved, kernel.regions)), matmul=matmul)
 
     kernels = [rebound(kernel) for kernel in plan.setup.kernels + plan.main.kernels]
     return SimpleNamespace(run=device.bind(kernels, lambda region: region.buffer), outputs=[*map(moved, plan.outputs)])

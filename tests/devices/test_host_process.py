@@ -89,25 +89,25 @@ def products(count, update=False):
 def test_ctrl_c_ends_a_long_pass_and_the_next_one_works(path, monkeypatch, request):
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
-    model, stretches, run_stretch = isobrew.load(path, threads=2), [], threads.run
+    model, segments, run_segment = isobrew.load(path, threads=2), [], threads.run
     expected = model(X)["y"]
     executable = products(400)
-    monkeypatch.setattr(threads, "run", lambda steps, *rest: stretches.append(len(steps)) or run_stretch(steps, *rest))
+    monkeypatch.setattr(threads, "run", lambda steps, *rest: segments.append(len(steps)) or run_segment(steps, *rest))
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
         executable.run()
-    assert 0 < sum(stretches) < 200 * threads.STEP_WORDS
+    assert 0 < sum(segments) < 200 * threads.STEP_WORDS
     assert_same_bits(model(X)["y"], expected)
 
 
 def test_a_pass_is_not_cut_once_it_has_overwritten_an_input(monkeypatch):
-    stretches = []
-    monkeypatch.setattr(cpu, "STRETCH", 1)
-    monkeypatch.setattr(threads, "run", lambda steps, *rest: stretches.append(len(steps)))
+    segments = []
+    monkeypatch.setattr(cpu, "INTERRUPT_INTERVAL", 1)
+    monkeypatch.setattr(threads, "run", lambda steps, *rest: segments.append(len(steps)))
     products(3, update=True).run()
-    assert len(stretches) == 1
+    assert len(segments) == 1
     products(3).run()
-    assert len(stretches) > 3
+    assert len(segments) > 3
 
 
 def test_an_idle_model_uses_no_cpu(path):
@@ -165,8 +165,10 @@ def test_no_text_from_a_model_reaches_generated_source(name, tmp_path, monkeypat
             cpu, "_compiled", lambda write, *args: sources.append(write(*args)) or compiled(write, *args)
         )
     else:
-        bind = device.bind_calls
-        monkeypatch.setattr(device, "bind_calls", lambda c, r: sources.extend(call.source for call in c) or bind(c, r))
+        bind = device.bind_dispatches
+        monkeypatch.setattr(
+            device, "bind_dispatches", lambda c, r: sources.extend(each.source for each in c) or bind(c, r)
+        )
 
     def written_for(label):
         sources.clear()

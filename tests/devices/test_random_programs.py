@@ -83,7 +83,7 @@ def test_kernels_stay_between_guard_pages(guarded_seed, small_tasks):
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 5, 27, 29, 30, 33])
-def test_a_tile_that_takes_several_products_a_turn_keeps_to_its_chains_and_rows(channels):
+def test_a_tile_that_takes_several_products_an_iteration_keeps_to_its_chains_and_rows(channels):
     """From 29 channels on, a 3x3 kernel's sum has a second chain, which starts in the middle of a row of taps."""
 
     def record(pixels, weights):
@@ -121,8 +121,8 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
     for _ in range(20_000 if request.config.getoption("thorough") else 500):
         groups, rows, columns, depth = (int(most ** rng.random()) for most in (40, 5000, 1100, 5000))
         threads, width = rng.choice([1, 2, 3, 4, 5, 7, 16, 64]), contraction.panel_width(columns, isa)
-        product = SimpleNamespace(depth=depth, width=width, left=SimpleNamespace(depth=((depth, 1),)))
-        plan = contraction.schedule(SimpleNamespace(extents=(groups, rows, columns), product=product), isa, threads)
+        matmul = SimpleNamespace(depth=depth, width=width, left=SimpleNamespace(depth=((depth, 1),)))
+        plan = contraction.schedule(SimpleNamespace(extents=(groups, rows, columns), matmul=matmul), isa, threads)
         _, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands = plan.numbers
         assert tiles * height + taller == rows
         assert 1 <= plan.short.rows <= plan.tall.rows <= isa.tile_rows[plan.variant.vectors - 1]

@@ -21,7 +21,7 @@ from isobrew.plan.kernels import Kernel, Region, in_runs
 from isobrew.plan.planner import make_plan
 from isobrew.plan.program import Placed, Program
 from isobrew.plan.slicing import Cores
-from isobrew.plan.staging import Arena, Stage
+from isobrew.plan.stages import Arena, Stage
 
 SLACK = 64  # elements after every buffer's end, which a vector load may touch but never uses
 

@@ -60,7 +60,7 @@ class Contraction(Loop):
     """A Loop whose one state is the sum over `depth` of left * right: a batch of matrix products.
 
     The products form fma chains of CHAIN, each starting from zero, and the chains are added in order to zero.
-    `shape` is `groups` axes, then rows, then one axis of columns. `left` stands still along the columns, and
+    `shape` is `groups` axes, then rows, then one axis of columns. `left` is broadcast along the columns, and
     `right` along the rows.
     """
 

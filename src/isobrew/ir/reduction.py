@@ -24,7 +24,7 @@ def reduce(
     """Combines each result of `terms(*elements)` over the axes, which stay in the shape with extent 1.
 
     A level of the tree folds as many of the last axes as fit in FAN_IN terms. An axis longer than that is
-    dealt out in turn to the fewest folds that hold it, so neighbouring folds read neighbouring memory.
+    shared round-robin among the fewest folds that hold it, so neighbouring folds read neighbouring memory.
     """
     shape, reduced = common_shape(tensors), sorted(axes)
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
@@ -55,13 +55,13 @@ def _level(
     if axes or len(shape) == kept:
         return fold(step, [identity] * count, *tensors, axes=axes)
     last, folds = len(shape) - 1, -(-shape[-1] // FAN_IN)
-    dealt = (*shape[:-1], folds, -(-shape[-1] // folds))
+    interleaved = (*shape[:-1], folds, -(-shape[-1] // folds))
     moves = [*((axis, 1) for axis in range(len(shape))), (last, folds)]
     # The last round may run past the end: what it reads there is safe to load, and `uneven_step` ignores it.
-    tensors = [tensor.view(dealt, moves) for tensor in tensors]
+    tensors = [tensor.view(interleaved, moves) for tensor in tensors]
     if shape[-1] % folds == 0:
         return fold(step, [identity] * count, *tensors, axes=1)
-    past_end = integers(dealt, [0] * last + [1, folds], -shape[-1])
+    past_end = integers(interleaved, [0] * last + [1, folds], -shape[-1])
     return fold(uneven_step, [identity] * count, *tensors, past_end, axes=1)
 
 

@@ -12,9 +12,10 @@ from isobrew.errors import ModelError
 from isobrew.limits import MAX_ELEMENTS
 
 Shape = tuple[int, ...]
-Move = tuple[int, int]  # a step along an axis of a view advances this axis of what it views, by this much
+# (axis, step): one step along an axis of a view is `step` steps along `axis` of what it views.
+Move = tuple[int, int]
 STILL: Move = (0, 0)
-SERIALS = itertools.count()
+SERIALS = itertools.count()  # numbers values and loops in the order they are traced
 
 
 class Node:
@@ -68,7 +69,8 @@ class Tensor(NamedTuple):
     origin: tuple[int, ...]
     moves: tuple[Move, ...]
     fill: float = 0.0
-    guarded: tuple[int, ...] = ()  # the value's axes that count as overhung at any size, so one kernel serves all sizes
+    # The value's axes that get a bounds check even if this size needs none, so that one kernel serves all sizes.
+    guarded: tuple[int, ...] = ()
 
     @property
     def ndim(self) -> int:
@@ -83,7 +85,7 @@ class Tensor(NamedTuple):
         return self.shape == self.value.shape and not any(self.origin) and self.moves == _identity(self.shape)
 
     def overhangs(self) -> list[int]:
-        """The value's axes along which some element lies outside it."""
+        """The value's axes that need a bounds check: some element lies outside along them, or they are `guarded`."""
         if self.value is INTEGERS or 0 in self.shape:
             return []
         found = overhanging(self.value.shape, self.shape, self.moves, self.origin)
@@ -102,7 +104,7 @@ class Tensor(NamedTuple):
         return Tensor(self.value, tuple(shape), tuple(start), tuple(composed), self.fill, self.guarded)
 
     def through(self, view: Tensor) -> Tensor:
-        """Views this tensor as `view` does its own value, whose shape is this tensor's."""
+        """Applies `view` to this tensor in place of its own value, which has this tensor's shape."""
         found = self.view(view.shape, view.moves, view.origin)
         return found._replace(guarded=self.guarding(*view.guarded).guarded) if view.guarded else found
 

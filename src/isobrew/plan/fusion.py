@@ -1,4 +1,4 @@
-"""Drops what nothing reads, and moves maps into the kernel that produces their input, and pairs up folds."""
+"""Drops what nothing reads, moves maps into the kernel that produces their input, and pairs up folds."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -31,29 +31,33 @@ def prune(nodes: list[Node], wanted: Iterable[Value]) -> list[Node]:
 
 
 def fuse(nodes: list[Node], parameters: set[Value]) -> list[Node]:
-    """Each map joins the last of the kernels it reads from, by when its other operands are ready too.
+    """Each map joins the last kernel that it reads from, and each fold an earlier one over the same data.
 
-    Work on parameters alone counts as done before everything else, wherever it was recorded: a BatchNorm's
-    factors are recorded after the convolution that it is to join.
+    Work on parameters alone counts as done before everything else, wherever it was traced: a BatchNorm's
+    factors are traced after the convolution that it is to join. Such work never joins work on data.
     """
-    early = set(parameters)
+    from_parameters = set(parameters)
     fused: list[Node] = []
-    sizes: list[int] = []
-    rank: dict[Value, tuple[bool, int]] = {}
-    folds: dict[tuple[Shape, Shape, object], int] = {}  # the last of each shape that reads a kernel's work or an input
+    sizes: list[int] = []  # how many nodes each of `fused` is made of
+    writer: dict[Value, int] = {}  # positions are in `fused`
+    last_fold: dict[tuple[Shape, Shape, int | Value], int] = {}  # by its shape, depth, and the writer or input it reads
     for node in nodes:
         reads = values_read(node)
-        late = not early.issuperset(reads)
-        if not late:
-            early.update(values_written(node))
-        last_is_late, position = max((rank[value] for value in reads if value in rank), default=(None, 0))
-        joined = _join(fused[position], node) if last_is_late == late and sizes[position] < MAX_FUSED else None
-        if late and type(node) is Loop and node.depth and not node.lookups:
-            keys = [(node.shape, node.depth, rank.get(value, value)) for value in reads]
-            sibling = max(folds.get(key, -1) for key in keys)
-            if sibling > (position if last_is_late else -1):
-                position, joined = sibling, _side_by_side(fused[sibling], node)
-            folds.update(dict.fromkeys(keys, position if joined else len(fused)))
+        if from_parameters.issuperset(reads):
+            from_parameters.update(values_written(node))
+            data = []
+        else:
+            data = [value for value in reads if value not in from_parameters]
+        producer = max([writer.get(value, -1) for value in data or reads], default=-1)
+
+        if data and type(node) is Loop and node.depth and not node.lookups:
+            keys = [(node.shape, node.depth, writer.get(value, value)) for value in reads]
+            position = max([last_fold.get(key, -1) for key in keys])
+            joined = _side_by_side(fused[position], node) if position > producer else None
+        else:
+            keys, position = [], producer
+            joined = _join(fused[position], node) if position >= 0 and sizes[position] < MAX_FUSED else None
+
         if joined:
             fused[position] = joined
             sizes[position] += 1
@@ -61,11 +65,13 @@ def fuse(nodes: list[Node], parameters: set[Value]) -> list[Node]:
             position = len(fused)
             fused.append(node)
             sizes.append(1)
-        rank.update(dict.fromkeys(values_written(node), (late, position)))
+        last_fold.update(dict.fromkeys(keys, position))
+        writer.update(dict.fromkeys(values_written(node), position))
     return _dependencies_first(fused)
 
 
 def _join(producer: Node, consumer: Node) -> Loop | None:
+    """The producer with the consumer, a map, computed at each place (site) where it stores what that reads."""
     if not (isinstance(producer, Loop) and isinstance(consumer, Loop) and consumer.is_map):
         return None
     if isinstance(producer, Scatter) or consumer.inner is not None:
@@ -80,9 +86,9 @@ def _join(producer: Node, consumer: Node) -> Loop | None:
         return None
     if isinstance(producer, Contraction) and any(t.overhangs() for t in (*reads.values(), *consumer.targets)):
         return None
-    overhung = [site.value.shape[axis] for site, _ in sites.values() for axis in site.overhangs()]
+    checked_extents = [site.value.shape[axis] for site, _ in sites.values() for axis in site.overhangs()]
     # A view does not move along an axis of extent 1, so through it a store outside the value would land inside.
-    if overhung and (1 in overhung or not all(t.is_whole for t in consumer.targets)):
+    if checked_extents and (1 in checked_extents or not all(t.is_whole for t in consumer.targets)):
         return None
 
     operands, targets, results = Operands(producer), list(producer.targets), list(producer.results)

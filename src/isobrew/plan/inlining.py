@@ -24,17 +24,17 @@ def inline(nodes: list[Node], wanted: Iterable[Value]) -> list[Node]:
     for node in nodes:
         for value in values_read(node):
             readers.setdefault(value, []).append(node)
-    recipes: dict[Value, Loop] = {}
+    inlined: dict[Value, Loop] = {}
     result = []
     for node in nodes:
         if isinstance(node, Loop):
-            if not recipes.keys().isdisjoint(values_read(node)):
-                node = _with_recipes(node, recipes)
+            if not inlined.keys().isdisjoint(values_read(node)):
+                node = _substituted(node, inlined)
             value = node.targets[0].value
             users = [] if value in stored else readers.get(value, [])
             has_fold = any(type(user) is Loop and user.depth for user in users)
             if has_fold and _is_cheap(node) and all(_reads_once(user, value) for user in users):
-                recipes[value] = node
+                inlined[value] = node
         result.append(node)
     return result
 
@@ -57,14 +57,14 @@ def _reads_once(user: Node, value: Value) -> bool:
     return not others and view.size <= value.size and not view.overhangs()
 
 
-def _with_recipes(node: Loop, recipes: dict[Value, Loop]) -> Loop:
+def _substituted(node: Loop, inlined: dict[Value, Loop]) -> Loop:
     operands = Operands(node)
     replacements: dict[int, Scalar] = {}
     for i in node.live_operands():
         view = node.operands[i]
-        if recipe := recipes.get(view.value):
-            given = {k: operands.load(recipe.operands[k].through(view)) for k in recipe.live_operands()}
-            (replacements[i],) = substitute(recipe.results, given)
+        if producer := inlined.get(view.value):
+            given = {k: operands.load(producer.operands[k].through(view)) for k in producer.live_operands()}
+            (replacements[i],) = substitute(producer.results, given)
     return dataclasses.replace(
         node,
         operands=tuple(operands.tensors),

@@ -1,6 +1,6 @@
-"""Kernels as devices receive them: a form to compile once, and the numbers and memory to call it with.
+"""Kernels as devices receive them: a spec to compile once, and the numbers and memory to call it with.
 
-A form holds no size, so one compiled kernel serves any batch and image size.
+A spec holds no size, so one compiled kernel serves any batch and image size.
 """
 
 import functools
@@ -13,8 +13,22 @@ import numpy as np
 from isobrew.ir.scalar import Scalar
 from isobrew.ir.types import Array
 
-# In a form, a number is "0", "1" or an argument: "n7" is numbers[7]. In a walk, "t2" is tables[2].
-Number = str
+
+class NumberRef(NamedTuple):
+    """Stands for `Kernel.numbers[position]`, which is passed at launch."""
+
+    position: int
+
+
+class TableRef(NamedTuple):
+    """Stands for `Kernel.tables[position]`: the offsets along several axes that no single stride describes."""
+
+    position: int
+    tag: str = "table"  # tuples compare by content, and this must never equal a NumberRef
+
+
+Number = int | NumberRef  # an int, 0 or 1, is compiled into the kernel
+Stride = Number | TableRef
 Axes = tuple[tuple[int, int], ...]  # (extent, stride), outermost first
 
 
@@ -26,34 +40,35 @@ class Region(NamedTuple):
 
 
 class Check(NamedTuple):
-    """0 <= offset + walk < limit."""
+    """A bounds check: 0 <= offset + indices . strides < limit."""
 
-    walk: int
+    stride_set: int
     offset: Number
     limit: Number
 
 
 class Access(NamedTuple):
-    """The element at offset + walk in a region, or with no region that integer itself."""
+    """The element at offset + indices . strides in a region, or with no region that integer itself."""
 
     region: int | None
-    walk: int
+    stride_set: int
     offset: Number
     checks: tuple[int, ...]  # if one fails, a load gives `fill` and a store is dropped
     fill: Scalar
     lookup: tuple[Number, Number] | None  # the stride and the limit of an index that comes from data
 
 
-class Form(NamedTuple):
-    """The last of `extents` is the axis along which memory is most nearly contiguous.
+class KernelSpec(NamedTuple):
+    """All that a kernel's code depends on. The last of `extents` is the most nearly contiguous axis.
 
-    A walk holds a stride for each of `extents` and then of `depth`. A contraction's extents are its groups,
-    rows and columns, and its sum is state 0.
+    A stride set has a stride for each of `extents` and then of `depth`. Accesses and checks name theirs by
+    position, so that those with the same strides share their index arithmetic. A contraction's extents are its
+    groups, rows and columns, and its sum is state 0.
     """
 
     extents: tuple[Number, ...]
     depth: tuple[Number, ...]
-    walks: tuple[tuple[Number, ...], ...]
+    stride_sets: tuple[tuple[Stride, ...], ...]
     checks: tuple[Check, ...]
     loads: tuple[tuple[int, Access], ...]  # by operand number
     states: tuple[tuple[int, Scalar, Scalar], ...]  # number, initial value, step
@@ -72,7 +87,7 @@ class Factor(NamedTuple):
     depth: Axes = ()
 
 
-class Product(NamedTuple):
+class Matmul(NamedTuple):
     """A contraction's factors. Each group of the right one is laid out as (panels, depth, width)."""
 
     left: Factor
@@ -82,31 +97,42 @@ class Product(NamedTuple):
 
 
 class Slices(NamedTuple):
-    """A kernel is the first of a `number` of slices, whose numbers go on changing as they do for the `second`."""
+    """Marks a kernel as slice 0 of `number`. The arguments of slice i are first + i * (second - first)."""
 
     number: int
     second: "Kernel"
-    follows: bool  # whether each slice goes through the kernel before and then this one
+    follows: bool  # whether it continues the pipeline of the kernel before it
 
 
 class Kernel(NamedTuple):
-    form: Form
+    spec: KernelSpec
     numbers: tuple[int, ...]
     regions: tuple[Region, ...]
     tables: tuple[Axes, ...]
-    product: Product | None
+    matmul: Matmul | None
     slices: Slices | None = None  # only for a device that has `Cores`
 
     def value(self, number: Number) -> int:
-        return self.numbers[int(number[1:])] if number[0] == "n" else int(number)
+        return number if isinstance(number, int) else self.numbers[number.position]
+
+    # BEGIN former names
+    @property
+    def form(self) -> KernelSpec:
+        return self.spec
+
+    @property
+    def product(self) -> Matmul | None:
+        return self.matmul
+
+    # END former names
 
     @property
     def extents(self) -> list[int]:
-        return [self.value(extent) for extent in self.form.extents]
+        return [self.value(extent) for extent in self.spec.extents]
 
     @property
     def buffers(self) -> set[Hashable]:
-        factors = (self.product.left.region, self.product.right.region) if self.product else ()
+        factors = (self.matmul.left.region, self.matmul.right.region) if self.matmul else ()
         return {region.buffer for region in (*self.regions, *factors)}
 
     @property
@@ -117,21 +143,21 @@ class Kernel(NamedTuple):
     @property
     def steps(self) -> int:
         """How often each output's fold or sum steps."""
-        return self.product.depth if self.product else math.prod(self.value(extent) for extent in self.form.depth)
+        return self.matmul.depth if self.matmul else math.prod(self.value(extent) for extent in self.spec.depth)
 
 
 def in_runs(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
-    """Kernels that share their slices together, and each of the others alone."""
-    runs: list[list[Kernel]] = []
+    """The kernels of each pipeline together, and each unsliced kernel alone."""
+    pipelines: list[list[Kernel]] = []
     for kernel in kernels:
         if not (kernel.slices and kernel.slices.follows):
-            runs.append([])
-        runs[-1].append(kernel)
-    return runs
+            pipelines.append([])
+        pipelines[-1].append(kernel)
+    return pipelines
 
 
 def merged_axes(extents: Sequence[int], strides: Sequence[int]) -> Axes:
-    """The same walk in the fewest axes."""
+    """The same sequence of offsets in the fewest axes."""
     axes: list[tuple[int, int]] = []
     for extent, stride in zip(extents, strides, strict=True):
         if extent == 1:
@@ -143,6 +169,6 @@ def merged_axes(extents: Sequence[int], strides: Sequence[int]) -> Axes:
 
 
 def offset_table(axes: Axes) -> Array:
-    """The offset of each position of a walk, in row-major order."""
+    """The offset of each position of the axes, in row-major order."""
     lines = (np.arange(extent, dtype=np.int32) * stride for extent, stride in axes)
     return np.ravel(functools.reduce(np.add.outer, lines, np.zeros((), np.int32)))

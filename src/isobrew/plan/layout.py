@@ -37,7 +37,7 @@ def offset_through(tensor: Tensor, strides: Shape) -> int:
 class Layouts:
     def __init__(self, nodes: list[Node], program: Program, panel_width: PanelWidth) -> None:
         self.strides = {value: placed.strides for value, placed in program.inputs.items()}
-        self.aliases: dict[Value, tuple[Value, int]] = {}  # a reshape is its source's memory, from an offset on
+        self.reshapes: dict[Value, tuple[Value, int]] = {}  # a reshape is its source's memory, from an offset on
         self.pinned: set[Value] = set()  # something relies on these strides, so they may not move into a Concat
         self.nodes: list[Node] = []
         self._panel_width, self._inputs = panel_width, program.inputs
@@ -89,7 +89,7 @@ class Layouts:
             source.value.node.serial = value.serial
             self._add(source.value.node, None)
         self.pinned.add(source.value)
-        self.aliases[value] = source.value, offset_through(source, self.strides[source.value])
+        self.reshapes[value] = source.value, offset_through(source, self.strides[source.value])
         self._add(dataclasses.replace(node, source=source), None)
 
     def _packed(self, node: Contraction) -> Tensor:
@@ -102,7 +102,7 @@ class Layouts:
         start += self._inputs[right.value].offset if right.value in self._inputs else 0
         if (
             width == columns
-            and right.value not in self.aliases
+            and right.value not in self.reshapes
             and same_strides(right.shape[column:], strides[column:], (1, *plain_strides((*node.depth, width))[:-1]))
             and math.gcd(start, *strides[:groups]) % 4 == 0
         ):

@@ -1,5 +1,6 @@
 """Turns a Loop over tensors into a Kernel over memory: strides, bounds checks, and axes ordered and merged."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +12,21 @@ from isobrew.ir.scalar import constant, leaves
 from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value
 from isobrew.limits import MAX_ELEMENTS
 
-from .kernels import Access, Axes, Check, Factor, Form, Kernel, Number, Product, Region, merged_axes
+from .kernels import (
+    Access,
+    Axes,
+    Check,
+    Factor,
+    Kernel,
+    KernelSpec,
+    Matmul,
+    Number,
+    NumberRef,
+    Region,
+    Stride,
+    TableRef,
+    merged_axes,
+)
 from .layout import PanelWidth, offset_through, strides_through
 
 
@@ -22,6 +37,7 @@ class Location(NamedTuple):
 
 
 Locate = Callable[[Value], Location]
+_number_ref = functools.cache(NumberRef)  # a plan asks for the same few many thousand times
 
 
 def _require_reach(elements: int) -> None:
@@ -31,65 +47,66 @@ def _require_reach(elements: int) -> None:
 
 
 class _Builder:
-    """Collects a kernel's numbers, regions, walks and checks, each distinct one once."""
+    """Collects a kernel's numbers, regions, stride sets and checks, each distinct one once."""
 
     def __init__(self, loop: Loop, locate: Locate) -> None:
         self.locate, self.rank = locate, len(loop.shape) + len(loop.depth)
         self.numbers: list[int] = []
         self.regions: dict[Region, int] = {}
-        self.walks: dict[Shape, int] = {}
+        self.stride_sets: dict[Shape, int] = {}
         self.checks: dict[tuple[int, int, int], int] = {}
         self.tables: dict[Axes, int] = {}
-        self.traffic: Counter[Shape] = Counter()  # how often memory is touched along each walk
+        self.traffic: Counter[Shape] = Counter()  # how often memory is touched with each stride set
 
     def number(self, value: int) -> Number:
         self.numbers.append(value)
-        return f"n{len(self.numbers) - 1}"
+        return _number_ref(len(self.numbers) - 1)
 
     def stride(self, value: int, innermost: bool = False) -> Number:
-        return str(value) if value == 0 or (value == 1 and innermost) else self.number(value)
+        return value if value == 0 or (value == 1 and innermost) else self.number(value)
 
     def _padded(self, strides: Shape) -> Shape:
         return strides + (0,) * (self.rank - len(strides))
 
-    def _walk(self, strides: Shape) -> int:
-        return self.walks.setdefault(self._padded(strides), len(self.walks))
+    def _stride_set(self, strides: Shape) -> int:
+        return self.stride_sets.setdefault(self._padded(strides), len(self.stride_sets))
 
     def access(self, tensor: Tensor, weight: int, lookup: int | None = None) -> Access:
         fill = constant(tensor.fill)
         if tensor.value is INTEGERS:
             return Access(
-                None, self._walk(strides_through(tensor, (1,))), self.number(tensor.origin[0]), (), fill, None
+                None, self._stride_set(strides_through(tensor, (1,))), self.number(tensor.origin[0]), (), fill, None
             )
-        region, offset, strides = self.locate(tensor.value)
-        walk, checks = strides_through(tensor, strides), []
-        self.traffic[self._padded(walk)] += weight
-        start, overhangs = offset + offset_through(tensor, strides), tensor.overhangs()
-        if overhangs:
-            _require_reach(abs(start) + sum(abs(step) * (n - 1) for step, n in zip(walk, tensor.shape, strict=True)))
-        for axis in overhangs:
+        region, offset, layout = self.locate(tensor.value)
+        strides, checks = strides_through(tensor, layout), []
+        self.traffic[self._padded(strides)] += weight
+        start, checked = offset + offset_through(tensor, layout), tensor.overhangs()
+        if checked:
+            _require_reach(abs(start) + sum(abs(step) * (n - 1) for step, n in zip(strides, tensor.shape, strict=True)))
+        for axis in checked:
             steps = tuple([step if moved == axis else 0 for moved, step in tensor.moves])
-            check = self._walk(steps), tensor.origin[axis], tensor.value.shape[axis]
+            check = self._stride_set(steps), tensor.origin[axis], tensor.value.shape[axis]
             checks.append(self.checks.setdefault(check, len(self.checks)))
         return Access(
             self.regions.setdefault(region, len(self.regions)),
-            self._walk(walk),
+            self._stride_set(strides),
             self.number(start),
             tuple(checks),
             fill,
-            None if lookup is None else (self.number(strides[lookup]), self.number(tensor.value.shape[lookup])),
+            None if lookup is None else (self.number(layout[lookup]), self.number(tensor.value.shape[lookup])),
         )
 
-    def offsets(self, extents: Shape, strides: Shape) -> Number:
+    def offsets(self, extents: Shape, strides: Shape) -> Stride:
         axes = merged_axes(extents, strides)
         if len(axes) > 1:
-            return f"t{self.tables.setdefault(axes, len(self.tables))}"
+            return TableRef(self.tables.setdefault(axes, len(self.tables)))
         return self.stride(axes[0][1] if axes else 0)
 
 
 def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
     builder = _Builder(loop, locate)
-    steps = tuple(loop.steps[i] for i in loop.live_states())
+    live_states = loop.live_states()
+    steps = tuple([loop.steps[i] for i in live_states])
     folded = leaves(steps)[0]
     loads = tuple(
         (i, builder.access(loop.operands[i], 2 * math.prod(loop.depth) if i in folded else 2, loop.lookups.get(i)))
@@ -99,39 +116,39 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         scatter, states, stores = (builder.access(loop.targets[0], 3, loop.axis), steps[0], steps[1]), [], []
     else:
         scatter = None
-        states = [(i, constant(loop.initial[i]), loop.steps[i]) for i in loop.live_states()]
+        states = [(i, constant(loop.initial[i]), loop.steps[i]) for i in live_states]
         stores = [(builder.access(t, 3), result) for t, result in zip(loop.targets, loop.results, strict=True)]
 
     if isinstance(loop, Contraction):
-        product, depth = _product(loop, locate, panel_width), []
+        matmul, depth = _matmul(loop, locate, panel_width), []
         groups, rows, last = slice(loop.groups), slice(loop.groups, len(loop.shape) - 1), len(loop.shape) - 1
         extents = [math.prod(loop.shape[groups]), math.prod(loop.shape[rows]), loop.shape[last]]
-        walks = [
+        stride_sets = [
             (
-                *(builder.offsets(loop.shape[part], walk[part]) for part in (groups, rows)),
-                builder.stride(walk[last], True),
+                *(builder.offsets(loop.shape[part], strides[part]) for part in (groups, rows)),
+                builder.stride(strides[last], True),
             )
-            for walk in builder.walks
+            for strides in builder.stride_sets
         ]
     else:
-        product, spanned = None, loop.shape + loop.depth
-        outer = _merge(_loop_order(loop.shape, builder.traffic), spanned, list(builder.walks)) or [(1, None)]
-        inner = _merge(list(range(len(loop.shape), len(spanned))), spanned, list(builder.walks))
+        matmul, spanned = None, loop.shape + loop.depth
+        outer = _merge(_loop_order(loop.shape, builder.traffic), spanned, list(builder.stride_sets)) or [(1, None)]
+        inner = _merge(list(range(len(loop.shape), len(spanned))), spanned, list(builder.stride_sets))
         extents, depth = [extent for extent, _ in outer], [extent for extent, _ in inner]
-        walks = [
+        stride_sets = [
             tuple(
-                builder.stride(0 if axis is None else walk[axis], k == len(outer) - 1)
+                builder.stride(0 if axis is None else strides[axis], k == len(outer) - 1)
                 for k, (_, axis) in enumerate(outer + inner)
             )
-            for walk in builder.walks
+            for strides in builder.stride_sets
         ]
     _require_reach(max(math.prod(extents), *depth, 0))
-    form = Form(
+    spec = KernelSpec(
         extents=tuple(map(builder.number, extents)),
         depth=tuple(map(builder.number, depth)),
-        walks=tuple(walks),
+        stride_sets=tuple(stride_sets),
         checks=tuple(
-            Check(walk, builder.number(offset), builder.number(limit)) for walk, offset, limit in builder.checks
+            Check(which, builder.number(offset), builder.number(limit)) for which, offset, limit in builder.checks
         ),
         loads=loads,
         states=tuple(states),
@@ -141,44 +158,44 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         region_count=len(builder.regions),
         table_count=len(builder.tables),
     )
-    return Kernel(form, tuple(builder.numbers), tuple(builder.regions), tuple(builder.tables), product)
+    return Kernel(spec, tuple(builder.numbers), tuple(builder.regions), tuple(builder.tables), matmul)
 
 
 def _loop_order(shape: Shape, traffic: Counter[Shape]) -> list[int]:
-    """The axes in the order of the busiest walk, ending with the one that the most traffic is contiguous along."""
-    busiest = [walk for walk, _ in traffic.most_common()]
+    """The axes in the order of the busiest stride set, ending with the one along which most traffic is contiguous."""
+    busiest = [strides for strides, _ in traffic.most_common()]
     axes = [axis for axis, extent in enumerate(shape) if extent != 1]
-    axes.sort(key=lambda axis: -next((abs(walk[axis]) for walk in busiest if walk[axis]), 0))
+    axes.sort(key=lambda axis: -next((abs(strides[axis]) for strides in busiest if strides[axis]), 0))
     if axes:
-        last = max(axes[::-1], key=lambda a: sum(n for walk, n in traffic.items() if walk[a] == 1))
+        last = max(axes[::-1], key=lambda a: sum(n for strides, n in traffic.items() if strides[a] == 1))
         axes.remove(last)
         axes.append(last)
     return axes
 
 
-def _merge(order: list[int], extents: Shape, walks: list[Shape]) -> list[tuple[int, int | None]]:
-    """Joins neighbours that every walk runs straight through. Gives (extent, the axis whose strides apply)."""
+def _merge(order: list[int], extents: Shape, stride_sets: list[Shape]) -> list[tuple[int, int | None]]:
+    """Joins neighbours that are one axis in every stride set. Gives (extent, the axis whose strides apply)."""
     merged: list[tuple[int, int | None]] = []
     previous = None
     for axis in order:
         extent = extents[axis]
         if extent == 1:
             continue
-        if previous is not None and all(walk[previous] == walk[axis] * extent for walk in walks):
+        if previous is not None and all(strides[previous] == strides[axis] * extent for strides in stride_sets):
             extent *= merged.pop()[0]
         merged.append((extent, axis))
         previous = axis
     return merged
 
 
-def _product(node: Contraction, locate: Locate, panel_width: PanelWidth) -> Product:
+def _matmul(node: Contraction, locate: Locate, panel_width: PanelWidth) -> Matmul:
     column = len(node.shape) - 1
 
     def factor(tensor: Tensor, *parts: slice) -> Factor:
-        region, offset, strides = locate(tensor.value)
-        walk = strides_through(tensor, strides)
-        axes = (merged_axes(tensor.shape[part], walk[part]) for part in (slice(node.groups), *parts))
-        return Factor(region, offset + offset_through(tensor, strides), *axes)
+        region, offset, layout = locate(tensor.value)
+        strides = strides_through(tensor, layout)
+        axes = (merged_axes(tensor.shape[part], strides[part]) for part in (slice(node.groups), *parts))
+        return Factor(region, offset + offset_through(tensor, layout), *axes)
 
     left = factor(node.left, slice(node.groups, column), slice(column + 1, None))
-    return Product(left, factor(node.right), math.prod(node.depth), panel_width(node.shape[column]))
+    return Matmul(left, factor(node.right), math.prod(node.depth), panel_width(node.shape[column]))

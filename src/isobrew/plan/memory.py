@@ -7,7 +7,7 @@ from typing import NamedTuple
 from isobrew.ir.tensor import Value
 
 ALIGNMENT = 32  # elements: a GPU's cache line
-LARGE = 2**22  # elements in an arena that is worth a second try
+LARGE = 2**22  # elements in an arena that is worth allocating in both directions
 CACHED = 2**24  # elements in an arena that caches can still hold much of
 SLOT_SPREAD = 1.5  # how far the sizes of a slot's values may differ
 
@@ -18,18 +18,18 @@ class _Slot(NamedTuple):
     used: int
 
 
-def allocate(uses: Sequence[Sequence[Value]], kept: set[Value], steady: bool) -> tuple[dict[Value, int], int]:
+def allocate(uses: Sequence[Sequence[Value]], kept: set[Value], reuse_slots: bool) -> tuple[dict[Value, int], int]:
     """Returns each value's offset and the arena's size, given the values that each kernel touches.
 
-    `steady` is for threads that each take the same share of every value. If values of one size follow each other
-    in one place, a core keeps writing lines that are in its own cache, rather than in another's.
+    `reuse_slots` gives values of similar size the same address in turn. Each thread takes the same share of every
+    value, so it then writes lines that are in its own core's cache, rather than in another's.
     """
-    if steady:
-        # What is kept comes last, or else it would take the warm places and leave cold ones to the rest.
+    if reuse_slots:
+        # Kept values go at the end: in a slot, they would hold on to memory that is already in the cache.
         offsets, size = _in_slots([[value for value in values if value not in kept] for values in uses])
         if size <= CACHED:
             for value in dict.fromkeys(value for values in uses for value in values if value in kept):
-                offsets[value], size = size, size + _room(value)
+                offsets[value], size = size, size + _aligned_size(value)
             return offsets, size
     forwards = _best_fit(uses, kept)
     if forwards[1] < LARGE:
@@ -48,15 +48,15 @@ def _in_slots(uses: Sequence[Sequence[Value]]) -> tuple[dict[Value, int], int]:
         for value in values:
             if value in slots:
                 continue
-            room = _room(value)
-            fitting = [slot for slot in free if slot.used / SLOT_SPREAD <= room <= slot.capacity]
+            needed = _aligned_size(value)
+            fitting = [slot for slot in free if slot.used / SLOT_SPREAD <= needed <= slot.capacity]
             if fitting:
-                slot = min(fitting, key=lambda slot: abs(slot.used - room))
+                slot = min(fitting, key=lambda slot: abs(slot.used - needed))
                 free.remove(slot)
             else:
-                slot = _Slot(size, int(room * SLOT_SPREAD) // ALIGNMENT * ALIGNMENT, room)
+                slot = _Slot(size, int(needed * SLOT_SPREAD) // ALIGNMENT * ALIGNMENT, needed)
                 size += slot.capacity
-            slots[value] = slot._replace(used=room)
+            slots[value] = slot._replace(used=needed)
         free[:0] = [slots[value] for value in values if last_use[value] == position]
         if size > CACHED:
             break
@@ -72,24 +72,24 @@ def _best_fit(uses: Sequence[Sequence[Value]], kept: set[Value]) -> tuple[dict[V
         for value in values:
             if value in offsets:
                 continue
-            room = _room(value)
-            fitting = [(end - start, i) for i, (start, end) in enumerate(holes) if end - start >= room]
+            needed = _aligned_size(value)
+            fitting = [(end - start, i) for i, (start, end) in enumerate(holes) if end - start >= needed]
             if fitting:
                 index = min(fitting)[1]
                 start, end = holes.pop(index)
-                if start + room < end:
-                    holes.insert(index, (start + room, end))
+                if start + needed < end:
+                    holes.insert(index, (start + needed, end))
             else:
                 start = holes.pop()[0] if holes and holes[-1][1] == size else size
-                size = start + room
+                size = start + needed
             offsets[value] = start
         for value in values:
             if last_use[value] == position and value not in kept:
-                _free(holes, offsets[value], offsets[value] + _room(value))
+                _free(holes, offsets[value], offsets[value] + _aligned_size(value))
     return offsets, size
 
 
-def _room(value: Value) -> int:
+def _aligned_size(value: Value) -> int:
     return -(-max(value.size, 1) // ALIGNMENT) * ALIGNMENT
 
 

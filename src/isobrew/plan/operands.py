@@ -6,7 +6,7 @@ from isobrew.ir.tensor import INTEGERS, Tensor
 
 
 class Operands:
-    """A loop's operands, and more as they are asked for, each once."""
+    """A loop's list of operands, to which `load` adds a tensor unless it is there already."""
 
     def __init__(self, loop: Loop) -> None:
         self.tensors = list(loop.operands)

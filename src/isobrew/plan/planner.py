@@ -8,14 +8,14 @@ from isobrew.ir.nodes import Reshape, nodes_behind, values_read, values_written
 from isobrew.ir.tensor import INTEGERS, Node, Tensor, Value
 from isobrew.ir.types import Array
 
+from .aliasing import Aliasing
 from .fusion import fuse, prune
-from .homes import Homes
 from .inlining import inline
 from .kernels import Region
 from .layout import Layouts, PanelWidth, offset_through, strides_through
 from .program import Placed, Program
 from .slicing import Cores
-from .staging import Arena, Stage, Stager, touched
+from .stages import Arena, Stage, StageBuilder, touched
 
 
 @dataclass
@@ -40,23 +40,23 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     layouts = Layouts(nodes, program, panel_width)
     nodes = prune(layouts.nodes, wanted)
     constants = _constants(nodes, program)
-    homes = Homes(nodes, layouts, program, constants)
+    aliasing = Aliasing(nodes, layouts, program, constants)
 
-    setup = [loop for loop in homes.loops if loop.targets[0].value in constants]
-    main = [loop for loop in homes.loops if loop.targets[0].value not in constants]
+    setup = [loop for loop in aliasing.loops if loop.targets[0].value in constants]
+    main = [loop for loop in aliasing.loops if loop.targets[0].value not in constants]
     given = {value: Region(placed.buffer, placed.offset) for value, placed in program.inputs.items()}
-    given |= {value: Region(value, 0) for value in homes.literals}
-    kept = {homes[tensor.value].root for tensor in program.outputs}
-    kept |= constants & {homes[value].root for loop in main for value in touched(loop)}
-    stager = Stager(homes, given, kept, panel_width)
-    stages = stager.stage(setup, Arena.SETUP, None), stager.stage(main, Arena.MAIN, cores)
+    given |= {value: Region(value, 0) for value in aliasing.literals}
+    kept = {aliasing[tensor.value].root for tensor in program.outputs}
+    kept |= constants & {aliasing[value].root for loop in main for value in touched(loop)}
+    builder = StageBuilder(aliasing, given, kept, panel_width)
+    stages = builder.stage(setup, Arena.SETUP, None), builder.stage(main, Arena.MAIN, cores)
 
     def placed(tensor: Tensor) -> Placed:
-        region, offset, strides = stager.locate(tensor.value)
+        region, offset, strides = builder.locate(tensor.value)
         start = region.start + offset + offset_through(tensor, strides)
         return Placed(region.buffer, start, tensor.shape, strides_through(tensor, strides))
 
-    return Plan(*stages, homes.literals, [placed(tensor) for tensor in program.outputs])
+    return Plan(*stages, aliasing.literals, [placed(tensor) for tensor in program.outputs])
 
 
 def _detached(tensor: Tensor) -> Tensor:

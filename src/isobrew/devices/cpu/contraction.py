@@ -7,12 +7,12 @@ and matrix products are all this one kernel.
 from typing import NamedTuple
 
 from isobrew.ir.nodes import CHAIN
-from isobrew.plan.kernels import Form, Kernel
+from isobrew.plan.kernels import Kernel, KernelSpec, TableRef
 
 from .access import PARAMETERS, Arguments, Position
 from .ir import Function, Int
 from .isa import InstructionSet
-from .tile import LINE, Tile, steps_per_turn
+from .tile import LINE, RegisterTile, unroll_factor
 
 MAX_TILES = 24  # in a block of rows, whose running totals lie on the stack
 BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stays in the level 2 cache
@@ -28,8 +28,8 @@ class Variant(NamedTuple):
 
 class Schedule(NamedTuple):
     variant: Variant
-    short: Tile  # rows are shared evenly, so the first tiles have one more than the others
-    tall: Tile
+    short: RegisterTile  # rows are shared evenly, so the first tiles have one more than the others
+    tall: RegisterTile
     numbers: list[int]
     tasks: int
 
@@ -45,13 +45,13 @@ def panel_width(columns: int, isa: InstructionSet) -> int:
 
 
 def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
-    """Each thread starts on its own run of the tasks, so their order says which core touches which memory.
+    """Each thread starts on its own range of the tasks, so their order says which core touches which memory.
 
     Where it can, a thread keeps to one band of rows, as it does in the kernels before and after: fetching what
     another core wrote costs about twice as much as streaming the right factor.
     """
-    assert kernel.product
-    (groups, rows, columns), depth, width = kernel.extents, kernel.product.depth, kernel.product.width
+    assert kernel.matmul
+    (groups, rows, columns), depth, width = kernel.extents, kernel.matmul.depth, kernel.matmul.width
     vectors, panels = width // isa.lanes, -(-columns // width)
     tiles = -(-rows // isa.tile_rows[vectors - 1])
     worth = groups * rows * panels * width * depth // TASK_PRODUCTS
@@ -71,21 +71,21 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     else:
         bands = 1
     panel_parts = min(panels, -(-wanted // row_parts))
-    steps = steps_per_turn(kernel.product, isa)
+    unroll = unroll_factor(kernel.matmul, isa)
     is_large = groups * depth * columns > SMALL_FACTOR
-    prefetches = -(-4 * width * steps // (LINE * (tiles // row_parts))) if is_large else 1
+    prefetches = -(-4 * width * unroll // (LINE * (tiles // row_parts))) if is_large else 1
     return Schedule(
         Variant(columns % isa.lanes != 0, vectors),
-        Tile(height, vectors, steps, prefetches),
-        Tile(height + bool(taller), vectors, steps, prefetches),
+        RegisterTile(height, vectors, unroll, prefetches),
+        RegisterTile(height + bool(taller), vectors, unroll, prefetches),
         [depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands],
         groups * row_parts * panel_parts,
     )
 
 
-def source(form: Form, variant: Variant, isa: InstructionSet) -> str:
+def source(spec: KernelSpec, variant: Variant, isa: InstructionSet) -> str:
     f, width = Function(isa, PARAMETERS), variant.vectors * isa.lanes
-    arguments, tile_size = Arguments(f, form), isa.tile_rows[variant.vectors - 1] * width
+    arguments, tile_size = Arguments(f, spec), isa.tile_rows[variant.vectors - 1] * width
     short, tall, left, left_groups, left_rows, left_depth, right, right_groups = arguments.take("ptr", 8)
     depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands = arguments.take("i64", 9)
     totals, zeros = (
@@ -94,7 +94,7 @@ def source(form: Form, variant: Variant, isa: InstructionSet) -> str:
     )
 
     band_parts = f.integer("udiv", f.multiply(row_parts, panel_parts), bands)
-    band, task = f.divide("%task", f.multiply(arguments[form.extents[0]], band_parts))
+    band, task = f.divide("%task", f.multiply(arguments[spec.extents[0]], band_parts))
     group, part_of_band = f.divide(task, band_parts)
     part = f.add(f.multiply(band, band_parts), part_of_band)
     columns_first = f.compare("ne", by_columns, 0)
@@ -102,9 +102,10 @@ def source(form: Form, variant: Variant, isa: InstructionSet) -> str:
     first_tile, end_tile = f.share(tiles, f.choose(columns_first, "i64", minor, major), row_parts)
     first_panel, end_panel = f.share(panels, f.choose(columns_first, "i64", major, minor), panel_parts)
     left, right = f.at(left, f.table(left_groups, group)), f.at(right, f.table(right_groups, group))
-    group_walks = arguments.advance([0] * len(form.walks), 0, group)
+    group_offsets = arguments.advance([0] * len(spec.stride_sets), 0, group)
     tile_count = f.integer("sub", end_tile, first_tile)
-    pace = f.integer("udiv", f.add(tile_count, 4 * width - 1), tile_count)  # the tiles share the next chain's bytes
+    # The tiles share the prefetching of the next chain: each asks for this many bytes for each product.
+    prefetch_bytes = f.integer("udiv", f.add(tile_count, 4 * width - 1), tile_count)
     spacing = f.choose(f.compare("sgt", depth, CHAIN), "i64", tile_size, 0)
 
     with f.loop(first_panel, end_panel) as panel, f.loop(0, depth, CHAIN) as k:
@@ -122,35 +123,35 @@ def source(form: Form, variant: Variant, isa: InstructionSet) -> str:
                 f"i64 {count}",
                 f"ptr {f.choose(f.compare('eq', k, 0), 'ptr', zeros, total)}",
                 f"ptr {total}",
-                f"ptr {f.at(following, f.multiply(f.multiply(nth, count), pace), 'i8')}",
-                f"i64 {pace}",
+                f"ptr {f.at(following, f.multiply(f.multiply(nth, count), prefetch_bytes), 'i8')}",
+                f"i64 {prefetch_bytes}",
             ]
             f.do(f"call void {f.choose(is_tall, 'ptr', tall, short)}({', '.join(given)})")
             with f.when(f.compare("eq", f.add(k, count), depth)):
                 rows = f.add(height, f.let(f"zext i1 {is_tall} to i64"))
-                _finish_tile(arguments, variant, group_walks, total, row, rows, f.multiply(panel, width))
+                _finish_tile(arguments, variant, group_offsets, total, row, rows, f.multiply(panel, width))
     return f.text()
 
 
 def _finish_tile(
-    arguments: Arguments, variant: Variant, walks: list[Int], totals: str, row: Int, rows: Int, column: Int
+    arguments: Arguments, variant: Variant, offsets: list[Int], totals: str, row: Int, rows: Int, column: Int
 ) -> None:
     f, width = arguments.f, variant.vectors * arguments.f.lanes
-    end = f.least(f.add(column, width), arguments[arguments.form.extents[2]])
+    end = f.least(f.add(column, width), arguments[arguments.spec.extents[2]])
     with f.loop(column, end, f.lanes) as at:
-        walks, tail = arguments.advance(walks, 2, at), arguments.lanes_left(at) if variant.has_tail else None
+        offsets, tail = arguments.advance(offsets, 2, at), arguments.lanes_left(at) if variant.has_tail else None
         totals = f.at(totals, f.integer("sub", at, column))
         with f.loop(0, rows) as i:
             total = f.load(f.floats, f.at(totals, f.multiply(i, width)))
-            Position(arguments, _at_row(arguments, walks, row, i), tail).finish({0: total})
-            below = _at_row(arguments, walks, f.add(row, rows), i)  # the next tile's, which is multiplied meanwhile
+            Position(arguments, _at_row(arguments, offsets, row, i), tail).finish({0: total})
+            below = _at_row(arguments, offsets, f.add(row, rows), i)  # the next tile's, which is multiplied meanwhile
             Position(arguments, below, tail).prefetch()
 
 
-def _at_row(arguments: Arguments, walks: list[Int], first: Int, further: Int) -> list[Int]:
+def _at_row(arguments: Arguments, offsets: list[Int], first: Int, further: Int) -> list[Int]:
     """Past the last row a stride gives an address that is fit to prefetch, but a table must not be read."""
-    f, form = arguments.f, arguments.form
-    if any(along_rows[0] == "t" for _, along_rows, _ in form.walks):
-        last = f.integer("sub", arguments[form.extents[1]], 1)
-        return arguments.advance(walks, 1, f.least(f.add(first, further), last))
-    return arguments.advance(arguments.advance(walks, 1, first), 1, further)  # so the first part leaves the loop
+    f, spec = arguments.f, arguments.spec
+    if any(isinstance(along_rows, TableRef) for _, along_rows, _ in spec.stride_sets):
+        last = f.integer("sub", arguments[spec.extents[1]], 1)
+        return arguments.advance(offsets, 1, f.least(f.add(first, further), last))
+    return arguments.advance(arguments.advance(offsets, 1, first), 1, further)  # so the first part leaves the loop

@@ -14,19 +14,21 @@ from isobrew.devices.base import Buffer, HostDevice, KernelDevice, Launch, Resol
 from isobrew.ir.types import Array
 from isobrew.plan.kernels import Axes, Kernel, Region, in_runs, offset_table
 from isobrew.plan.slicing import Cores
-from isobrew.plan.staging import Arena
+from isobrew.plan.stages import Arena
 
 from . import contraction, loop, slices, threads
 from .isa import InstructionSet
 from .jit import address_of
 from .tile import tile_source
 
-STRETCH = 2**33  # products, or a few tenths of a second, for each thread between two chances to see Ctrl-C
+INTERRUPT_INTERVAL = 2**33  # a thread's products, or a few tenths of a second, between two checks for Ctrl-C
 CACHE = 2**18  # elements in a core's level 2 cache
 ACCESS = 16  # products that take as long as a map's load or store
 
 
-class Call(NamedTuple):
+class CpuDispatch(NamedTuple):
+    """A compiled function, its arguments, and the number of tasks to call it for."""
+
     function: int
     words: list[int]
     tasks: int
@@ -62,20 +64,20 @@ class CpuDevice(HostDevice, KernelDevice):
         return [taken * share for taken, shares in zip(seconds, bound.shares(), strict=True) for share in shares]
 
 
-def _cuts(runs: Sequence[Sequence[Kernel]], budget: int) -> list[int]:
-    """Where to return to Python for a moment: never once an input has been overwritten, so all are or none."""
+def _cuts(pipelines: Sequence[Sequence[Kernel]], budget: int) -> list[int]:
+    """Where to return to Python so that it sees Ctrl-C. Never after the first update, so all are made or none is."""
     cuts, work = [0], 0
-    for position, run in enumerate(runs):
+    for position, pipeline in enumerate(pipelines):
         if work > budget:
             cuts, work = [*cuts, position], 0
-        for kernel in run:
-            form = kernel.form
-            stored = [form.scatter[0]] if form.scatter else [access for access, _ in form.stores]
+        for kernel in pipeline:
+            spec = kernel.spec
+            stored = [spec.scatter[0]] if spec.scatter else [access for access, _ in spec.stores]
             if any(isinstance(kernel.regions[access.region or 0].buffer, Buffer) for access in stored):
-                return [*cuts, len(runs)]
-            each = kernel.steps if kernel.product else ACCESS * (kernel.steps * len(form.loads) + len(stored))
+                return [*cuts, len(pipelines)]
+            each = kernel.steps if kernel.matmul else ACCESS * (kernel.steps * len(spec.loads) + len(stored))
             work += kernel.outputs * each
-    return [*cuts, len(runs)]
+    return [*cuts, len(pipelines)]
 
 
 class _Bound:
@@ -86,20 +88,24 @@ class _Bound:
         self._tables: dict[Axes, Array] = {}
         self._memory: dict[object, tuple[Array, int]] = {}
         self._arguments, self._records = array("q"), []
-        runs, steps = in_runs(kernels), []
-        for run in runs:
-            function, words, tasks = self._sliced(run) if run[0].slices else self._call(run[0], device.threads)
+        pipelines, steps = in_runs(kernels), []
+        for pipeline in pipelines:
+            function, words, tasks = (
+                self._sliced(pipeline) if pipeline[0].slices else self._dispatch(pipeline[0], device.threads)
+            )
             steps.append((function, 8 * len(self._arguments), tasks))
-            self._records.append((len(self._arguments), len(run)))
+            self._records.append((len(self._arguments), len(pipeline)))
             self._arguments.extend(words)
         first = self._arguments.buffer_info()[0]
         self._steps = array("q", [word for function, at, tasks in steps for word in (function, first + at, tasks)])
         self._threads = min(device.threads, max((tasks for *_, tasks in steps), default=1))
-        cuts = itertools.pairwise(threads.STEP_WORDS * cut for cut in _cuts(runs, STRETCH * device.threads))
-        self._stretches = [self._steps[start:stop] for start, stop in cuts if start < stop]
+        cuts = itertools.pairwise(
+            threads.STEP_WORDS * cut for cut in _cuts(pipelines, INTERRUPT_INTERVAL * device.threads)
+        )
+        self._segments = [self._steps[start:stop] for start, stop in cuts if start < stop]
 
     def __call__(self) -> None:
-        for steps in self._stretches:
+        for steps in self._segments:
             threads.run(steps, self._isa, self._threads)
 
     def run(self) -> Sequence[int]:
@@ -124,25 +130,25 @@ class _Bound:
             self._tables[axes] = offset_table(axes)
         return self._tables[axes].ctypes.data
 
-    def _sliced(self, run: Sequence[Kernel]) -> Call:
+    def _sliced(self, pipeline: Sequence[Kernel]) -> CpuDispatch:
         entries = []
-        for kernel in run:
+        for kernel in pipeline:
             assert kernel.slices
-            function, words, tasks = self._call(kernel, 1)
-            others = self._call(kernel.slices.second, 1).words, self._call(kernel, 1, thread=1).words
+            function, words, tasks = self._dispatch(kernel, 1)
+            others = self._dispatch(kernel.slices.second, 1).words, self._dispatch(kernel, 1, thread=1).words
             entries.append((function, tasks, words, *others))
             count = kernel.slices.number
-        return Call(_compiled(slices.source, self._isa), slices.record(entries), count)
+        return CpuDispatch(_compiled(slices.source, self._isa), slices.record(entries), count)
 
-    def _call(self, kernel: Kernel, thread_count: int, thread: int = 0) -> Call:
+    def _dispatch(self, kernel: Kernel, thread_count: int, thread: int = 0) -> CpuDispatch:
         words = [self._address(region, thread) for region in kernel.regions]
         words += [*map(self._table, kernel.tables), *kernel.numbers]
-        if not kernel.product:
+        if not kernel.matmul:
             variant, parts = loop.schedule(kernel, self._isa, thread_count)
-            return Call(_compiled(loop.source, kernel.form, variant, self._isa), words + parts, math.prod(parts))
-        (left, right, *_), plan = kernel.product, contraction.schedule(kernel, self._isa, thread_count)
+            return CpuDispatch(_compiled(loop.source, kernel.spec, variant, self._isa), words + parts, math.prod(parts))
+        (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count)
         words += [_compiled(tile_source, tile, self._isa) for tile in (plan.short, plan.tall)]
         words += [self._address(left.region, thread, left.offset)]
         words += map(self._table, (left.groups, left.rows, left.depth))
         words += [self._address(right.region, thread, right.offset), self._table(right.groups), *plan.numbers]
-        return Call(_compiled(contraction.source, kernel.form, plan.variant, self._isa), words, plan.tasks)
+        return CpuDispatch(_compiled(contraction.source, kernel.spec, plan.variant, self._isa), words, plan.tasks)

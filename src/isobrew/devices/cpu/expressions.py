@@ -63,7 +63,7 @@ def emit(f: Function, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> li
 def fma(f: Function, a: str, b: str, c: str) -> str:
     if f.isa.has_fma:
         return f.call(f.floats, f"llvm.fma.v{f.lanes}f32", *((f.floats, arg) for arg in (a, b, c)))
-    # In float64, rounding to an odd last bit, as `ops.evaluate.fused_multiply_add` does.
+    # In float64, rounding to an odd last bit, as `ir.evaluate.fused_multiply_add` does.
     doubles, longs = f"<{f.lanes} x double>", f"<{f.lanes} x i64>"
 
     def double(op: str, x: str, y: str) -> str:

@@ -13,9 +13,9 @@ from collections.abc import Callable
 Job = Callable[[int], None]  # takes the thread's number
 
 
-class Helpers:
+class ThreadPool:
     def __init__(self) -> None:
-        self.bell, self.tickets = ctypes.c_int64(), itertools.count(1)
+        self.latest_run, self.run_ids = ctypes.c_int64(), itertools.count(1)
         self._inboxes: list[queue.SimpleQueue[Job]] = []
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
@@ -51,6 +51,6 @@ def _serve(inbox: queue.SimpleQueue[Job], number: int) -> None:
 
 
 @functools.cache
-def helpers(process: int) -> Helpers:
+def helpers(process: int) -> ThreadPool:
     """By process, since a forked child has none of its parent's threads."""
-    return Helpers()
+    return ThreadPool()

@@ -16,7 +16,7 @@ class InstructionSet(NamedTuple):
     lanes: int  # floats in a vector
     tile_rows: tuple[int, ...]  # the rows of a contraction's tile that fit in registers, for 1, 2, ... vectors a row
     has_fma: bool = True
-    tile_steps: tuple[int, ...] = ()  # longer turns that a tile's loop may take; with 16 registers they spill
+    tile_steps: tuple[int, ...] = ()  # factors by which a tile's loop may be unrolled; with 16 registers they spill
 
     @property
     def is_x86(self) -> bool:

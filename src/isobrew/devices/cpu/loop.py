@@ -3,9 +3,9 @@
 import contextlib
 import math
 
-from isobrew.plan.kernels import Form, Kernel
+from isobrew.plan.kernels import Kernel, KernelSpec
 
-from .access import PARAMETERS, RUN, Arguments, Position
+from .access import PARAMETERS, STRIP, Arguments, Position
 from .expressions import literal
 from .ir import Function, Int
 from .isa import InstructionSet
@@ -16,9 +16,9 @@ TASKS_PER_THREAD = 6
 
 def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> tuple[bool, list[int]]:
     """Whether the last extent is not whole vectors, and into how many parts to cut the outer, middle and last ones."""
-    form, (*outer, middle, last) = kernel.form, [1, *kernel.extents]
+    spec, (*outer, middle, last) = kernel.spec, [1, *kernel.extents]
     sizes = [math.prod(outer), middle, -(-last // isa.lanes)]
-    accesses = math.prod(sizes) * (kernel.steps * len(form.loads) + len(form.stores))
+    accesses = math.prod(sizes) * (kernel.steps * len(spec.loads) + len(spec.stores))
     wanted = 1 if threads == 1 else min(accesses // TASK_ACCESSES, threads * TASKS_PER_THREAD)
     wanted = max(wanted - wanted % threads if wanted > threads else wanted, 1)
     parts = []
@@ -28,17 +28,17 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> tuple[bool, l
     return last % isa.lanes != 0, parts
 
 
-def source(form: Form, has_tail: bool, isa: InstructionSet) -> str:
+def source(spec: KernelSpec, has_tail: bool, isa: InstructionSet) -> str:
     f = Function(isa, PARAMETERS)
-    arguments, last = Arguments(f, form), len(form.extents) - 1
-    extents = [arguments[extent] for extent in form.extents]
+    arguments, last = Arguments(f, spec), len(spec.extents) - 1
+    extents = [arguments[extent] for extent in spec.extents]
     outer_parts, middle_parts, last_parts = arguments.take("i64", 3)
     rest, last_part = f.divide("%task", last_parts)
     outer_part, middle_part = f.divide(rest, middle_parts)
     vectors = f.integer("udiv", f.add(extents[last], isa.lanes - 1), isa.lanes)
     first_lane, end_lane = (f.multiply(bound, isa.lanes) for bound in f.share(vectors, last_part, last_parts))
 
-    walks: list[Int] = [0] * len(form.walks)
+    offsets: list[Int] = [0] * len(spec.stride_sets)
     with contextlib.ExitStack() as nest:
         if last > 1:
             rows: Int = 1
@@ -47,16 +47,16 @@ def source(form: Form, has_tail: bool, isa: InstructionSet) -> str:
             row = nest.enter_context(f.loop(*f.share(rows, outer_part, outer_parts)))
             for axis in reversed(range(last - 1)):
                 row, index = f.divide(row, extents[axis]) if axis else ("", row)
-                walks = arguments.advance(walks, axis, index)
+                offsets = arguments.advance(offsets, axis, index)
         if last:
             middle = nest.enter_context(f.loop(*f.share(extents[last - 1], middle_part, middle_parts)))
-            walks = arguments.advance(walks, last - 1, middle)
-        # Within a run nothing changes but one index, so LLVM lifts the checks and the pointers out of it.
-        run = nest.enter_context(f.loop(first_lane, end_lane, RUN))
-        along = nest.enter_context(f.loop(0, f.least(f.integer("sub", end_lane, run), RUN), isa.lanes))
-        tail = arguments.lanes_left(f.add(run, along)) if has_tail else None
-        position = Position(arguments, arguments.advance(walks, last, run), tail, along)
-        if form.scatter:
+            offsets = arguments.advance(offsets, last - 1, middle)
+        # Within a strip nothing changes but one index, so LLVM lifts the checks and the pointers out of it.
+        strip = nest.enter_context(f.loop(first_lane, end_lane, STRIP))
+        along = nest.enter_context(f.loop(0, f.least(f.integer("sub", end_lane, strip), STRIP), isa.lanes))
+        tail = arguments.lanes_left(f.add(strip, along)) if has_tail else None
+        position = Position(arguments, arguments.advance(offsets, last, strip), tail, along)
+        if spec.scatter:
             _scatter(position)
         else:
             position.finish(_fold(position))
@@ -64,15 +64,15 @@ def source(form: Form, has_tail: bool, isa: InstructionSet) -> str:
 
 
 def _enter_depth(nest: contextlib.ExitStack, outside: Position) -> Position:
-    f, form, arguments, walks = outside.f, outside.form, outside.arguments, outside.walks
-    for axis, extent in enumerate(form.depth, len(form.extents)):
+    f, spec, arguments, offsets = outside.f, outside.spec, outside.arguments, outside.offsets
+    for axis, extent in enumerate(spec.depth, len(spec.extents)):
         nest.enter_context(f.when(f.compare("sgt", arguments[extent], 0)))
-        walks = arguments.advance(walks, axis, nest.enter_context(f.loop(0, arguments[extent])))
-    return Position(arguments, walks, outside.tail, outside.along)
+        offsets = arguments.advance(offsets, axis, nest.enter_context(f.loop(0, arguments[extent])))
+    return Position(arguments, offsets, outside.tail, outside.along)
 
 
 def _fold(outside: Position) -> dict[int, str]:
-    f, states = outside.f, outside.form.states
+    f, states = outside.f, outside.spec.states
     slots = {number: f.variable(f.floats) for number, _, _ in states}
     for number, initial, _ in states:
         f.store(f.floats, literal(initial), slots[number])
@@ -86,9 +86,9 @@ def _fold(outside: Position) -> dict[int, str]:
 
 def _scatter(outside: Position) -> None:
     f, arguments = outside.f, outside.arguments
-    assert arguments.form.scatter and arguments.form.scatter[0].lookup
-    target, index, value = arguments.form.scatter
-    with f.loop(0, arguments[arguments.form.scatter[0].lookup[1]]) as entry:
+    assert arguments.spec.scatter and arguments.spec.scatter[0].lookup
+    target, index, value = arguments.spec.scatter
+    with f.loop(0, arguments[arguments.spec.scatter[0].lookup[1]]) as entry:
         outside.store(target, "zeroinitializer", f.splat_index(entry))
     with contextlib.ExitStack() as nest:
         position = _enter_depth(nest, outside)

@@ -1,4 +1,4 @@
-"""Takes one slice through a run of kernels, on one thread.
+"""Takes one slice through a pipeline of kernels, on one thread.
 
 A kernel's arguments for any slice and thread follow from three rows of words: those for the first of each, and
 what the next slice and the next thread add to them.

@@ -18,8 +18,8 @@ from .isa import InstructionSet
 from .jit import address_of
 
 STEP_WORDS = 3
-SPINS = 400  # before a waiting thread starts to offer its core to others
-LINGER = 3000  # spins, or about a millisecond, before a helper goes to sleep
+SPINS_BEFORE_YIELD = 400  # then a waiting thread starts to offer its core to others
+SPINS_BEFORE_SLEEP = 3000  # about a millisecond
 
 
 @contextlib.contextmanager
@@ -44,12 +44,13 @@ def _default_float_mode(f: Function) -> Iterator[None]:
 def source(isa: InstructionSet) -> str:
     """`steps` holds (function, arguments, tasks).
 
-    `counters` has a row for each thread's claims, one for the tasks done and one for the clock. Thread 0 puts the
-    run's `ticket` in `bell`, and the others stay awake a moment after their work in case it rings again.
+    `counters` has a row for each thread's claims, one for the tasks done and one for the clock. Thread 0 stores
+    `run_id` in `latest_run`. After their work the others spin until that changes, or for a moment, before they sleep.
     """
     f = Function(
         isa,
-        "ptr %steps, i64 %count, ptr %counters, i64 %row, i64 %threads, i64 %me, ptr %bell, i64 %ticket, ptr %yield",
+        "ptr %steps, i64 %count, ptr %counters, i64 %row, i64 %threads, i64 %me,"
+        " ptr %latest_run, i64 %run_id, ptr %yield",
     )
     finished, spins = f.variable("i64"), f.variable("i64")
 
@@ -73,18 +74,21 @@ def source(isa: InstructionSet) -> str:
         f.store("i64", f.add(f.load("i64", spins), 1), spins)
         if isa.is_x86:
             f.call("void", "llvm.x86.sse2.pause")
-        with f.when(f.compare("sgt", f.load("i64", spins), SPINS)):
+        with f.when(f.compare("sgt", f.load("i64", spins), SPINS_BEFORE_YIELD)):
             f.let("call i32 %yield()")
 
-    def is_lingering() -> str:
-        is_silent, is_early = f.compare("eq", peek("%bell"), "%ticket"), f.compare("slt", f.load("i64", spins), LINGER)
-        return f.let(f"and i1 {is_silent}, {is_early}")
+    def awaits_next_run() -> str:
+        is_latest, is_early = (
+            f.compare("eq", peek("%latest_run"), "%run_id"),
+            f.compare("slt", f.load("i64", spins), SPINS_BEFORE_SLEEP),
+        )
+        return f.let(f"and i1 {is_latest}, {is_early}")
 
     def stamp(position: Int) -> None:
         f.store("i64", f.clock(), counter(f.add("%threads", 1), position))
 
     with f.when(f.compare("eq", "%me", 0)):
-        f.do("store atomic i64 %ticket, ptr %bell release, align 8")
+        f.do("store atomic i64 %run_id, ptr %latest_run release, align 8")
         stamp(0)
     with _default_float_mode(f), f.loop(0, "%count") as step:
         entry = f.at("%steps", f.multiply(step, STEP_WORDS), "i64")
@@ -92,8 +96,8 @@ def source(isa: InstructionSet) -> str:
         done = counter("%threads", step)
         for slot in finished, spins:
             f.store("i64", 0, slot)
-        with f.loop(0, "%threads") as turn:
-            owner = f.integer("urem", f.add("%me", turn), "%threads")
+        with f.loop(0, "%threads") as visit:
+            owner = f.integer("urem", f.add("%me", visit), "%threads")
             start, stop = f.share(tasks, owner, "%threads")
             claims, share = counter(owner, step), f.integer("sub", stop, start)
             with repeat_while(lambda: f.compare("slt", peek(claims), share)):
@@ -106,7 +110,7 @@ def source(isa: InstructionSet) -> str:
             spin()
         with f.when(f.compare("eq", "%me", 0)):
             stamp(f.add(step, 1))
-    with f.when(f.compare("ne", "%me", 0)), repeat_while(is_lingering):
+    with f.when(f.compare("ne", "%me", 0)), repeat_while(awaits_next_run):
         spin()
     return f.text()
 
@@ -114,12 +118,12 @@ def source(isa: InstructionSet) -> str:
 @functools.cache
 def _runner(isa: InstructionSet) -> Callable[..., None]:
     if sys.platform == "win32":
-        give_way = ctypes.windll.kernel32.SwitchToThread
+        yield_core = ctypes.windll.kernel32.SwitchToThread
     else:
-        give_way = ctypes.CDLL(None).sched_yield
+        yield_core = ctypes.CDLL(None).sched_yield
     run, pointer = (
         ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(address_of(source(isa), isa)),
-        ctypes.cast(give_way, ctypes.c_void_p),
+        ctypes.cast(yield_core, ctypes.c_void_p),
     )
     return lambda *args: run(*args, pointer.value)
 
@@ -127,19 +131,19 @@ def _runner(isa: InstructionSet) -> Callable[..., None]:
 def run(steps: "array[int]", isa: InstructionSet, threads: int) -> Sequence[int]:
     """Returns the processor's clock before the first step and after each."""
     count = len(steps) // STEP_WORDS
-    runner, row, team = _runner(isa), count + 8, helpers(os.getpid())
+    runner, row, pool = _runner(isa), count + 8, helpers(os.getpid())
     # Fresh counters, because a helper may only wake for this run during the next one. It then finds nothing to do.
     counters = array("q", [0]) * ((threads + 2) * row)
     given = steps.buffer_info()[0], count, counters.buffer_info()[0], row, threads
-    bell = team.bell if threads > 1 else ctypes.c_int64()  # helpers are not to hear of a run that is not for them
-    ticket = next(team.tickets)
+    latest_run = pool.latest_run if threads > 1 else ctypes.c_int64()  # a lone run must not disturb the helpers
+    run_id = next(pool.run_ids)
 
     def work(number: int, in_use: object = (steps, counters)) -> None:
-        runner(*given, number, ctypes.addressof(bell), ticket)
+        runner(*given, number, ctypes.addressof(latest_run), run_id)
 
     try:
         if threads > 1:
-            team.offer(work, threads - 1)
+            pool.offer(work, threads - 1)
         work(0)
     except KeyboardInterrupt:  # helpers may have begun, and must not outlast the memory that they work in
         work(0)

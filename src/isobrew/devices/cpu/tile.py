@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from isobrew.ir.nodes import CHAIN
-from isobrew.plan.kernels import Product
+from isobrew.plan.kernels import Matmul
 
 from .expressions import fma
 from .ir import Function, Int
@@ -18,32 +18,32 @@ _TILE_PARAMETERS = (
 )
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     rows: int
     vectors: int
-    steps: int  # products in a turn of its loop, whose left factors lie side by side
-    prefetches: int  # cache lines of the next chain's right factor to ask for at each turn
+    unroll: int  # products in an iteration of its loop, whose left factors lie side by side
+    prefetches: int  # cache lines of the next chain's right factor to ask for in each iteration
 
 
-def steps_per_turn(product: Product, isa: InstructionSet) -> int:
-    """Longer turns spend fewer instructions on the loop, which counts most on a core that two threads share."""
-    extent, stride = product.left.depth[-1] if product.left.depth else (1, 0)
-    side_by_side = extent if product.depth <= CHAIN else math.gcd(extent, CHAIN)
+def unroll_factor(matmul: Matmul, isa: InstructionSet) -> int:
+    """Unrolling spends fewer instructions on the loop, which counts most on a core that two threads share."""
+    extent, stride = matmul.left.depth[-1] if matmul.left.depth else (1, 0)
+    side_by_side = extent if matmul.depth <= CHAIN else math.gcd(extent, CHAIN)
     return next((steps for steps in isa.tile_steps if stride == 1 and side_by_side % steps == 0), 1)
 
 
-def tile_source(tile: Tile, isa: InstructionSet) -> str:
-    """after = before + one chain of `count` products."""
+def tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
+    """after = before + one chain of `count` products. For each product it prefetches `pace` bytes from `ahead` on."""
     f, width = Function(isa, _TILE_PARAMETERS), tile.vectors * isa.lanes
     rows = [f.at("%left", f.table("%rows", row)) for row in range(tile.rows)]
     chains = [[f.variable(f.floats) for _ in range(tile.vectors)] for _ in rows]
     for line in chains:
         for chain in line:
             f.store(f.floats, "zeroinitializer", chain)
-    with f.loop(0, "%count", tile.steps) as k:
+    with f.loop(0, "%count", tile.unroll) as k:
         offset, panel = f.table("%depth", k), f.at("%right", f.multiply(k, width))
         _prefetch_share(f, tile, k)
-        for step in range(tile.steps):
+        for step in range(tile.unroll):
             rights = [f.load(f.floats, f.at(panel, step * width + i * isa.lanes)) for i in range(tile.vectors)]
             for row, line in zip(rows, chains, strict=True):
                 left = f.splat("float", f.load("float", f.at(f.at(row, offset), step)))
@@ -55,8 +55,8 @@ def tile_source(tile: Tile, isa: InstructionSet) -> str:
     return f.text()
 
 
-def _prefetch_share(f: Function, tile: Tile, k: Int) -> None:
-    """Asks for a turn's part of the next chain, in several streams, which memory delivers faster than one."""
+def _prefetch_share(f: Function, tile: RegisterTile, k: Int) -> None:
+    """Asks for an iteration's part of the next chain, in several streams, which memory delivers faster than one."""
     streams = max(n for n in range(1, POINTERS - tile.rows + 1) if tile.prefetches % n == 0)
     pace = f.integer("udiv", f.add("%pace", streams - 1), streams)
     for stream in range(streams):

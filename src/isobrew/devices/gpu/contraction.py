@@ -5,10 +5,21 @@ import math
 from typing import NamedTuple
 
 from isobrew.ir.nodes import CHAIN
-from isobrew.plan.kernels import Axes, Factor, Form, Kernel
+from isobrew.plan.kernels import Axes, Factor, Kernel, KernelSpec
 
-from .source import Argument, Body, Call, Scratch, Signature, Table, defines, form_arguments, suits_four_lanes, template
-from .tiles import Choice, Tile
+from .source import (
+    Argument,
+    Body,
+    GpuDispatch,
+    Scratch,
+    Signature,
+    Table,
+    defines,
+    spec_arguments,
+    suits_four_lanes,
+    template,
+)
+from .tiles import BlockTile, Choice
 
 FINISH_THREADS = 128
 _OFFSETS = ("LEFT_GROUP", "LEFT_ROWS", "LEFT_DEPTH", "RIGHT_GROUP")
@@ -16,7 +27,7 @@ _CODES = {"ALONG_DEPTH": 0, "ALONG_ROWS": 1, "ALONG_NOTHING": 2, "NOWHERE": 0, "
 
 
 class Variant(NamedTuple):
-    tile: Tile
+    tile: BlockTile
     along: str
     ragged: bool
     several_chains: bool
@@ -33,35 +44,35 @@ def _along(left: Factor) -> str:
     return "ALONG_NOTHING"
 
 
-def calls(kernel: Kernel, choice: Choice) -> list[Call]:
-    assert kernel.product
-    (left, right, depth, width), (groups, rows, columns), (tile, split) = kernel.product, kernel.extents, choice
-    walks: tuple[Axes, ...] = (left.groups, left.rows, left.depth, right.groups)
-    tabled = tuple(len(axes) > 1 for axes in walks)
+def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
+    assert kernel.matmul
+    (left, right, depth, width), (groups, rows, columns), (tile, split) = kernel.matmul, kernel.extents, choice
+    factor_axes: tuple[Axes, ...] = (left.groups, left.rows, left.depth, right.groups)
+    tabled = tuple(len(axes) > 1 for axes in factor_axes)
     variant = Variant(tile, _along(left), depth % tile.steps != 0, depth > CHAIN and not split, tabled)
     sizes: list[Argument] = [groups, rows, columns, width]
     factors: list[Argument] = [f.region._replace(start=f.region.start + f.offset) for f in (left, right)]
-    factors += [Table(axes) if len(axes) > 1 else axes[0][1] if axes else 0 for axes in walks]
+    factors += [Table(axes) if len(axes) > 1 else axes[0][1] if axes else 0 for axes in factor_axes]
     blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns)
     if not split:
-        text = _source(variant, kernel.form, 4 if suits_four_lanes(kernel) else 1)
-        return [Call(text, blocks, tile.threads, [*factors, *sizes, depth, *form_arguments(kernel)])]
+        text = _source(variant, kernel.spec, 4 if suits_four_lanes(kernel) else 1)
+        return [GpuDispatch(text, blocks, tile.threads, [*factors, *sizes, depth, *spec_arguments(kernel)])]
     chains, size = -(-depth // CHAIN), groups * rows * width
     partial = Scratch(chains * size)
-    finishing = [*sizes, chains, partial, *form_arguments(kernel)]
+    finishing = [*sizes, chains, partial, *spec_arguments(kernel)]
     return [
-        Call(_source(variant, None, 4), blocks * chains, tile.threads, [*factors, *sizes, depth, partial]),
-        Call(_finishing_source(kernel.form), -(-size // FINISH_THREADS), FINISH_THREADS, finishing),
+        GpuDispatch(_source(variant, None, 4), blocks * chains, tile.threads, [*factors, *sizes, depth, partial]),
+        GpuDispatch(_finishing_source(kernel.spec), -(-size // FINISH_THREADS), FINISH_THREADS, finishing),
     ]
 
 
-def _finish(form: Form, lanes: int) -> str:
-    return Body(form, lanes, ["group", "row", "column"]).finish()
+def _finish(spec: KernelSpec, lanes: int) -> str:
+    return Body(spec, lanes, ["group", "row", "column"]).finish()
 
 
 @functools.cache
-def _source(variant: Variant, form: Form | None, lanes: int) -> str:
-    """Without a form, each block leaves one chain in `partial`."""
+def _source(variant: Variant, spec: KernelSpec | None, lanes: int) -> str:
+    """Without a spec, each block leaves one chain in `partial`."""
     tile, signature, offsets = variant.tile, Signature(), {}
     signature.pointer("left")
     signature.pointer("right")
@@ -73,8 +84,8 @@ def _source(variant: Variant, form: Form | None, lanes: int) -> str:
         else:
             signature.integers(name)
     signature.integers("groups", "rows", "columns", "width", "depth")
-    if form:
-        signature.add_form(form)
+    if spec:
+        signature.add_spec(spec)
     else:
         signature.pointer("partial", "float")
     header = defines(
@@ -84,17 +95,17 @@ def _source(variant: Variant, form: Form | None, lanes: int) -> str:
         ALONG=variant.along,
         TOTALS="NOWHERE" if not variant.several_chains else "IN_MEMORY" if tile.spills else "IN_REGISTERS",
         RAGGED=variant.ragged,
-        SPLIT=form is None,
+        SPLIT=spec is None,
         CHAIN=CHAIN,
         LANES=lanes,
     )
-    return signature.fill(template("contraction.h"), header, finish=_finish(form, lanes) if form else "")
+    return signature.fill(template("contraction.h"), header, finish=_finish(spec, lanes) if spec else "")
 
 
 @functools.cache
-def _finishing_source(form: Form) -> str:
+def _finishing_source(spec: KernelSpec) -> str:
     signature = Signature()
     signature.integers("groups", "rows", "columns", "width", "chains")
     signature.pointer("partial")
-    signature.add_form(form)
-    return signature.fill(template("chains.h"), defines(THREADS=FINISH_THREADS, LANES=1), finish=_finish(form, 1))
+    signature.add_spec(spec)
+    return signature.fill(template("chains.h"), defines(THREADS=FINISH_THREADS, LANES=1), finish=_finish(spec, 1))

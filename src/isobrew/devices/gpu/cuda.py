@@ -18,7 +18,7 @@ from isobrew.ir.types import Array
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Placed
 
-from .device import Bound, GpuDevice
+from .device import BoundDispatch, GpuDevice
 from .staging import PIECE, Staging
 
 # NVRTC is called directly because CuPy's own compile path turns on flush-to-zero.
@@ -122,32 +122,32 @@ class CudaDevice(GpuDevice):
             module.load(code)
             return module.get_function("run")
 
-    def launcher(self, calls: list[Bound]) -> Launch:
+    def launcher(self, dispatches: list[BoundDispatch]) -> Launch:
         """The second run captures a graph, so that what runs only once does not pay for one."""
         graph, has_run = None, False
 
         def launch() -> None:
             nonlocal graph, has_run
             with self.current():
-                if has_run and calls:
-                    graph = graph or self.capture(calls)
+                if has_run and dispatches:
+                    graph = graph or self.capture(dispatches)
                     graph.launch()
                 else:
-                    _start(calls)
+                    _start(dispatches)
                 has_run = True
 
         return launch
 
-    def capture(self, calls: list[Bound]) -> Any:
+    def capture(self, dispatches: list[BoundDispatch]) -> Any:
         with self._capturing, cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
-            _start(calls)
+            _start(dispatches)
             return stream.end_capture()
 
-    def time_calls(self, calls: list[Bound], repeats: int) -> float:
-        """Seconds for the calls, from a graph of several rounds: starting one kernel takes longer than many run."""
+    def time_dispatches(self, dispatches: list[BoundDispatch], repeats: int) -> float:
+        """Seconds for the dispatches, from a graph of several rounds: a launch can take longer than its kernel."""
         with self.current():
-            graph, before, after = self.capture(calls * repeats), cupy.cuda.Event(), cupy.cuda.Event()
+            graph, before, after = self.capture(dispatches * repeats), cupy.cuda.Event(), cupy.cuda.Event()
             graph.launch()
             before.record()
             graph.launch()
@@ -156,9 +156,11 @@ class CudaDevice(GpuDevice):
             return float(cupy.cuda.get_elapsed_time(before, after)) / 1000 / repeats
 
     def time_kernels(self, kernels: Sequence[Kernel], resolve: Resolve, repeats: int) -> list[float]:
-        return [self.time_calls(self.bind_calls(self.calls(kernel), resolve), repeats) for kernel in kernels]
+        return [
+            self.time_dispatches(self.bind_dispatches(self.dispatches(kernel), resolve), repeats) for kernel in kernels
+        ]
 
 
-def _start(calls: list[Bound]) -> None:
-    for function, blocks, threads, arguments in calls:
+def _start(dispatches: list[BoundDispatch]) -> None:
+    for function, blocks, threads, arguments in dispatches:
         function((blocks,), (threads,), tuple(arguments))

@@ -13,12 +13,12 @@ from isobrew.plan.kernels import Kernel, Region, offset_table
 from isobrew.plan.program import Placed
 
 from . import contraction, loop, tiles
-from .source import Argument, Call, Scratch, Table
+from .source import Argument, GpuDispatch, Scratch, Table
 
 TABLE_SLACK = 128  # entries after a table's end, which a contraction looks up ahead of need
 
 
-class Bound(NamedTuple):
+class BoundDispatch(NamedTuple):
     program: Any
     blocks: int
     threads: int
@@ -38,7 +38,7 @@ class GpuDevice(KernelDevice):
         """Compiles a source whose kernel is called `run`."""
 
     @abc.abstractmethod
-    def launcher(self, calls: list[Bound]) -> Launch: ...
+    def launcher(self, dispatches: list[BoundDispatch]) -> Launch: ...
 
     @abc.abstractmethod
     def read_span(self, buffer: Buffer, start: int, out: Array) -> None: ...
@@ -63,17 +63,19 @@ class GpuDevice(KernelDevice):
         self.read_span(placed.buffer, placed.offset - behind, span)
         out[...] = strided(span, behind, placed.shape, placed.strides)
 
-    def calls(self, kernel: Kernel) -> list[Call]:
-        return contraction.calls(kernel, self.choose_tile(kernel)) if kernel.product else [loop.call(kernel)]
+    def dispatches(self, kernel: Kernel) -> list[GpuDispatch]:
+        return contraction.dispatches(kernel, self.choose_tile(kernel)) if kernel.matmul else [loop.dispatch(kernel)]
 
     def bind(self, kernels: Sequence[Kernel], resolve: Resolve) -> Launch:
-        return self.launcher(self.bind_calls([call for kernel in kernels for call in self.calls(kernel)], resolve))
+        return self.launcher(
+            self.bind_dispatches([dispatch for kernel in kernels for dispatch in self.dispatches(kernel)], resolve)
+        )
 
-    def bind_calls(self, calls: list[Call], resolve: Resolve) -> list[Bound]:
-        if new := list({call.source: None for call in calls if call.source not in self._programs}):
+    def bind_dispatches(self, dispatches: list[GpuDispatch], resolve: Resolve) -> list[BoundDispatch]:
+        if new := list({dispatch.source: None for dispatch in dispatches if dispatch.source not in self._programs}):
             with ThreadPoolExecutor(self.compile_threads) as pool:
                 self._programs.update(zip(new, pool.map(self.build, new), strict=True))
-        given = [argument for call in calls for argument in call.arguments]
+        given = [argument for dispatch in dispatches for argument in dispatch.arguments]
         scratch = self.allocate(max((argument.size for argument in given if isinstance(argument, Scratch)), default=0))
         tables = {argument: None for argument in given if isinstance(argument, Table)}
         entries = [offset_table(table.axes) for table in tables] + [np.zeros(TABLE_SLACK, np.int32)]
@@ -89,6 +91,8 @@ class GpuDevice(KernelDevice):
             return [scratch.handle, np.int64(0)] if isinstance(argument, Scratch) else [np.int32(argument)]
 
         return [
-            Bound(self._programs[c.source], c.blocks, c.threads, [word for a in c.arguments for word in passed(a)])
-            for c in calls
+            BoundDispatch(
+                self._programs[c.source], c.blocks, c.threads, [word for a in c.arguments for word in passed(a)]
+            )
+            for c in dispatches
         ]

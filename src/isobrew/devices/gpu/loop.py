@@ -4,9 +4,19 @@ import functools
 import math
 import string
 
-from isobrew.plan.kernels import Form, Kernel
+from isobrew.plan.kernels import Kernel, KernelSpec
 
-from .source import Body, Call, Signature, defines, form_arguments, literal, statements, suits_four_lanes
+from .source import (
+    Body,
+    GpuDispatch,
+    Signature,
+    defines,
+    literal,
+    spec_arguments,
+    spelled,
+    statements,
+    suits_four_lanes,
+)
 
 THREADS = 128
 MAX_WIDE_OPERANDS = 32  # with more, four lanes no longer fit in registers
@@ -29,42 +39,46 @@ def divider(divisor: int) -> list[int]:
     return [(magic + 2**31) % 2**32 - 2**31, shift]
 
 
-def call(kernel: Kernel) -> Call:
-    form, extents = kernel.form, kernel.extents
-    worth_it = len(form.loads) <= MAX_WIDE_OPERANDS and math.prod(extents) >= MIN_WIDE_POSITIONS
+def dispatch(kernel: Kernel) -> GpuDispatch:
+    spec, extents = kernel.spec, kernel.extents
+    worth_it = len(spec.loads) <= MAX_WIDE_OPERANDS and math.prod(extents) >= MIN_WIDE_POSITIONS
     lanes = 4 if worth_it and suits_four_lanes(kernel) else 1
     extents[-1] //= lanes
     count, dividers = math.prod(extents), [number for extent in extents[1:] for number in divider(extent)]
-    return Call(source(form, lanes), -(-count // THREADS), THREADS, [*form_arguments(kernel), count, *dividers])
+    return GpuDispatch(source(spec, lanes), -(-count // THREADS), THREADS, [*spec_arguments(kernel), count, *dividers])
 
 
 @functools.cache
-def source(form: Form, lanes: int) -> str:
-    rank, signature = len(form.extents), Signature()
-    signature.add_form(form)
+def source(spec: KernelSpec, lanes: int) -> str:
+    rank, signature = len(spec.extents), Signature()
+    signature.add_spec(spec)
     signature.integers("count", *(f"{name}{axis}" for axis in range(1, rank) for name in ("magic", "shift")))
     lines = []
     for axis in reversed(range(rank)):
         index = "rest * LANES" if axis == rank - 1 else "rest"
         if axis:
             lines.append(f"quotient = DIVIDE(rest, magic{axis}, shift{axis});")
-            index += f" - quotient * {form.extents[axis]}"
+            index += f" - quotient * {spelled(spec.extents[axis])}"
         lines.append(f"const int i{axis} = {index};" + " rest = quotient;" * bool(axis))
 
-    indices = [f"i{axis}" for axis in range(rank + len(form.depth))]
-    outside, inside = Body(form, lanes, indices[:rank]), Body(form, lanes, indices)
-    loops = [f"for (int {i} = 0; {i} < {extent}; {i}++)" for i, extent in zip(indices[rank:], form.depth, strict=True)]
-    if form.scatter:
-        target, index_expression, value = form.scatter
+    indices = [f"i{axis}" for axis in range(rank + len(spec.depth))]
+    outside, inside = Body(spec, lanes, indices[:rank]), Body(spec, lanes, indices)
+    loops = [
+        f"for (int {i} = 0; {i} < {spelled(extent)}; {i}++)"
+        for i, extent in zip(indices[rank:], spec.depth, strict=True)
+    ]
+    if spec.scatter:
+        target, index_expression, value = spec.scatter
         assert target.lookup
         computed, (where, update) = statements((index_expression, value), inside.leaf)
-        lines.append(f"for (int e = 0; e < {target.lookup[1]}; e++) {outside.element(target, '0', 'e')} = 0.0f;")
+        entries = spelled(target.lookup[1])
+        lines.append(f"for (int e = 0; e < {entries}; e++) {outside.element(target, '0', 'e')} = 0.0f;")
         lines += [*loops, "{ const int l = 0;", *computed]
         lines.append(f"if ({inside.condition(target, where)}) {inside.element(target, '0', where)} += {update}; }}")
     else:
-        for number, initial, _ in form.states:
+        for number, initial, _ in spec.states:
             lines.append(f"float s{number}[LANES] = {{{', '.join([literal(initial)] * lanes)}}};")
         lines += [*loops[:-1], *(f'_Pragma("unroll 8") {loop}' for loop in loops[-1:])]
-        lines.append(inside.assign(tuple(step for _, _, step in form.states), [f"s{n}" for n, _, _ in form.states]))
+        lines.append(inside.assign(tuple(step for _, _, step in spec.states), [f"s{n}" for n, _, _ in spec.states]))
         lines.append(outside.finish())
     return signature.fill(_KERNEL, defines(THREADS=THREADS, LANES=lanes), body="\n".join(lines))

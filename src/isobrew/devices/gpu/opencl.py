@@ -14,7 +14,7 @@ from isobrew.ir.types import Array
 from isobrew.plan.kernels import Kernel
 
 from . import tiles
-from .device import Bound, GpuDevice
+from .device import BoundDispatch, GpuDevice
 
 OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt"]
 MAX_QUEUED = 64  # programs started and not known to have finished
@@ -94,17 +94,19 @@ class OpenClDevice(GpuDevice):
         with self._driver(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             return cl.Program(self._context, source).build(OPTIONS)
 
-    def launcher(self, calls: list[Bound]) -> Launch:
-        kernels = [cl.Kernel(call.program, "run") for call in calls]
+    def launcher(self, dispatches: list[BoundDispatch]) -> Launch:
+        kernels = [cl.Kernel(dispatch.program, "run") for dispatch in dispatches]
         with self._driver():
-            for kernel, call in zip(kernels, calls, strict=True):
-                for index, argument in enumerate(call.arguments):
+            for kernel, dispatch in zip(kernels, dispatches, strict=True):
+                for index, argument in enumerate(dispatch.arguments):
                     kernel.set_arg(index, argument)
 
         def launch() -> None:
             with self._driver():
-                for kernel, call in zip(kernels, calls, strict=True):
-                    cl.enqueue_nd_range_kernel(self._queue, kernel, (call.blocks * call.threads,), (call.threads,))
+                for kernel, dispatch in zip(kernels, dispatches, strict=True):
+                    cl.enqueue_nd_range_kernel(
+                        self._queue, kernel, (dispatch.blocks * dispatch.threads,), (dispatch.threads,)
+                    )
                 self._queue.flush()
             self._queued += 1
             if self._queued > MAX_QUEUED:

@@ -1,4 +1,4 @@
-"""C text that all GPU kernels share: parameters, the scalar language, and a form's loads and stores."""
+"""C text that all GPU kernels share: parameters, the scalar language, and a spec's loads and stores."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from isobrew.ir.functions import expanded
 from isobrew.ir.scalar import Scalar, leaves, ordered
-from isobrew.plan.kernels import Access, Axes, Form, Kernel, Region
+from isobrew.plan.kernels import Access, Axes, Kernel, KernelSpec, NumberRef, Region, Stride, TableRef
 
 _COMMON = {
     "select": "{} ? {} : {}",
@@ -39,7 +39,7 @@ _SPELLINGS = {
 
 
 class Scratch(NamedTuple):
-    """Memory that lives from one call to the next."""
+    """Memory that lives from one dispatch to the next."""
 
     size: int
 
@@ -51,7 +51,9 @@ class Table(NamedTuple):
 Argument = int | Region | Scratch | Table
 
 
-class Call(NamedTuple):
+class GpuDispatch(NamedTuple):
+    """A kernel's source, the grid to start it on, and its arguments."""
+
     source: str
     blocks: int
     threads: int
@@ -69,6 +71,13 @@ def defines(**values: int | str) -> str:
     )
 
 
+def spelled(number: Stride) -> str:
+    """A spec's number or table as `Signature.add_spec` names it."""
+    if isinstance(number, int):
+        return str(number)
+    return f"n{number.position}" if isinstance(number, NumberRef) else f"t{number.position}"
+
+
 class Signature:
     """A pointer is passed as a buffer and an offset, since OpenCL cannot point into a buffer."""
 
@@ -83,45 +92,49 @@ class Signature:
     def integers(self, *names: str) -> None:
         self._parameters += [f"int {name}" for name in names]
 
-    def add_form(self, form: Form) -> None:
-        """Takes `form_arguments`."""
-        written = {access.region for access in stored(form)}
-        for region in range(form.region_count):
+    def add_spec(self, spec: KernelSpec) -> None:
+        """Takes `spec_arguments`."""
+        written = {access.region for access in stored(spec)}
+        for region in range(spec.region_count):
             self.pointer(f"r{region}", "float" if region in written else "const float")
-        for table in range(form.table_count):
+        for table in range(spec.table_count):
             self.pointer(f"t{table}", "const int")
-        self.integers(*(f"n{number}" for number in range(form.number_count)))
+        self.integers(*(f"n{number}" for number in range(spec.number_count)))
 
     def fill(self, text: string.Template, header: str, **parts: str) -> str:
         body = text.substitute(parameters=", ".join(self._parameters), pointers="\n".join(self._pointers), **parts)
         return template("dialect.h").template + header + body
 
 
-def form_arguments(kernel: Kernel) -> list[Argument]:
+def spec_arguments(kernel: Kernel) -> list[Argument]:
     return [*kernel.regions, *map(Table, kernel.tables), *kernel.numbers]
 
 
-def stored(form: Form) -> list[Access]:
-    return [form.scatter[0]] if form.scatter else [access for access, _ in form.stores]
+def stored(spec: KernelSpec) -> list[Access]:
+    return [spec.scatter[0]] if spec.scatter else [access for access, _ in spec.stores]
 
 
 def suits_four_lanes(kernel: Kernel) -> bool:
     """Whether a thread can take four neighbours along the last extent, with aligned loads and stores."""
-    form, last = kernel.form, len(kernel.form.extents) - 1
+    spec, last = kernel.spec, len(kernel.spec.extents) - 1
 
-    def strides(walk: int) -> Iterable[int]:
-        for number in form.walks[walk][:last] + form.walks[walk][last + 1 :]:
-            yield from (s for _, s in kernel.tables[int(number[1:])]) if number[0] == "t" else [kernel.value(number)]
+    def strides(stride_set: int) -> Iterable[int]:
+        for number in spec.stride_sets[stride_set][:last] + spec.stride_sets[stride_set][last + 1 :]:
+            if isinstance(number, TableRef):
+                yield from (stride for _, stride in kernel.tables[number.position])
+            else:
+                yield kernel.value(number)
 
     def aligned(access: Access) -> bool:
-        if access.lookup or access.region is None or form.walks[access.walk][last] != "1":
+        if access.lookup or access.region is None or spec.stride_sets[access.stride_set][last] != 1:
             return not access.lookup
         return (
-            math.gcd(kernel.regions[access.region].start + kernel.value(access.offset), *strides(access.walk)) % 4 == 0
+            math.gcd(kernel.regions[access.region].start + kernel.value(access.offset), *strides(access.stride_set)) % 4
+            == 0
         )
 
-    accesses = [access for _, access in form.loads] + stored(form)
-    uniform = all(form.walks[check.walk][last] == "0" for check in form.checks)
+    accesses = [access for _, access in spec.loads] + stored(spec)
+    uniform = all(spec.stride_sets[check.stride_set][last] == 0 for check in spec.checks)
     return kernel.extents[-1] % 4 == 0 and uniform and all(map(aligned, accesses))
 
 
@@ -156,16 +169,16 @@ class Body:
     State i is the array `s{i}`, and stores happen only if `live`.
     """
 
-    def __init__(self, form: Form, lanes: int, indices: list[str]) -> None:
-        self.form, self.lanes, self._loads = form, lanes, dict(form.loads)
-        self._walks = [
+    def __init__(self, spec: KernelSpec, lanes: int, indices: list[str]) -> None:
+        self.spec, self.lanes, self._loads = spec, lanes, dict(spec.loads)
+        self._offsets = [
             " + ".join(
-                f"{stride}[{index}]" if stride[0] == "t" else f"{index} * {stride}"
-                for index, stride in zip(indices, walk, strict=False)
-                if stride != "0"
+                f"{spelled(stride)}[{index}]" if isinstance(stride, TableRef) else f"{index} * {spelled(stride)}"
+                for index, stride in zip(indices, strides, strict=False)
+                if stride != 0
             )
             or "0"
-            for walk in form.walks
+            for strides in spec.stride_sets
         ]
 
     def assign(self, roots: tuple[Scalar, ...], arrays: list[str]) -> str:
@@ -181,10 +194,10 @@ class Body:
         return "\n".join(["{", *lines, "UNROLL for (int l = 0; l < LANES; l++) {", *computed, "}}"])
 
     def finish(self) -> str:
-        arrays = [f"y{i}" for i in range(len(self.form.stores))]
+        arrays = [f"y{i}" for i in range(len(self.spec.stores))]
         lines = [f"float {array}[LANES];" for array in arrays]
-        lines.append(self.assign(tuple(result for _, result in self.form.stores), arrays))
-        for (access, _), array in zip(self.form.stores, arrays, strict=True):
+        lines.append(self.assign(tuple(result for _, result in self.spec.stores), arrays))
+        for (access, _), array in zip(self.spec.stores, arrays, strict=True):
             if self._is_wide(access):
                 store = f"STORE4(&{self.element(access, '0')}, {array});"
             else:
@@ -203,20 +216,21 @@ class Body:
         return f"{self.condition(access, index)} ? {self.element(access, 'l', index)} : {literal(access.fill)}"
 
     def element(self, access: Access, lane: str, index: str | None = None) -> str:
-        jump = f" + {index} * {access.lookup[0]}" if access.lookup else ""
+        jump = f" + {index} * {spelled(access.lookup[0])}" if access.lookup else ""
         return f"r{access.region}[{self._position(access, lane)}{jump}]"
 
     def condition(self, access: Access, index: str | None = None) -> str:
-        checks = [self.form.checks[number] for number in access.checks]
-        bounds = [(f"({self._walks[walk]}) + {offset}", limit) for walk, offset, limit in checks]
+        checks = [self.spec.checks[number] for number in access.checks]
+        bounds = [(f"({self._offsets[which]}) + {spelled(offset)}", limit) for which, offset, limit in checks]
         bounds += [(f"{index}", access.lookup[1])] if access.lookup else []
-        return " && ".join(f"(unsigned)({value}) < (unsigned){limit}" for value, limit in bounds) or "true"
+        return " && ".join(f"(unsigned)({value}) < (unsigned){spelled(limit)}" for value, limit in bounds) or "true"
 
-    def _stride(self, access: Access) -> str:
-        return self.form.walks[access.walk][len(self.form.extents) - 1]
+    def _stride(self, access: Access) -> Stride:
+        return self.spec.stride_sets[access.stride_set][len(self.spec.extents) - 1]
 
     def _position(self, access: Access, lane: str) -> str:
-        return f"({self._walks[access.walk]}) + {access.offset} + {lane} * {self._stride(access)}"
+        first = f"({self._offsets[access.stride_set]}) + {spelled(access.offset)}"
+        return f"{first} + {lane} * {spelled(self._stride(access))}"
 
     def _is_wide(self, access: Access) -> bool:
-        return self.lanes == 4 and access.region is not None and self._stride(access) == "1"
+        return self.lanes == 4 and access.region is not None and self._stride(access) == 1

@@ -9,7 +9,7 @@ from isobrew.ir.nodes import CHAIN
 MAX_PARTIAL = 2**25  # elements of scratch memory for a split contraction
 
 
-class Tile(NamedTuple):
+class BlockTile(NamedTuple):
     rows: int
     columns: int
     steps: int
@@ -24,28 +24,28 @@ class Tile(NamedTuple):
 
 
 class Choice(NamedTuple):
-    tile: Tile
-    split: bool
+    tile: BlockTile
+    split: bool  # whether each chain gets blocks of its own, and a second kernel adds the chains
 
 
-class Pace(NamedTuple):
-    products: float  # a nanosecond, on a full multiprocessor
+class TileCost(NamedTuple):
+    products: float  # per nanosecond, on a full multiprocessor
     latency: float  # nanoseconds that a step takes on an empty one
     overhead: float  # the cost of starting and finishing a block, in steps
 
 
-SMALL = Tile(32, 32, 8, 4, 4, 1)
+SMALL = BlockTile(32, 32, 8, 4, 4, 1)
 # Fitted to every tile's time on every contraction of the benchmark nets, on an H200.
 PACES = {
-    Tile(64, 128, 16, 8, 8, 3, spills=True): Pace(183, 52, 20),
-    Tile(128, 64, 16, 8, 8, 3, spills=True): Pace(183, 57, 23),
-    Tile(64, 64, 16, 8, 4, 4): Pace(155, 31, 16),
-    Tile(128, 32, 16, 8, 4, 4): Pace(154, 27, 25),
-    Tile(32, 32, 32, 4, 4, 6): Pace(116, 19, 4),
-    Tile(16, 64, 32, 4, 4, 6): Pace(108, 19, 2),
+    BlockTile(64, 128, 16, 8, 8, 3, spills=True): TileCost(183, 52, 20),
+    BlockTile(128, 64, 16, 8, 8, 3, spills=True): TileCost(183, 57, 23),
+    BlockTile(64, 64, 16, 8, 4, 4): TileCost(155, 31, 16),
+    BlockTile(128, 32, 16, 8, 4, 4): TileCost(154, 27, 25),
+    BlockTile(32, 32, 32, 4, 4, 6): TileCost(116, 19, 4),
+    BlockTile(16, 64, 32, 4, 4, 6): TileCost(108, 19, 2),
 }
 LAUNCH_NANOSECONDS = 2000
-PARTIALS_A_NANOSECOND = 600
+PARTIALS_PER_NANOSECOND = 600
 
 
 @functools.lru_cache(maxsize=4096)
@@ -54,15 +54,15 @@ def choose(groups: int, rows: int, columns: int, depth: int, processors: int) ->
     partials = chains * groups * rows * columns
 
     def nanoseconds(choice: Choice) -> float:
-        (tile, split), pace = choice, PACES[choice.tile]
+        (tile, split), cost = choice, PACES[choice.tile]
         blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * (chains if split else 1)
-        steps = (CHAIN if split else -(-depth // tile.steps) * tile.steps) + pace.overhead
+        steps = (CHAIN if split else -(-depth // tile.steps) * tile.steps) + cost.overhead
         full, rest = divmod(-(-blocks // processors), tile.resident)
 
         def wave(together: int) -> float:
-            return steps * math.hypot(together * tile.rows * tile.columns / pace.products, pace.latency)
+            return steps * math.hypot(together * tile.rows * tile.columns / cost.products, cost.latency)
 
-        adding = LAUNCH_NANOSECONDS + partials / PARTIALS_A_NANOSECOND if split else 0
+        adding = LAUNCH_NANOSECONDS + partials / PARTIALS_PER_NANOSECOND if split else 0
         return full * wave(tile.resident) + (wave(rest) if rest else 0) + adding
 
     ways = (False, True) if chains > 1 and partials <= MAX_PARTIAL else (False,)

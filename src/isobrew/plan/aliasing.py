@@ -10,7 +10,9 @@ from .layout import Layouts, offset_through, strides_through
 from .program import Program
 
 
-class Home(NamedTuple):
+class Alias(NamedTuple):
+    """Where a value lies within another's memory, or within its own."""
+
     root: Value  # the value that owns the memory
     offset: int
     strides: Shape
@@ -30,14 +32,14 @@ def _covers(tensor: Tensor) -> bool:
     return fits and tensor.size == tensor.value.size and not any(tensor.origin)
 
 
-class Homes:
-    """Turns the nodes into `loops` alone, and finds the `Home` of any value."""
+class Aliasing:
+    """Turns the nodes into `loops` alone, and finds the `Alias` of any value."""
 
     def __init__(self, nodes: list[Node], layouts: Layouts, program: Program, constants: set[Value]) -> None:
         self._layouts, self._constants, self._nodes = layouts, constants, nodes
         self._position = {value: i for i, node in enumerate(nodes) for value in values_written(node)}
-        self._moved: dict[Value, tuple[Tensor, Tensor]] = {}  # value -> (its tensor, where that is to lie)
-        self._found: dict[Value, Home] = {}
+        self._embedded: dict[Value, tuple[Tensor, Tensor]] = {}  # value -> (a view of it, where that lies)
+        self._found: dict[Value, Alias] = {}
         self.literals = {node.targets[0].value: node.array for node in nodes if isinstance(node, Literal)}
         slots: list[list[Loop]] = [[node] if isinstance(node, Loop) else [] for node in nodes]
         for position, node in enumerate(nodes):
@@ -46,14 +48,15 @@ class Homes:
         self.loops = [loop for slot in slots for loop in slot]
         self._update(program)
 
-    def _move(self, tensor: Tensor, target: Tensor) -> bool:
+    def _embed(self, tensor: Tensor, target: Tensor) -> bool:
+        """Has the tensor computed straight into the target's memory, if it can be."""
         value = tensor.value
-        movable = value in self._position and isinstance(self._nodes[self._position[value]], Loop | Assembly)
-        if not movable or value in self._moved or value in self._layouts.pinned or not _covers(tensor):
+        computed = value in self._position and isinstance(self._nodes[self._position[value]], Loop | Assembly)
+        if not computed or value in self._embedded or value in self._layouts.pinned or not _covers(tensor):
             return False
         if (value in self._constants) != (target.value in self._constants):
             return False
-        self._moved[value] = tensor, target
+        self._embedded[value] = tensor, target
         return True
 
     def _assemble(self, node: Assembly, position: int, slots: list[list[Loop]]) -> None:
@@ -61,8 +64,9 @@ class Homes:
         has_gaps, first = sum(piece.size for piece in node.pieces) < whole.size, position
         for piece, target in zip(node.pieces, node.targets, strict=True):
             made_at = self._position.get(piece.value, position)
-            # The zeros must come before every write, and a nested assembly's writes begin who knows where.
-            if (not has_gaps or isinstance(self._nodes[made_at], Loop)) and self._move(piece, target):
+            # Gaps are zeroed by clearing the whole value before its first piece is written. A piece that is itself
+            # an assembly has writes earlier than its own position, so it is copied instead.
+            if (not has_gaps or isinstance(self._nodes[made_at], Loop)) and self._embed(piece, target):
                 first = min(first, made_at)
             else:
                 slots[position].append(_copy(piece, target))
@@ -77,25 +81,25 @@ class Homes:
         readers: dict[Value, list[int]] = {}
         for position, node in enumerate(self._nodes):
             for value in values_read(node):
-                while value in self._layouts.aliases:
-                    value = self._layouts.aliases[value][0]
+                while value in self._layouts.reshapes:
+                    value = self._layouts.reshapes[value][0]
                 readers.setdefault(value, []).append(position)
         for old, new in program.updates.items():
             position = self._position.get(new.value, -1)
             last_read = max(readers.get(old, [-1]))
             safe = last_read == -1 or (last_read <= position and self._overwrites_safely(position, old, new))
-            if not (safe and self._move(new, old.whole())):
+            if not (safe and self._embed(new, old.whole())):
                 self.loops.append(_copy(new, old.whole()))
 
     def _overwrites_safely(self, position: int, old: Value, new: Tensor) -> bool:
         node = self._nodes[position]
         if not isinstance(node, Loop) or isinstance(node, Scatter):
             return False
-        reads = [t for t in node.reads() if t.value is old or t.value in self._layouts.aliases]
-        in_step = type(node) is Loop and not node.lookups and new.is_whole and new in node.targets
-        return not reads or (in_step and all(t == old.whole() for t in reads))
+        reads = [t for t in node.reads() if t.value is old or t.value in self._layouts.reshapes]
+        elementwise = type(node) is Loop and not node.lookups and new.is_whole and new in node.targets
+        return not reads or (elementwise and all(t == old.whole() for t in reads))
 
-    def __getitem__(self, value: Value) -> Home:
+    def __getitem__(self, value: Value) -> Alias:
         chain = [value]  # a loop rather than recursion: dense nets nest their concatenations deeply
         while chain[-1] not in self._found and (parent := self._parent(chain[-1])):
             chain.append(parent)
@@ -105,19 +109,19 @@ class Homes:
         return self._found[value]
 
     def _parent(self, value: Value) -> Value | None:
-        if value in self._moved:
-            return self._moved[value][1].value
-        return self._layouts.aliases[value][0] if value in self._layouts.aliases else None
+        if value in self._embedded:
+            return self._embedded[value][1].value
+        return self._layouts.reshapes[value][0] if value in self._layouts.reshapes else None
 
-    def _locate(self, value: Value) -> Home:
-        if value in self._moved:
-            tensor, target = self._moved[value]
+    def _locate(self, value: Value) -> Alias:
+        if value in self._embedded:
+            tensor, target = self._embedded[value]
             outer, strides = self._found[target.value], [0] * len(value.shape)
             for (axis, step), stride in zip(tensor.moves, strides_through(target, outer.strides), strict=True):
                 if step:
                     strides[axis] = stride
-            return Home(outer.root, outer.offset + offset_through(target, outer.strides), tuple(strides))
-        if value in self._layouts.aliases:
-            source, offset = self._layouts.aliases[value]
-            return Home(self._found[source].root, self._found[source].offset + offset, self._layouts.strides[value])
-        return Home(value, 0, self._layouts.strides[value])
+            return Alias(outer.root, outer.offset + offset_through(target, outer.strides), tuple(strides))
+        if value in self._layouts.reshapes:
+            source, offset = self._layouts.reshapes[value]
+            return Alias(self._found[source].root, self._found[source].offset + offset, self._layouts.strides[value])
+        return Alias(value, 0, self._layouts.strides[value])

@@ -1,0 +1,99 @@
+"""Makes stages: loops in their final order, with a place for each value, lowered to kernels."""
+
+import enum
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from isobrew.ir.nodes import Loop, values_read, values_written
+from isobrew.ir.tensor import Value
+
+from .aliasing import Aliasing
+from .kernels import Kernel, Region, Slices
+from .layout import PanelWidth
+from .lowering import Location, lower
+from .memory import allocate
+from .slicing import Cores, Pipeline, Slicer
+from .unrolling import unrolled
+
+
+class Arena(enum.Enum):
+    """Stands for a buffer that the device has yet to allocate."""
+
+    SETUP = enum.auto()
+    MAIN = enum.auto()
+    SCRATCH = enum.auto()  # each thread has its own
+
+
+class Work(NamedTuple):
+    """What a profile says of a kernel."""
+
+    serial: int
+    elements: int  # read and written, each once
+
+
+@dataclass
+class Stage:
+    kernels: tuple[Kernel, ...]
+    work: list[Work]
+    arena_size: int
+    scratch_size: int
+
+
+def touched(loop: Loop) -> tuple[Value, ...]:
+    return values_read(loop) + values_written(loop)
+
+
+class StageBuilder:
+    def __init__(
+        self, aliasing: Aliasing, given: dict[Value, Region], kept: set[Value], panel_width: PanelWidth
+    ) -> None:
+        """The values that are `given` have their memory already, and those `kept` are needed after their stage."""
+        self._aliasing, self._regions, self._kept, self._panel_width = aliasing, dict(given), kept, panel_width
+        self._scratch: dict[Value, Location] = {}
+
+    def locate(self, value: Value) -> Location:
+        if value in self._scratch:
+            return self._scratch[value]
+        root, offset, strides = self._aliasing[value]
+        return Location(self._regions[root], offset, strides)
+
+    def stage(self, loops: list[Loop], arena: Arena, cores: Cores | None) -> Stage:
+        loops = [unrolled(loop, self._aliasing[loop.targets[0].value].strides) for loop in loops]
+        if cores:
+            pipelines = Slicer(loops, self._aliasing, cores, self._kept | self._regions.keys()).pipelines()
+        else:
+            pipelines = [Pipeline({loop: 0}) for loop in loops]
+        offsets, size = allocate(
+            [self._unplaced(pipeline) for pipeline in pipelines], self._kept, bool(cores and cores.threads > 1)
+        )
+        self._regions |= {root: Region(arena, offset) for root, offset in offsets.items()}
+        scratch_size = max((self._place_scratch(pipeline) for pipeline in pipelines if pipeline.private), default=0)
+        running = [(loop, pipeline) for pipeline in pipelines for loop in pipeline.axes if _has_work(loop)]
+        work = [Work(loop.serial, sum(value.size for value in touched(loop))) for loop, _ in running]
+        return Stage(tuple(self._kernel(loop, pipeline) for loop, pipeline in running), work, size, scratch_size)
+
+    def _unplaced(self, pipeline: Pipeline) -> list[Value]:
+        """Slices overlap in time, so all of these are in use for the whole pipeline."""
+        roots = dict.fromkeys(self._aliasing[value].root for loop in pipeline.axes for value in touched(loop))
+        return [root for root in roots if root not in self._regions and root not in pipeline.private]
+
+    def _place_scratch(self, pipeline: Pipeline) -> int:
+        uses = [
+            dict.fromkeys(pipeline.private[v].allocation for v in touched(loop) if v in pipeline.private)
+            for loop in pipeline.axes
+        ]
+        offsets, size = allocate([list(allocations) for allocations in uses], set(), False)
+        for value, strides, allocation in pipeline.private.values():
+            self._scratch[value] = Location(Region(Arena.SCRATCH, offsets[allocation]), 0, strides)
+        return size
+
+    def _kernel(self, loop: Loop, pipeline: Pipeline) -> Kernel:
+        if pipeline.count == 1:
+            return lower(loop, self.locate, self._panel_width)
+        first, second = (lower(pipeline.slice(loop, index), self.locate, self._panel_width) for index in (0, 1))
+        assert first.spec == second.spec
+        return first._replace(slices=Slices(pipeline.count, second, follows=loop is not next(iter(pipeline.axes))))
+
+
+def _has_work(loop: Loop) -> bool:
+    return any(target.value.size for target in loop.targets) and 0 not in loop.shape
