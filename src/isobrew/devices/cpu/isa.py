@@ -23,6 +23,14 @@ class InstructionSet(NamedTuple):
         return self.triple.startswith("x86_64")
 
 
+def avx512(triple: str) -> InstructionSet:
+    return InstructionSet("avx512", triple, "x86-64-v4", "+prfchw", 16, (8, 8, 8, 6), tile_steps=(2, 3))
+
+
+def avx2(triple: str) -> InstructionSet:
+    return InstructionSet("avx2", triple, "x86-64", "+avx2,+fma,+fast-gather,+prfchw", 8, (8, 6, 4))
+
+
 def neon(triple: str) -> InstructionSet:
     return InstructionSet("neon", triple, "generic", "+neon", 4, (8, 8, 8, 6))
 
@@ -37,7 +45,7 @@ def choose(cap: str) -> InstructionSet:
         return neon(triple)
     has = llvm.get_host_cpu_features() if triple.startswith("x86_64") else {}
     if cap == "native" and all(has.get(f"avx512{part}") for part in ("f", "vl", "dq", "bw")):
-        return InstructionSet("avx512", triple, "x86-64-v4", "+prfchw", 16, (8, 8, 8, 6), tile_steps=(2, 3))
+        return avx512(triple)
     if cap != "generic" and has.get("avx2") and has.get("fma"):
-        return InstructionSet("avx2", triple, "x86-64", "+avx2,+fma,+fast-gather,+prfchw", 8, (8, 6, 4))
+        return avx2(triple)
     return InstructionSet("generic", triple, "", "", 4, (4, 2), has_fma=False)

@@ -1,4 +1,7 @@
-"""The innermost function of a contraction on the CPU, which keeps one chain of each of its outputs in registers."""
+"""The innermost function of a contraction on the CPU, which keeps one chain of each of its outputs in registers.
+
+A small change here can make LLVM spill them, which `tests/devices/test_register_tiles.py` looks for.
+"""
 
 import math
 from typing import NamedTuple
