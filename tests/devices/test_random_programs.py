@@ -23,6 +23,9 @@ from isobrew.errors import ModelError
 from isobrew.ir import primitives
 from isobrew.nn import convolution
 from isobrew.nn import sliding as windows
+from isobrew.plan.planner import make_plan
+from isobrew.plan.program import Program
+from isobrew.plan.slicing import Cores
 
 SEEDS = {"program": (14, 3000), "net": (2, 300), "guarded": (6, 1000), "opencl": (2, 100)}  # quick, thorough
 
@@ -136,3 +139,20 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
             major, minor = divmod(band * band_parts + part, row_parts if by_columns else panel_parts)
             taken.append((group, minor, major) if by_columns else (group, major, minor))
         assert sorted(taken) == list(itertools.product(range(groups), range(row_parts), range(panel_parts)))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_program_can_be_printed_and_printing_changes_no_kernel(seed, monkeypatch, capsys):
+    case = RandomProgram(seed)
+    inputs = {value: Buffer(None, value.size).plain(value.shape) for value in case.arrays}
+
+    def planned(setting):
+        monkeypatch.setenv("ISOBREW_DUMP", setting)
+        program = Program(inputs, case.outputs, case.updates, case.parameters, case.constant)
+        plan = make_plan(program, lambda columns: 8, Cores(2, 1))
+        return [kernel[:2] for kernel in plan.setup.kernels + plan.main.kernels], capsys.readouterr().err
+
+    (kernels, silence), first, second = map(planned, ["", "all", "all"])
+    assert first == second
+    assert first[0] == kernels and not silence
+    assert first[1].count("\nkernel ") == len(kernels)

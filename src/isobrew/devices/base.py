@@ -13,12 +13,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from isobrew.errors import explaining_memory
+from isobrew.ir.dump import dump, requested_dumps
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.tensor import Shape, plain_strides
 from isobrew.ir.types import Array
 from isobrew.limits import require_memory
 from isobrew.plan.kernels import Kernel, Region, in_runs
 from isobrew.plan.planner import make_plan
+from isobrew.plan.printing import kernel_title
 from isobrew.plan.program import Placed, Program
 from isobrew.plan.slicing import Cores
 from isobrew.plan.stages import Arena, Stage
@@ -166,6 +168,20 @@ class KernelDevice(Device):
     @abc.abstractmethod
     def bind(self, kernels: Sequence[Kernel], resolve: Resolve) -> Launch:
         """Compiles what is not compiled yet, and returns a function that starts the kernels in order."""
+
+    @abc.abstractmethod
+    def sources(self, kernel: Kernel) -> list[str]:
+        """The code that `bind` compiles for a kernel."""
+
+    def dump_sources(self, kernels: Sequence[Kernel]) -> None:
+        """For `bind` to call first, so that the code is printed whether or not it is in a cache, or compiles."""
+        if "source" in requested_dumps():
+            users: dict[str, dict[str, None]] = {}
+            for number, kernel in enumerate(kernels):
+                for source in self.sources(kernel):
+                    users.setdefault(source, {})[f"kernel {number} ({kernel_title(kernel)})"] = None
+            for source, titles in users.items():
+                dump(f"source of {', '.join(titles)}", [source.strip()])
 
     def time_kernels(self, kernels: Sequence[Kernel], resolve: Resolve, repeats: int) -> list[float]:
         """The median seconds of each kernel, run in turn so that caches are as a real pass leaves them."""

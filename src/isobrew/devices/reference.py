@@ -12,6 +12,7 @@ from isobrew.ir.nodes import CHAIN, Assembly, Contraction, Literal, Loop, Reshap
 from isobrew.ir.scalar import Scalar
 from isobrew.ir.tensor import INTEGERS, Node, Shape, Tensor, Value
 from isobrew.ir.types import Array
+from isobrew.plan.printing import PlanPrinter
 from isobrew.plan.program import Program
 
 from .base import Executable, HostDevice
@@ -24,7 +25,9 @@ class ReferenceDevice(HostDevice):
         self.description = f"NumPy in {np.dtype(dtype)}, slow"
 
     def compile(self, program: Program) -> Executable:
-        return _Interpreted(self, program)
+        executable = _Interpreted(self, program)
+        PlanPrinter(program).nodes("traced", executable.nodes)
+        return executable
 
 
 class _Interpreted(Executable):

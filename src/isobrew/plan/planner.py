@@ -13,6 +13,7 @@ from .fusion import fuse, prune
 from .inlining import inline
 from .kernels import Region
 from .layout import Layouts, PanelWidth, offset_through, strides_through
+from .printing import PlanPrinter
 from .program import Placed, Program
 from .slicing import Cores
 from .stages import Arena, Stage, StageBuilder, touched
@@ -35,12 +36,19 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     results = [*program.outputs, *program.updates.values()]
     wanted = [tensor.value for tensor in results]
     nodes = prune(nodes_behind(results), wanted)
+    printer = PlanPrinter(program)
+    printer.nodes("traced", nodes)
     if program.fuse:
-        nodes = prune(fuse(prune(inline(nodes, wanted), wanted), program.parameters), wanted)
+        nodes = prune(inline(nodes, wanted), wanted)
+        printer.nodes("inlining", nodes)
+        nodes = prune(fuse(nodes, program.parameters), wanted)
+        printer.nodes("fusion", nodes)
     layouts = Layouts(nodes, program, panel_width)
     nodes = prune(layouts.nodes, wanted)
+    printer.layout(nodes, layouts)
     constants = _constants(nodes, program)
     aliasing = Aliasing(nodes, layouts, program, constants)
+    printer.aliasing(aliasing)
 
     setup = [loop for loop in aliasing.loops if loop.targets[0].value in constants]
     main = [loop for loop in aliasing.loops if loop.targets[0].value not in constants]
@@ -48,7 +56,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     given |= {value: Region(value, 0) for value in aliasing.literals}
     kept = {aliasing[tensor.value].root for tensor in program.outputs}
     kept |= constants & {aliasing[value].root for loop in main for value in touched(loop)}
-    builder = StageBuilder(aliasing, given, kept, panel_width)
+    builder = StageBuilder(aliasing, given, kept, panel_width, printer)
     stages = builder.stage(setup, Arena.SETUP, None), builder.stage(main, Arena.MAIN, cores)
 
     def placed(tensor: Tensor) -> Placed:

@@ -12,6 +12,7 @@ from .kernels import Kernel, Region, Slices
 from .layout import PanelWidth
 from .lowering import Location, lower
 from .memory import allocate
+from .printing import PlanPrinter
 from .slicing import Cores, Pipeline, Slicer
 from .unrolling import unrolled
 
@@ -19,9 +20,9 @@ from .unrolling import unrolled
 class Arena(enum.Enum):
     """Stands for a buffer that the device has yet to allocate."""
 
-    SETUP = enum.auto()
-    MAIN = enum.auto()
-    SCRATCH = enum.auto()  # each thread has its own
+    SETUP = "setup"
+    MAIN = "main"
+    SCRATCH = "scratch"  # each thread has its own
 
 
 class Work(NamedTuple):
@@ -45,10 +46,16 @@ def touched(loop: Loop) -> tuple[Value, ...]:
 
 class StageBuilder:
     def __init__(
-        self, aliasing: Aliasing, given: dict[Value, Region], kept: set[Value], panel_width: PanelWidth
+        self,
+        aliasing: Aliasing,
+        given: dict[Value, Region],
+        kept: set[Value],
+        panel_width: PanelWidth,
+        printer: PlanPrinter,
     ) -> None:
         """The values that are `given` have their memory already, and those `kept` are needed after their stage."""
         self._aliasing, self._regions, self._kept, self._panel_width = aliasing, dict(given), kept, panel_width
+        self._printer = printer
         self._scratch: dict[Value, Location] = {}
 
     def locate(self, value: Value) -> Location:
@@ -59,8 +66,10 @@ class StageBuilder:
 
     def stage(self, loops: list[Loop], arena: Arena, cores: Cores | None) -> Stage:
         loops = [unrolled(loop, self._aliasing[loop.targets[0].value].strides) for loop in loops]
+        self._printer.unrolling(arena.value, loops)
         if cores:
             pipelines = Slicer(loops, self._aliasing, cores, self._kept | self._regions.keys()).pipelines()
+            self._printer.slicing(arena.value, pipelines)
         else:
             pipelines = [Pipeline({loop: 0}) for loop in loops]
         offsets, size = allocate(
@@ -70,7 +79,9 @@ class StageBuilder:
         scratch_size = max((self._place_scratch(pipeline) for pipeline in pipelines if pipeline.private), default=0)
         running = [(loop, pipeline) for pipeline in pipelines for loop in pipeline.axes if _has_work(loop)]
         work = [Work(loop.serial, sum(value.size for value in touched(loop))) for loop, _ in running]
-        return Stage(tuple(self._kernel(loop, pipeline) for loop, pipeline in running), work, size, scratch_size)
+        kernels = tuple([self._kernel(loop, pipeline) for loop, pipeline in running])
+        self._printer.kernels(arena.value, kernels, size, scratch_size)
+        return Stage(kernels, work, size, scratch_size)
 
     def _unplaced(self, pipeline: Pipeline) -> list[Value]:
         """Slices overlap in time, so all of these are in use for the whole pipeline."""

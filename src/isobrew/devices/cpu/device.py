@@ -52,7 +52,16 @@ class CpuDevice(HostDevice, KernelDevice):
         return contraction.panel_width(columns, self.isa)
 
     def bind(self, kernels: Sequence[Kernel], resolve: Resolve) -> Launch:
+        self.dump_sources(kernels)
         return _Bound(self, kernels, resolve)
+
+    def sources(self, kernel: Kernel) -> list[str]:
+        thread_count = 1 if kernel.slices else self.threads
+        if not kernel.matmul:
+            return [loop.source(kernel.spec, loop.schedule(kernel, self.isa, thread_count)[0], self.isa)]
+        plan = contraction.schedule(kernel, self.isa, thread_count)
+        tiles = [tile_source(tile, self.isa) for tile in (plan.short, plan.tall)]
+        return [contraction.source(kernel.spec, plan.variant, self.isa), *tiles]
 
     def time_kernels(self, kernels: Sequence[Kernel], resolve: Resolve, repeats: int) -> list[float]:
         if not kernels:

@@ -66,7 +66,11 @@ class GpuDevice(KernelDevice):
     def dispatches(self, kernel: Kernel) -> list[GpuDispatch]:
         return contraction.dispatches(kernel, self.choose_tile(kernel)) if kernel.matmul else [loop.dispatch(kernel)]
 
+    def sources(self, kernel: Kernel) -> list[str]:
+        return [dispatch.source for dispatch in self.dispatches(kernel)]
+
     def bind(self, kernels: Sequence[Kernel], resolve: Resolve) -> Launch:
+        self.dump_sources(kernels)
         return self.launcher(
             self.bind_dispatches([dispatch for kernel in kernels for dispatch in self.dispatches(kernel)], resolve)
         )
