@@ -107,7 +107,9 @@ def window(x: Tensor, shape: Sequence[int], moves: Sequence[Move], origin: Seque
         return x.view(shape, moves, origin)
     if not x.is_whole:  # outside a part of a value lie its neighbours, not the fill
         x = copy(x)
-    moves = [STILL if extent == 1 or not move[1] else move for extent, move in zip(shape, moves, strict=True)]
+    moves = [
+        STILL if extent == 1 or not step else (axis, step) for extent, (axis, step) in zip(shape, moves, strict=True)
+    ]
     return Tensor(x.value, tuple(shape), tuple(origin), tuple(moves), fill)
 
 

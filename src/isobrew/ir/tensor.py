@@ -85,7 +85,7 @@ class Tensor(NamedTuple):
         return self.shape == self.value.shape and not any(self.origin) and self.moves == _identity(self.shape)
 
     def overhangs(self) -> list[int]:
-        """The value's axes that need a bounds check: some element lies outside along them, or they are `guarded`."""
+        """The value's axes along which some element lies outside it, and those that are `guarded`."""
         if self.value is INTEGERS or 0 in self.shape:
             return []
         found = overhanging(self.value.shape, self.shape, self.moves, self.origin)
