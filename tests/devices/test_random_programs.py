@@ -23,6 +23,9 @@ from isobrew.errors import ModelError
 from isobrew.ir import primitives
 from isobrew.nn import convolution
 from isobrew.nn import sliding as windows
+from isobrew.plan.planner import make_plan
+from isobrew.plan.program import Program
+from isobrew.plan.slicing import Cores
 
 SEEDS = {"program": (14, 3000), "net": (2, 300), "guarded": (6, 1000), "opencl": (2, 100)}  # quick, thorough
 
@@ -83,7 +86,7 @@ def test_kernels_stay_between_guard_pages(guarded_seed, small_tasks):
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 5, 27, 29, 30, 33])
-def test_a_tile_that_takes_several_products_a_turn_keeps_to_its_chains_and_rows(channels):
+def test_a_tile_that_takes_several_products_an_iteration_keeps_to_its_chains_and_rows(channels):
     """From 29 channels on, a 3x3 kernel's sum has a second chain, which starts in the middle of a row of taps."""
 
     def record(pixels, weights):
@@ -121,8 +124,8 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
     for _ in range(20_000 if request.config.getoption("thorough") else 500):
         groups, rows, columns, depth = (int(most ** rng.random()) for most in (40, 5000, 1100, 5000))
         threads, width = rng.choice([1, 2, 3, 4, 5, 7, 16, 64]), contraction.panel_width(columns, isa)
-        product = SimpleNamespace(depth=depth, width=width, left=SimpleNamespace(depth=((depth, 1),)))
-        plan = contraction.schedule(SimpleNamespace(extents=(groups, rows, columns), product=product), isa, threads)
+        matmul = SimpleNamespace(depth=depth, width=width, left=SimpleNamespace(depth=((depth, 1),)))
+        plan = contraction.schedule(SimpleNamespace(extents=(groups, rows, columns), matmul=matmul), isa, threads)
         _, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands = plan.numbers
         assert tiles * height + taller == rows
         assert 1 <= plan.short.rows <= plan.tall.rows <= isa.tile_rows[plan.variant.vectors - 1]
@@ -136,3 +139,20 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
             major, minor = divmod(band * band_parts + part, row_parts if by_columns else panel_parts)
             taken.append((group, minor, major) if by_columns else (group, major, minor))
         assert sorted(taken) == list(itertools.product(range(groups), range(row_parts), range(panel_parts)))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_program_can_be_printed_and_printing_changes_no_kernel(seed, monkeypatch, capsys):
+    case = RandomProgram(seed)
+    inputs = {value: Buffer(None, value.size).plain(value.shape) for value in case.arrays}
+
+    def planned(setting):
+        monkeypatch.setenv("ISOBREW_DUMP", setting)
+        program = Program(inputs, case.outputs, case.updates, case.parameters, case.constant)
+        plan = make_plan(program, lambda columns: 8, Cores(2, 1))
+        return [kernel[:2] for kernel in plan.setup.kernels + plan.main.kernels], capsys.readouterr().err
+
+    (kernels, silence), first, second = map(planned, ["", "all", "all"])
+    assert first == second
+    assert first[0] == kernels and not silence
+    assert first[1].count("\nkernel ") == len(kernels)

@@ -6,18 +6,32 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from isobrew.errors import ModelError
 from isobrew.limits import MAX_ELEMENTS
 
-if TYPE_CHECKING:
-    from .nodes import Node
-
 Shape = tuple[int, ...]
-Move = tuple[int, int]  # a step along an axis of a view advances this axis of what it views, by this much
+# (axis, step): one step along an axis of a view is `step` steps along `axis` of what it views.
+Move = tuple[int, int]
 STILL: Move = (0, 0)
-SERIALS = itertools.count()
+SERIALS = itertools.count()  # numbers values and loops in the order they are traced
+
+
+class Node:
+    """An operation of a program: it reads tensors and writes its `targets`. `nodes.py` has the kinds.
+
+    Its operands must not change once it is in use, since the values that it reads are cached.
+    """
+
+    targets: tuple[Tensor, ...]
+
+    def reads(self) -> list[Tensor]:
+        return []
+
+    @functools.cached_property
+    def _values_read(self) -> tuple[Value, ...]:
+        return tuple({tensor.value: None for tensor in self.reads() if tensor.value is not INTEGERS})
 
 
 class Value:
@@ -55,7 +69,8 @@ class Tensor(NamedTuple):
     origin: tuple[int, ...]
     moves: tuple[Move, ...]
     fill: float = 0.0
-    guarded: tuple[int, ...] = ()  # the value's axes that count as overhung at any size, so one kernel serves all sizes
+    # The value's axes that get a bounds check even if this size needs none, so that one kernel serves all sizes.
+    guarded: tuple[int, ...] = ()
 
     @property
     def ndim(self) -> int:
@@ -70,7 +85,7 @@ class Tensor(NamedTuple):
         return self.shape == self.value.shape and not any(self.origin) and self.moves == _identity(self.shape)
 
     def overhangs(self) -> list[int]:
-        """The value's axes along which some element lies outside it."""
+        """The value's axes along which some element lies outside it, and those that are `guarded`."""
         if self.value is INTEGERS or 0 in self.shape:
             return []
         found = overhanging(self.value.shape, self.shape, self.moves, self.origin)
@@ -89,7 +104,7 @@ class Tensor(NamedTuple):
         return Tensor(self.value, tuple(shape), tuple(start), tuple(composed), self.fill, self.guarded)
 
     def through(self, view: Tensor) -> Tensor:
-        """Views this tensor as `view` does its own value, whose shape is this tensor's."""
+        """Applies `view` to this tensor in place of its own value, which has this tensor's shape."""
         found = self.view(view.shape, view.moves, view.origin)
         return found._replace(guarded=self.guarding(*view.guarded).guarded) if view.guarded else found
 
