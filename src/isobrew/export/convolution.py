@@ -8,9 +8,9 @@ import numpy as np
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.core.pooling_windows import NO_PIXEL, Windows
 from isobrew.ir.scalar import FLOAT_MAX
 from isobrew.ir.types import Array
+from isobrew.nn.pooling import NO_PIXEL, Windows
 
 from .builder import FLOAT, INT64, Edge, ExportedLayer, GraphBuilder, exports, fixed
 from .elementwise import fused_relu

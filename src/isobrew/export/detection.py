@@ -11,7 +11,7 @@ from isobrew.frontends.caffe.layers.base import Call
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
 from isobrew.ir.scalar import FLOAT_MAX
 from isobrew.ir.tensor import Value
-from isobrew.nn.suppression import LAST_PIXEL
+from isobrew.nn.boxes import LAST_PIXEL
 from isobrew.plan.program import Program
 
 from .builder import FLOAT, Edge, ExportedLayer, GraphBuilder, Operand, exports, fixed

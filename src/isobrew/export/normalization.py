@@ -77,13 +77,13 @@ def bias(g: GraphBuilder, use: ExportedLayer) -> Edge:
 
 @exports("LRN")
 def lrn(g: GraphBuilder, use: ExportedLayer) -> Edge:
-    settings, size = use.spec.lrn_param, use.layer.size
+    settings, (size, _, alpha, _, k) = use.spec.lrn_param, use.layer.response
     is_across = settings.norm_region == pb.LRNParameter.ACROSS_CHANNELS
     if is_across and settings.alpha > 0 and settings.beta > 0:  # ONNX Runtime takes no others
-        return g("LRN", use.x, size=size, alpha=use.layer.alpha, beta=settings.beta, bias=use.layer.k)
+        return g("LRN", use.x, size=size, alpha=alpha, beta=settings.beta, bias=k)
     kernel, squares = [size, 1, 1] if is_across else [1, size, size], g("Unsqueeze", g("Mul", use.x, use.x), [1])
-    means = g("AveragePool", squares, kernel_shape=kernel, pads=[k // 2 for k in kernel] * 2, count_include_pad=1)
-    energy = g.affine(g("Squeeze", means, [1]), use.layer.alpha, use.layer.k)
+    means = g("AveragePool", squares, kernel_shape=kernel, pads=[n // 2 for n in kernel] * 2, count_include_pad=1)
+    energy = g.affine(g("Squeeze", means, [1]), alpha, k)
     return g("Div", use.x, g("Pow", energy, settings.beta))
 
 

@@ -36,8 +36,8 @@ def recurrent(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
         warnings.warn(f'exported, layer "{layer.name}" {advice}', ModelWarning, stacklevel=2)
         state = [g.edge(np.zeros((1, 1, use.spec.recurrent_param.num_output), np.float32))] * 2
     recur, hidden = g.edge(use.params[2 + layer.has_static].T), []
-    moments = (g.many("Split", steps, x, axis=0) for x in (driven, g("Unsqueeze", use.bottoms[1], [2])))
-    for drive, cont in zip(*moments, strict=True):
+    time_steps = (g.many("Split", steps, x, axis=0) for x in (driven, g("Unsqueeze", use.bottoms[1], [2])))
+    for drive, cont in zip(*time_steps, strict=True):
         gates = g("Add", g("MatMul", g("Mul", state[0], cont), recur), drive)
         state = _unit(g, gates, state[1], cont) if is_lstm else [g("Tanh", gates)]
         hidden.append(state[0])

@@ -3,7 +3,8 @@
 import math
 
 from isobrew.errors import require
-from isobrew.ir.tensor import Shape
+from isobrew.ir.tensor import Shape, Tensor
+from isobrew.limits import MAX_ELEMENTS
 
 EXACT_INTEGERS = 2**24  # a float32 holds every whole number up to this
 
@@ -16,3 +17,16 @@ def axis_of(shape: Shape, axis: int, field_name: str = "axis") -> int:
 
 def count(shape: Shape, start: int = 0, stop: int | None = None) -> int:
     return math.prod(shape[start:stop])
+
+
+def checked_shape(shape: Shape) -> Shape:
+    require(
+        min(shape, default=0) >= 0 and math.prod(n or 1 for n in shape) <= MAX_ELEMENTS,
+        f"an array cannot have shape {shape}",
+    )
+    return shape
+
+
+def require_images(*bottoms: Tensor) -> None:
+    for x in bottoms:
+        require(x.ndim == 4 and 0 not in x.shape[2:], f"a bottom has shape {x.shape}, but must be 4-axis images")

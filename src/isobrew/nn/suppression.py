@@ -6,12 +6,9 @@ import numpy as np
 
 from isobrew.ir.types import Array
 
+from .boxes import LAST_PIXEL
+
 BLOCK = 32  # boxes whose overlaps with the rest are worked out at once
-LAST_PIXEL = np.array([0, 0, 1, 1], np.float32)  # added to inclusive corners, it gives a box's outline
-
-
-def clipped(boxes: Array, limits: Array | float) -> Array:
-    return np.where(boxes < 0, 0, np.where(boxes > limits, limits, boxes))
 
 
 def most_confident(scores: Array, limit: int) -> Array:

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isobrew.errors import ModelError, require
-from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, layer_class
 from isobrew.ir import primitives
 from isobrew.ir.scalar import select, to_float
 from isobrew.ir.tensor import Shape, Tensor
@@ -122,15 +120,3 @@ def operator(
         return rule
 
     return add
-
-
-def through_layer(layer_type: str, x: Tensor, *params: Tensor, **settings: Any) -> Tensor:
-    """What one of Caffe's layers makes of x."""
-
-    def stateless(*_: object) -> Tensor:
-        raise NotImplementedError
-
-    layer = layer_class(layer_type)(pb.LayerParameter(type=layer_type, top=["y"], **settings), pb.TEST)
-    assert isinstance(layer, DeviceLayer)
-    layer.setup(x.shape)
-    return layer.forward(Call(layer, [x], list(params), stateless, stateless))[0]

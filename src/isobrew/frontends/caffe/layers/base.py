@@ -86,9 +86,9 @@ class Layer:
     # As in Caffe, the tops of Split, Reshape and the like are the bottom's own storage under another name.
     shares: Literal["nothing", "data", "data and diff"] = "nothing"
 
-    def __init__(self, spec: Message, phase: int, seed: int = 0, namesakes: int = 0) -> None:
+    def __init__(self, spec: Message, phase: int, seed: int = 0, name_occurrence: int = 0) -> None:
         require(self.has_settings or not spec.setting, "setting is only for types added with isobrew.extend")
-        self.spec, self.seed, self._namesakes = spec, seed, namesakes
+        self.spec, self.seed, self._name_occurrence = spec, seed, name_occurrence
         self.name: str = spec.name
         self.type: str = spec.type
         self.phase: int = spec.phase if spec.HasField("phase") else phase
@@ -100,7 +100,7 @@ class Layer:
 
     def stream(self, *purpose: str | int) -> int:
         """This layer's own stream of random numbers for a purpose."""
-        return random.stream_of(self.name, self._namesakes, *purpose)
+        return random.stream_of(self.name, self._name_occurrence, *purpose)
 
 
 class DeviceLayer(Layer):

@@ -1,20 +1,14 @@
 """Convolutions and pooling, over any number of axes. ONNX may pad the two ends of an axis differently."""
 
-import functools
-import math
-
-import numpy as np
-
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
-from isobrew.ir.scalar import select
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.broadcasting import with_bias
 from isobrew.nn.convolution import convolve, input_gradient
-from isobrew.nn.sliding import Sliding, fold_taps, patches
-
-from .indexing import along
-from .shapes import checked
+from isobrew.nn.pooling import dilated_average_pool, dilated_max_pool
+from isobrew.nn.shapes import checked_shape
+from isobrew.nn.sliding import Sliding
 
 GEOMETRY = "kernel_shape strides dilations pads"
 AUTO_PAD = {"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")}
@@ -58,7 +52,7 @@ def _windows(call: NodeCall, x: Tensor, kernel: Shape) -> tuple[Sliding, Shape, 
         steps = (n + first + last - span + (stride - 1 if call["ceil_mode"] else 0)) // stride
         grid.append(steps if call["ceil_mode"] and steps * stride >= n + first else steps + 1)
     require(min(grid) > 0, f"a kernel that spans {sliding.span} does not fit an input of size {size} and its padding")
-    checked((*x.shape[:2], *sliding.covered(grid)))
+    checked_shape((*x.shape[:2], *sliding.covered(grid)))
     return sliding, after, tuple(grid)
 
 
@@ -66,7 +60,7 @@ def _with_bias(call: NodeCall, y: Tensor) -> Tensor:
     if not (bias := call.optional(2)):
         return y
     require(bias.shape == y.shape[1:2], f"its bias has shape {bias.shape}, but there are {y.shape[1]} filters")
-    return primitives.add(y, bias.broadcast(y.shape, 1))
+    return with_bias(y, 1, bias)
 
 
 def _check_groups(x: Tensor, weights: Tensor, groups: int, channels: int) -> None:
@@ -102,7 +96,7 @@ def transposed_convolution(call: NodeCall) -> Tensor:
     else:
         size = tuple(n - first - last for n, first, last in zip(full, sliding.pad, after, strict=True))
     require(min(size) > 0, f"its pads leave nothing of an input of size {x.shape[2:]}")
-    checked((x.shape[0], weights.shape[1] * groups, *map(max, full, size)))
+    checked_shape((x.shape[0], weights.shape[1] * groups, *map(max, full, size)))
     return _with_bias(call, input_gradient(x, weights, sliding, size, groups))
 
 
@@ -111,18 +105,11 @@ def max_pool(call: NodeCall) -> Tensor:
     """NaN is passed over, as by Pooling."""
     (x,) = call.tensors
     sliding, _, grid = _windows(call, x, call.ints("kernel_shape"))
-    taps = patches(x, sliding, grid, -math.inf)
-    return fold_taps(lambda best, x: [select(x > best, x, best)], [-math.inf], taps, axes=sliding.rank)[0]
+    return dilated_max_pool(x, sliding, grid)
 
 
 @operator("AveragePool", f"{GEOMETRY} ceil_mode count_include_pad", choices=AUTO_PAD)
 def average_pool(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     sliding, after, grid = _windows(call, x, call.ints("kernel_shape"))
-    sums = fold_taps(lambda so_far, x: [so_far + x], [0.0], patches(x, sliding, grid), axes=sliding.rank)[0]
-    counts = []
-    for k, (kernel, stride, first, dilation) in enumerate(zip(*sliding, strict=True)):
-        taps = np.arange(grid[k])[:, None] * stride + np.arange(kernel) * dilation - first
-        low, high = (-first, x.shape[2 + k] + after[k]) if call["count_include_pad"] else (0, x.shape[2 + k])
-        counts.append(along(((taps >= low) & (taps < high)).sum(axis=1), x.ndim, 2 + k))
-    return primitives.map(lambda y, *counts: y / functools.reduce(lambda a, b: a * b, counts), sums, *counts)
+    return dilated_average_pool(x, sliding, grid, after, call["count_include_pad"])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from isobrew.errors import require
 from isobrew.frontends.onnx.file import Type
-from isobrew.frontends.onnx.operator import NodeCall, operator, through_layer
+from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
 from isobrew.ir.functions import (
     ceil,
@@ -22,6 +22,7 @@ from isobrew.ir.functions import (
     power,
     sigmoid,
     smaller,
+    softplus,
     tanh,
     truncate,
 )
@@ -41,6 +42,7 @@ from isobrew.ir.scalar import (
     to_int,
 )
 from isobrew.ir.tensor import Tensor
+from isobrew.nn.activations import elu, leaky_relu, mish, softsign, swish, thresholded_relu
 
 
 def held_as(x: Scalar, dtype: Type) -> Scalar:
@@ -98,6 +100,7 @@ FUNCTIONS: dict[str, Function] = {
     "Max": _chain(larger),
     "Mean": lambda *xs: functools.reduce(Scalar.__add__, xs) / len(xs),
     "Min": _chain(smaller),
+    "Mish": mish,
     "Mul": Scalar.__mul__,
     "Neg": Scalar.__neg__,
     "Not": lambda x: x.equals(0),
@@ -108,7 +111,8 @@ FUNCTIONS: dict[str, Function] = {
     "Round": nearest,
     "Sigmoid": sigmoid,
     "Sign": sign,
-    "Softsign": lambda x: x / (1 + abs(x)),
+    "Softplus": softplus,
+    "Softsign": softsign,
     "Sqrt": sqrt,
     "Sub": Scalar.__sub__,
     "Sum": _chain(Scalar.__add__),
@@ -118,8 +122,12 @@ FUNCTIONS: dict[str, Function] = {
 }
 for _name, _plain in FUNCTIONS.items():
     _function(_name, _plain)
+_function("Elu", elu, "alpha")
+_function("Selu", elu, "alpha gamma")
+_function("LeakyRelu", leaky_relu, "alpha")
+_function("Swish", swish, "alpha")
 _function("HardSigmoid", hard_sigmoid, "alpha beta")
-_function("ThresholdedRelu", lambda x, alpha: select(x > alpha, x, 0.0), "alpha")
+_function("ThresholdedRelu", thresholded_relu, "alpha")
 _function(
     "IsInf",
     lambda x, below, above: ~is_finite(x) & (((x < 0) & bool(below)) | ((x > 0) & bool(above))),
@@ -186,30 +194,3 @@ def remainder(call: NodeCall) -> Tensor:
 @operator("Gelu", choices={"approximate": ("none", "tanh")})
 def gaussian_unit(call: NodeCall) -> Tensor:
     return _apply(call, gelu_by_tanh if call["approximate"] == "tanh" else gelu)
-
-
-@operator("LeakyRelu", "alpha")
-def leaky_relu(call: NodeCall) -> Tensor:
-    return through_layer("ReLU", call.tensors[0], relu_param={"negative_slope": call["alpha"]})
-
-
-@operator("Elu", "alpha")
-@operator("Selu", "alpha gamma")
-def elu(call: NodeCall) -> Tensor:
-    y = through_layer("ELU", call.tensors[0], elu_param={"alpha": call["alpha"]})
-    return y if call["gamma"] is None else primitives.map(lambda y: y * call["gamma"], y)
-
-
-@operator("Swish", "alpha")
-def swish(call: NodeCall) -> Tensor:
-    return through_layer("Swish", call.tensors[0], swish_param={"beta": call["alpha"]})
-
-
-@operator("Softplus")
-def softplus(call: NodeCall) -> Tensor:
-    return through_layer("BNLL", call.tensors[0])
-
-
-@operator("Mish")
-def mish(call: NodeCall) -> Tensor:
-    return primitives.map(lambda x, soft: x * tanh(soft), call.tensors[0], through_layer("BNLL", call.tensors[0]))

@@ -5,20 +5,13 @@ import numpy as np
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
-from isobrew.ir.primitives import gather, literal, reshape
-from isobrew.ir.tensor import Tensor, plain_strides, replaced
-from isobrew.ir.types import Array
+from isobrew.ir.primitives import gather, reshape
+from isobrew.ir.tensor import Tensor, replaced
 from isobrew.limits import MAX_ELEMENTS
-from isobrew.nn.shapes import EXACT_INTEGERS, axis_of, count
-
-from .shapes import checked
+from isobrew.nn.indexing import along, assigned
+from isobrew.nn.shapes import axis_of, checked_shape, count
 
 PAD_MODES = ("constant", "reflect", "edge", "wrap")
-
-
-def along(values: Array, rank: int, axis: int) -> Tensor:
-    """A vector that the host has worked out, as a tensor that lies along one axis."""
-    return reshape(literal(values), replaced((1,) * rank, axis, len(values)))
 
 
 @operator("Slice", settings="starts ends axes steps")
@@ -42,7 +35,7 @@ def pad(call: NodeCall) -> Tensor:
     require(len(pads) == 2 * len(axes), f"pads {pads} must have two counts for each of {len(axes)} axes")
     require(max(map(abs, pads), default=0) <= MAX_ELEMENTS // 2, f"pads {pads} are too large")
     widths = {axis: (pads[k], pads[len(axes) + k]) for k, axis in enumerate(axes) if any(pads[k :: len(axes)])}
-    shape = checked(tuple(n + sum(widths.get(axis, ())) for axis, n in enumerate(x.shape)))
+    shape = checked_shape(tuple(n + sum(widths.get(axis, ())) for axis, n in enumerate(x.shape)))
     if call["mode"] == "constant" and widths:
         fill = float(call.number("constant_value", call["value"] or 0))
         before = [widths.get(axis, (0, 0))[0] for axis in range(x.ndim)]
@@ -59,7 +52,7 @@ def take(call: NodeCall) -> Tensor:
     x = call.tensors[0]
     axis = axis_of(x.shape, call["axis"])
     indices, known = call.indices(1, x.shape[axis]), call.known(1)
-    shape = checked(replaced(x.shape, axis, *indices.shape))
+    shape = checked_shape(replaced(x.shape, axis, *indices.shape))
     if known is not None and known.size == 1:
         return reshape(x.part(axis, int(known.item()) % x.shape[axis], 1), shape)
     return reshape(gather(x, axis, reshape(indices, replaced((1,) * x.ndim, axis, count(indices.shape)))), shape)
@@ -74,18 +67,6 @@ def take_along_axis(call: NodeCall) -> Tensor:
     return gather(reached, axis, call.indices(1, x.shape[axis]))
 
 
-def _assigned(x: Tensor, places: Array, updates: Tensor) -> Tensor:
-    """x with updates at the places, each a row of indices along its first axes. Of two for one place, the last wins."""
-    depth = places.shape[1]
-    extents, rows, length = np.array(x.shape[:depth]), count(x.shape, 0, depth), count(x.shape, depth)
-    require(((places >= -extents) & (places < extents)).all(), f"an index is out of range for shape {x.shape}")
-    require(rows + len(places) <= EXACT_INTEGERS, f"it indexes more than {EXACT_INTEGERS} rows")
-    picks = np.arange(rows)
-    np.maximum.at(picks, places % extents @ plain_strides(x.shape[:depth]), rows + np.arange(len(places)))
-    both = primitives.concatenate([reshape(x, (rows, length)), reshape(updates, (len(places), length))], 0)
-    return reshape(gather(both, 0, along(picks, 2, 0)), x.shape)
-
-
 @operator("ScatterND", settings="indices")
 @operator("ScatterElements", "axis", settings="indices")
 def assign(call: NodeCall) -> Tensor:
@@ -95,8 +76,8 @@ def assign(call: NodeCall) -> Tensor:
     if call.node.type == "ScatterND":
         require(indices.ndim and 0 < (depth := indices.shape[-1]) <= x.ndim, misfit)
         require(updates.shape == (*indices.shape[:-1], *x.shape[depth:]), misfit)
-        return _assigned(x, indices.reshape(-1, depth), updates)
+        return assigned(x, indices.reshape(-1, depth), updates)
     require(indices.shape == updates.shape and indices.ndim == x.ndim, misfit)
     places = np.indices(indices.shape)
     places[axis_of(x.shape, call["axis"])] = indices
-    return _assigned(x, places.reshape(x.ndim, -1).T, updates)
+    return assigned(x, places.reshape(x.ndim, -1).T, updates)

@@ -7,29 +7,15 @@ from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
 from isobrew.ir.functions import larger, smaller
-from isobrew.ir.primitives import number, reshape
-from isobrew.ir.reduction import Combine, largest, last_where, reduce, sum_of, total
-from isobrew.ir.scalar import Scalar, from_bits, maximum, select, sqrt
-from isobrew.ir.tensor import Tensor, replaced
+from isobrew.ir.reduction import Combine, largest, reduce, sum_of, total
+from isobrew.ir.scalar import Scalar, maximum, sqrt
+from isobrew.ir.tensor import Tensor
+from isobrew.nn.reductions import arg_max, map_reduced, mean, without_axes
 from isobrew.nn.shapes import axis_of
 
 from .elementwise import held_as
 
 Reduction = Callable[[Tensor, Sequence[int]], Tensor]
-
-
-def _dropping(y: Tensor, axes: Sequence[int]) -> Tensor:
-    return y.transpose(*(axis for axis in range(y.ndim) if axis not in axes))
-
-
-def _finished(function: primitives.Function, y: Tensor, axes: Sequence[int], *others: Tensor) -> Tensor:
-    """Without the axes of extent 1, the function joins the reduction's kernel."""
-    return reshape(primitives.map(function, _dropping(y, axes), *others), y.shape)
-
-
-def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
-    population = number(math.prod(x.shape[axis] for axis in axes))
-    return _finished(lambda y, n: y / from_bits(n), total(x, axes), axes, population)
 
 
 def _combining(combine: Combine, identity: float) -> Reduction:
@@ -48,7 +34,7 @@ def _reduction(name: str, reduction: Reduction) -> None:
         y = reduction(x, axes)
         if dtype.kind != "f":  # the largest of no booleans is false
             y = primitives.map(lambda y: held_as(maximum(y, 0.0) if dtype.kind == "b" else y, dtype), y)
-        return y if call["keepdims"] else _dropping(y, axes)
+        return y if call["keepdims"] else without_axes(y, axes)
 
 
 _reduction("ReduceSum", total)
@@ -58,7 +44,7 @@ _reduction("ReduceMin", _combining(smaller, math.inf))
 _reduction("ReduceProd", _combining(Scalar.__mul__, 1.0))
 _reduction("ReduceSumSquare", _sum_of_squares)
 _reduction("ReduceL1", lambda x, axes: sum_of(abs, x, axes=axes))
-_reduction("ReduceL2", lambda x, axes: _finished(sqrt, _sum_of_squares(x, axes), axes))
+_reduction("ReduceL2", lambda x, axes: map_reduced(sqrt, _sum_of_squares(x, axes), axes))
 
 
 @operator("GlobalAveragePool")
@@ -75,14 +61,6 @@ def index_of_extreme(call: NodeCall) -> Tensor:
     """NaN is passed over."""
     (x,) = call.tensors
     axis, sign = axis_of(x.shape, call["axis"]), 1 if call.node.type == "ArgMax" else -1
-    require(last := x.shape[axis], f"axis {axis} of shape {x.shape} is empty")
-    keys = primitives.map(lambda x: select(x.equals(x), x * sign, -math.inf), x)
-    best = largest(keys, [axis])
-    if call["select_last_index"]:
-        index = last_where(Scalar.equals, keys, best, axis=axis)
-    else:
-        moves = [(k, -1 if k == axis else 1) for k in range(x.ndim)]
-        backwards = keys.view(x.shape, moves, replaced((0,) * x.ndim, axis, last - 1))
-        from_end = last_where(Scalar.equals, backwards, best, axis=axis)
-        index = _finished(lambda index, end: from_bits(end) - index, from_end, [axis], number(last - 1))
-    return index if call["keepdims"] else _dropping(index, [axis])
+    require(x.shape[axis], f"axis {axis} of shape {x.shape} is empty")
+    index = arg_max(x, axis, sign, takes_last=call["select_last_index"])
+    return index if call["keepdims"] else without_axes(index, [axis])

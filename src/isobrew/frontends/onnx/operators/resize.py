@@ -9,15 +9,11 @@ import numpy as np
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
-from isobrew.ir.lookups import map_with_lookups
-from isobrew.ir.scalar import Scalar, constant, fma, to_int
 from isobrew.ir.tensor import Tensor, replaced
 from isobrew.ir.types import Array
-
-from .indexing import along
-from .shapes import checked, repeated
-
-TAPS_TOGETHER = 4
+from isobrew.nn.indexing import along, repeated
+from isobrew.nn.resize import weighted_taps
+from isobrew.nn.shapes import checked_shape
 
 
 class Stretch(NamedTuple):
@@ -92,23 +88,6 @@ def _taps(call: NodeCall, stretch: Stretch, places: Array) -> tuple[Array, Array
     return np.clip(pixels, 0, stretch.old - 1), weights / sum(weights)
 
 
-def _blended(x: Tensor, axis: int, pixels: Array, weights: Array) -> Tensor:
-    """The weighted sum of the taps, a few in each kernel."""
-
-    def add_taps(read: Callable[[Scalar], Scalar], *elements: Scalar) -> list[Scalar]:
-        total = elements[-1] if len(elements) % 2 else constant(0.0)
-        for pixel, weight in zip(elements[::2], elements[1::2], strict=False):
-            total = fma(read(to_int(pixel)), weight, total)
-        return [total]
-
-    rows = [along(row, x.ndim, axis) for tap in zip(pixels, weights, strict=True) for row in tap]
-    so_far: list[Tensor] = []
-    for start in range(0, len(rows), 2 * TAPS_TOGETHER):
-        taps = rows[start : start + 2 * TAPS_TOGETHER]
-        so_far = map_with_lookups(add_taps, x, axis, *taps, *so_far, inner=min(1, x.ndim - 1))
-    return so_far[0]
-
-
 @operator(
     "Resize",
     "antialias axes cubic_coeff_a exclude_outside extrapolation_value",
@@ -119,7 +98,7 @@ def resize(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     require(call["mode"] == "nearest" or call.node.result_type.kind == "f", "only floats can be interpolated")
     stretches, repeats = _stretches(call, x), [1] * x.ndim
-    checked(tuple(max(n, stretches[axis].new) if axis in stretches else n for axis, n in enumerate(x.shape)))
+    checked_shape(tuple(max(n, stretches[axis].new) if axis in stretches else n for axis, n in enumerate(x.shape)))
     for axis, stretch in reversed(stretches.items()):
         place = PLACES[call["coordinate_transformation_mode"]]
         if not stretch.new:
@@ -134,5 +113,5 @@ def resize(call: NodeCall) -> Tensor:
             else:
                 x = primitives.gather(x, axis, along(pixels, x.ndim, axis))
         else:
-            x = _blended(x, axis, *_taps(call, stretch, place(stretch, np.arange(stretch.new, dtype=np.float64))))
+            x = weighted_taps(x, axis, *_taps(call, stretch, place(stretch, np.arange(stretch.new, dtype=np.float64))))
     return repeated(x, tuple(repeats), each=True) if max(repeats, default=1) > 1 else x

@@ -1,20 +1,19 @@
 """Operators that read shapes, make tensors from them, or arrange elements anew."""
 
-import itertools
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import MANY
 from isobrew.frontends.onnx.operator import OPERATORS, NodeCall, OnnxNode, operator
 from isobrew.ir import primitives
 from isobrew.ir.primitives import reshape
-from isobrew.ir.tensor import Shape, Tensor, replaced
+from isobrew.ir.tensor import Tensor, replaced
 from isobrew.ir.types import Array
-from isobrew.limits import MAX_ELEMENTS
-from isobrew.nn.shapes import axis_of, count
+from isobrew.nn.indexing import joined, parts, repeated
+from isobrew.nn.shapes import axis_of, checked_shape, count
 
 IN_BRANCHES = ("Constant", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
@@ -22,38 +21,6 @@ IN_BRANCHES = ("Constant", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 class Branch(NamedTuple):
     nodes: list[OnnxNode]
     output: str
-
-
-def checked(shape: Shape) -> Shape:
-    require(
-        min(shape, default=0) >= 0 and math.prod(n or 1 for n in shape) <= MAX_ELEMENTS,
-        f"an array cannot have shape {shape}",
-    )
-    return shape
-
-
-def repeated(x: Tensor, counts: Shape, each: bool) -> Tensor:
-    """Repeats `each` element, or else the whole, so many times along each axis."""
-    shape = checked(tuple(n * times for n, times in zip(x.shape, counts, strict=True)))
-    parts = [
-        [(n, axis), (times, None)][:: 1 if each else -1]
-        for axis, (n, times) in enumerate(zip(x.shape, counts, strict=True))
-    ]
-    return _joined(
-        x.arranged([n for pair in parts for n, _ in pair], [a for pair in parts for _, a in pair]), shape, [2] * x.ndim
-    )
-
-
-def _joined(x: Tensor, shape: Shape, runs: list[int]) -> Tensor:
-    """Copies x with each run of its axes joined into one. Unlike `reshape`, it keeps the channels innermost."""
-
-    def place(result: Tensor) -> Tensor:
-        first = 0
-        for run in runs:
-            result, first = result.split(first, *x.shape[first : first + run]), first + run
-        return result
-
-    return primitives.assemble(shape, [x], [place])
 
 
 @operator("Shape", "start end", reads_only_shapes=True)
@@ -68,14 +35,14 @@ def size_of(call: NodeCall) -> Array:
 
 @operator("ConstantOfShape", "value", settings="input")
 def constant_of_shape(call: NodeCall) -> Array:
-    return np.full(checked(call.ints("input")), call.number("value"))
+    return np.full(checked_shape(call.ints("input")), call.number("value"))
 
 
 @operator("Range", "stash_type", settings="start limit delta")
 def arange(call: NodeCall) -> Array:
     start, limit, delta = (call.number(name) for name in ("start", "limit", "delta"))
     require(delta and math.isfinite((limit - start) / delta), f"there is no range from {start} to {limit} by {delta}")
-    (length,) = checked((max(math.ceil((limit - start) / delta), 0),))
+    (length,) = checked_shape((max(math.ceil((limit - start) / delta), 0),))
     return np.asarray(start + np.arange(length) * delta)
 
 
@@ -89,7 +56,7 @@ def reshaped(call: NodeCall) -> Tensor:
         require(rest := -math.prod(shape), misfit)
         shape = replaced(shape, shape.index(-1), x.size // rest)
     require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, misfit)
-    return reshape(x, checked(shape))
+    return reshape(x, checked_shape(shape))
 
 
 @operator("Flatten", "axis")
@@ -137,15 +104,15 @@ def transpose(call: NodeCall) -> Tensor:
 
 @operator("Expand", settings="shape")
 def expand(call: NodeCall) -> Tensor:
-    (x,), asked = call.tensors, checked(call.ints("shape"))
-    shape = checked(primitives.common_shape([x, other := primitives.number(0).broadcast(asked)]))
+    (x,), asked = call.tensors, checked_shape(call.ints("shape"))
+    shape = checked_shape(primitives.common_shape([x, other := primitives.number(0).broadcast(asked)]))
     other.broadcast(shape)  # which fails if it does not fit
     return x.broadcast(shape)
 
 
 @operator("Tile", settings="repeats")
 def tile(call: NodeCall) -> Tensor:
-    (x,), counts = call.tensors, checked(call.ints("repeats"))
+    (x,), counts = call.tensors, checked_shape(call.ints("repeats"))
     require(len(counts) == x.ndim, f"repeats {counts} must have a count for each axis of shape {x.shape}")
     return repeated(x, counts, each=False)
 
@@ -157,19 +124,21 @@ def concat(call: NodeCall) -> Tensor:
     return primitives.concatenate(pieces, axis_of(pieces[0].shape, call["axis"]))
 
 
-@operator("Split", "axis num_outputs", settings="split", outputs=MANY)
+@operator("Split", "axis num_outputs", settings="split", outputs=sys.maxsize)
 def split(call: NodeCall) -> list[Tensor]:
-    (x,), parts = call.tensors, len(call.node.outputs)
+    (x,), outputs = call.tensors, len(call.node.outputs)
     axis = axis_of(x.shape, call["axis"])
     extent = x.shape[axis]
-    even = -(-extent // parts)
-    lengths = call.ints("split") or (*[even] * (parts - 1), extent - even * (parts - 1))
+    even = -(-extent // outputs)
+    lengths = call.ints("split") or (*[even] * (outputs - 1), extent - even * (outputs - 1))
     require(
-        len(lengths) == parts and call["num_outputs"] in (None, parts) and min(lengths) >= 0 and sum(lengths) == extent,
-        f"axis {axis} of shape {x.shape} cannot be split into {parts} outputs of extents {lengths}",
+        len(lengths) == outputs
+        and call["num_outputs"] in (None, outputs)
+        and min(lengths) >= 0
+        and sum(lengths) == extent,
+        f"axis {axis} of shape {x.shape} cannot be split into {outputs} outputs of extents {lengths}",
     )
-    starts = itertools.accumulate(lengths, initial=0)
-    return [x.part(axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+    return parts(x, axis, lengths)
 
 
 def _blocked_image(call: NodeCall) -> tuple[Tensor, int]:
@@ -188,7 +157,7 @@ def depth_to_space(call: NodeCall) -> Tensor:
         blocks = x.split(1, side, side, channels).transpose(0, 3, 4, 1, 5, 2)
     else:
         blocks = x.split(1, channels, side, side).transpose(0, 1, 4, 2, 5, 3)
-    return _joined(blocks, (batch, channels, height * side, width * side), [1, 1, 2, 2])
+    return joined(blocks, (batch, channels, height * side, width * side), [1, 1, 2, 2])
 
 
 @operator("SpaceToDepth", "blocksize", choices={"mode": ("DCR", "CRD")})

@@ -13,7 +13,6 @@ from . import (  # noqa: F401
     pieces,
     plumbing,
     pooling,
-    pooling_windows,
     python,
     recurrent,
     recurrent_base,

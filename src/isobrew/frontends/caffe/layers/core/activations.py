@@ -11,14 +11,7 @@ from isobrew.ir.evaluate import compute
 from isobrew.ir.functions import exp, log, power, sigmoid, softplus, tanh
 from isobrew.ir.scalar import Operand, Scalar, constant, fma, maximum, minimum, select, sign, sqrt, to_float
 from isobrew.ir.tensor import Shape, Tensor
-
-
-def leaky(x: Scalar, slope: float) -> Scalar:
-    return select(x > 0, x, x * slope) if slope else maximum(x, 0.0)
-
-
-def leaky_back(x: Scalar, dy: Scalar, slope: float) -> Scalar:
-    return select(x > 0, dy, dy * slope if slope else 0.0)
+from isobrew.nn.activations import elu, leaky_relu, leaky_relu_gradient, swish
 
 
 class FusedReLU(NamedTuple):
@@ -29,10 +22,10 @@ class FusedReLU(NamedTuple):
 
     def forward(self, y: Tensor) -> Tensor:
         require(self.slope >= 0, "negative_slope must not be negative: use a ReLU layer")
-        return primitives.map(lambda y: leaky(y, self.slope), y) if self.is_on else y
+        return primitives.map(lambda y: leaky_relu(y, self.slope), y) if self.is_on else y
 
     def backward(self, y: Tensor, dy: Tensor) -> Tensor:
-        return primitives.map(lambda y, dy: leaky_back(y, dy, self.slope), y, dy) if self.is_on else dy
+        return primitives.map(lambda y, dy: leaky_relu_gradient(y, dy, self.slope), y, dy) if self.is_on else dy
 
 
 @register("ReLU")
@@ -40,11 +33,11 @@ class ReLU(Elementwise):
     """y = x if x > 0, else negative_slope * x."""
 
     def function(self, x: Scalar) -> Operand:
-        return leaky(x, self.spec.relu_param.negative_slope)
+        return leaky_relu(x, self.spec.relu_param.negative_slope)
 
     def gradient(self, x: Scalar, y: Scalar, dy: Scalar) -> Operand:
         slope = self.spec.relu_param.negative_slope
-        return leaky_back(y if slope >= 0 else x, dy, slope)
+        return leaky_relu_gradient(y if slope >= 0 else x, dy, slope)
 
 
 @register("ReLU6")
@@ -59,10 +52,14 @@ class ReLU6(Elementwise):
         return ()
 
     def function(self, x: Scalar) -> Operand:
-        return minimum(maximum(x, self.low) if self.low else leaky(x, self.slope), self.high)
+        return minimum(maximum(x, self.low) if self.low else leaky_relu(x, self.slope), self.high)
 
     def gradient(self, x: Scalar, y: Scalar, dy: Scalar) -> Operand:
-        above = select(y > self.low, dy, 0.0) if self.low else leaky_back(y if self.slope >= 0 else x, dy, self.slope)
+        above = (
+            select(y > self.low, dy, 0.0)
+            if self.low
+            else leaky_relu_gradient(y if self.slope >= 0 else x, dy, self.slope)
+        )
         return select(y < self.high, above, 0.0)
 
 
@@ -75,7 +72,7 @@ class ELU(Elementwise):
         return float(getattr(self.spec.elu_param, "lambda"))
 
     def function(self, x: Scalar) -> Operand:
-        return select(x > 0, x, (exp(x) - 1) * self.spec.elu_param.alpha) * self.gain
+        return elu(x, self.spec.elu_param.alpha, self.gain)
 
     def gradient(self, x: Scalar, y: Scalar, dy: Scalar) -> Operand:
         alpha = self.spec.elu_param.alpha
@@ -138,7 +135,7 @@ class Swish(Elementwise):
     """y = x * sigmoid(beta * x)."""
 
     def function(self, x: Scalar) -> Operand:
-        return x * sigmoid(x * self.spec.swish_param.beta)
+        return swish(x, self.spec.swish_param.beta)
 
     def gradient(self, x: Scalar, y: Scalar, dy: Scalar) -> Operand:
         scaled = x * self.spec.swish_param.beta

@@ -7,42 +7,22 @@ from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.ir import primitives
 from isobrew.ir.primitives import number, reshape
-from isobrew.ir.reduction import sums
-from isobrew.ir.scalar import Scalar, fma, from_bits, maximum, select, sqrt
+from isobrew.ir.scalar import Scalar, from_bits, select
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.batch_norm import (
+    batch_norm_gradient,
+    channel_moments,
+    channel_size,
+    channel_sums,
+    normalize_channels,
+    scale_channels,
+)
 
 from .activations import FusedReLU
 
 
 def _with_channels(x: Tensor) -> Tensor:
     return x if x.ndim > 1 else reshape(x, (x.size, 1))
-
-
-def _channel_sums(terms: primitives.Functions, *tensors: Tensor) -> list[Tensor]:
-    shape = tensors[0].shape
-    return [reshape(found, shape[1:2]) for found in sums(terms, *tensors, axes=[0, *range(2, len(shape))])]
-
-
-def _population(x: Tensor) -> int:
-    """How many numbers each channel holds."""
-    return x.size // x.shape[1]
-
-
-def _moments(x: Tensor) -> list[Tensor]:
-    """Each channel's mean and variance, in one pass over the batch.
-
-    Sums are taken about the first sample's mean, which is near enough to the batch's that little cancels.
-    """
-    first = x.part(0, 0, min(x.shape[0], 1))
-    (first_sum,) = _channel_sums(lambda x: [x], first)
-    centre = primitives.map(lambda total, n: total / from_bits(n), first_sum, number(_population(first)))
-    totals = _channel_sums(lambda x, c: [x - c, (x - c) * (x - c)], x, centre.broadcast(x.shape, 1))
-
-    def finish(total: Scalar, squares: Scalar, centre: Scalar, n: Scalar) -> list[Scalar]:
-        offset = total / from_bits(n)
-        return [centre + offset, maximum(fma(-offset, offset, squares / from_bits(n)), 0.0)]
-
-    return primitives.map_many(finish, *totals, centre, number(_population(x)))
 
 
 def _average(call: Call, index: int, new: Tensor, decay: float) -> None:
@@ -74,22 +54,17 @@ class Normalization(DeviceLayer):
     def record(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
         """Takes a batch's statistics into the stored ones."""
 
-    def _spread(self, x: Tensor, *by_channel: Tensor) -> list[Tensor]:
-        return [reshape(tensor, (self.channels,)).broadcast(x.shape, 1) for tensor in by_channel]
-
     def forward(self, call: Call) -> Sequence[Tensor]:
         y = x = _with_channels(call.bottoms[0])
         require(x.shape[1] == self.channels, f"its input has shape {x.shape}, but must have {self.channels} channels")
-        statistics = self.stored(call) if self.uses_stored else _moments(x)
+        statistics = self.stored(call) if self.uses_stored else channel_moments(x)
         if not self.uses_stored and x.size:
-            self.record(call, statistics[0], statistics[1], _population(x))
+            self.record(call, statistics[0], statistics[1], channel_size(x))
         if statistics:
-            factor = call.saved["factor"] = primitives.map(lambda v: 1 / sqrt(v + self.eps), statistics[1])
-            y = primitives.map(lambda x, m, f: (x - m) * f, x, *self._spread(x, statistics[0], factor))
+            y, call.saved["factor"] = normalize_channels(x, statistics[0], statistics[1], self.eps)
         if self.affine:
             call.saved["normalized"] = y
-            factors = self._spread(x, *(call.params[k] for k in self.affine))
-            y = primitives.map(fma if len(factors) == 2 else lambda y, scale: y * scale, y, *factors)
+            y = scale_channels(y, *(call.params[k] for k in self.affine))
         extras = [reshape(found, (1, self.channels, 1, 1)) for found in statistics[: len(self.spec.top) - 1]]
         return [reshape(self.relu.forward(y), call.bottoms[0].shape), *extras]
 
@@ -100,21 +75,12 @@ class Normalization(DeviceLayer):
         for_params: list[Tensor | None] = [None] * len(call.params)
         if self.affine:
             y = call.saved["normalized"]
-            for k, total in zip(self.affine, _channel_sums(lambda y, dy: [dy * y, dy], y, dy), strict=False):
+            for k, total in zip(self.affine, channel_sums(lambda y, dy: [dy * y, dy], y, dy), strict=False):
                 for_params[k] = reshape(total, call.params[k].shape)
-            dy = primitives.map(lambda dy, scale: dy * scale, dy, *self._spread(y, call.params[self.affine[0]]))
-        dx = self._normalized_back(y, dy, *self._spread(y, call.saved["factor"])) if "factor" in call.saved else dy
-        return [reshape(dx, call.bottoms[0].shape), *for_params]
-
-    def _normalized_back(self, y: Tensor, dy: Tensor, factor: Tensor) -> Tensor:
-        if self.uses_stored:
-            return primitives.map(lambda dy, f: dy * f, dy, factor)
-        totals = _channel_sums(lambda y, dy: [dy, dy * y], y, dy)
-        means = primitives.map_many(
-            lambda a, b, n: [a / from_bits(n), b / from_bits(n)], *totals, number(_population(y))
-        )
-        level, trend = self._spread(y, *means)
-        return primitives.map(lambda y, dy, a, b, f: fma(-y, b, dy - a) * f, y, dy, level, trend, factor)
+            dy = scale_channels(dy, call.params[self.affine[0]])
+        if factor := call.saved.get("factor"):
+            dy = scale_channels(dy, factor) if self.uses_stored else batch_norm_gradient(y, dy, factor)
+        return [reshape(dy, call.bottoms[0].shape), *for_params]
 
 
 @register("BatchNorm")

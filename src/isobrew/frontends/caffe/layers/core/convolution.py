@@ -8,10 +8,11 @@ from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Paramet
 from isobrew.frontends.caffe.layers.uneven_pads import uneven_pads
 from isobrew.ir import primitives
 from isobrew.ir.primitives import add, matmul, reshape
-from isobrew.ir.reduction import total
 from isobrew.ir.scalar import to_float
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.broadcasting import bias_gradient, with_bias
 from isobrew.nn.convolution import convolve, input_gradient, weight_gradient, without_subnormals
+from isobrew.nn.matrices import matrix_gradient
 from isobrew.nn.shapes import axis_of, count
 from isobrew.nn.sliding import Sliding, patches
 
@@ -49,14 +50,6 @@ def _window_count(sliding: Sliding, size: Shape) -> Shape:
         f"a kernel that spans {sliding.span} does not fit an input of size {size} with pad {sliding.pad}",
     )
     return found
-
-
-def _with_bias(y: Tensor, call: Call, axis: int) -> Tensor:
-    return add(y, call.params[1].broadcast(y.shape, axis)) if len(call.params) > 1 else y
-
-
-def _bias_gradient(dy: Tensor, axis: int) -> Tensor:
-    return reshape(total(dy, (k for k in range(dy.ndim) if k != axis)), (dy.shape[axis],))
 
 
 @register("Convolution", "DepthwiseConvolution")
@@ -125,7 +118,7 @@ class Convolution(DeviceLayer):
                 x.ndim == rank and x.shape[self.axis] == self.channels,
                 f"its input has shape {x.shape}, but must have {rank} axes and {self.channels} channels",
             )
-            y = self.relu.forward(_with_bias(self.apply(self._as_images(x), call.params[0]), call, 1))
+            y = self.relu.forward(with_bias(self.apply(self._as_images(x), call.params[0]), 1, *call.params[1:]))
             tops.append(reshape(y, (*x.shape[: self.axis], *y.shape[1:])))
         return tops
 
@@ -135,7 +128,7 @@ class Convolution(DeviceLayer):
             self.gradients(self._as_images(x), call.params[0], dy) for x, dy in zip(call.bottoms, dys, strict=True)
         ]
         dxs = [reshape(dx, x.shape) for x, (dx, _) in zip(call.bottoms, pairs, strict=True)]
-        biases = [add(*(_bias_gradient(dy, 1) for dy in dys)) for _ in call.params[1:]]
+        biases = [add(*(bias_gradient(dy, 1) for dy in dys)) for _ in call.params[1:]]
         return [*dxs, add(*(dw for _, dw in pairs)), *biases]
 
 
@@ -224,7 +217,7 @@ class InnerProduct(DeviceLayer):
             f"its weights take {self.inputs} inputs, but an input of shape {x.shape} gives {count(x.shape, axis)}",
         )
         y = matmul(reshape(x, (*x.shape[:axis], self.inputs)), self._matrix(call))
-        return [self.relu.forward(_with_bias(y, call, axis))]
+        return [self.relu.forward(with_bias(y, axis, *call.params[1:]))]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         (x,), dy = call.bottoms, self.relu.backward(call.tops[0], top_diffs[0])
@@ -232,8 +225,8 @@ class InnerProduct(DeviceLayer):
         flat_x, flat_dy = reshape(x, (rows, self.inputs)), reshape(dy, (rows, dy.shape[-1]))
         dx = matmul(flat_dy, self._matrix(call).transpose(1, 0))
         pair = (flat_dy, flat_x) if self.settings.transpose else (flat_x, flat_dy)
-        dw = weight_gradient(*pair, Sliding((), (), (), ()))
+        dw = matrix_gradient(*pair)
         dx = reshape(dx, x.shape)
         if x.ndim > 2 and dy.ndim == 2:  # back to the layout that the layers over images work in
             dx = primitives.copy(dx, inner=1)
-        return [dx, dw, *(_bias_gradient(flat_dy, 1) for _ in call.params[1:])]
+        return [dx, dw, *(bias_gradient(flat_dy, 1) for _ in call.params[1:])]

@@ -27,7 +27,7 @@ class Dropout(DeviceLayer):
             self.factor = 1 if self.is_random else 1 - self.ratio
         return ()
 
-    def _thinned(self, call: Call, x: Tensor) -> Tensor:
+    def _dropped(self, call: Call, x: Tensor) -> Tensor:
         def thin(words: Words, element: Scalar) -> Scalar:
             return select(uniform(words) < self.ratio, 0.0, element * self.factor)
 
@@ -36,7 +36,7 @@ class Dropout(DeviceLayer):
         return x if self.factor == 1 else primitives.map(lambda x: x * self.factor, x)
 
     def forward(self, call: Call) -> Sequence[Tensor]:
-        return [self._thinned(call, call.bottoms[0])]
+        return [self._dropped(call, call.bottoms[0])]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        return [self._thinned(call, top_diffs[0])]
+        return [self._dropped(call, top_diffs[0])]

@@ -9,8 +9,7 @@ from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Paramet
 from isobrew.ir import primitives
 from isobrew.ir.scalar import Scalar, fma, select
 from isobrew.ir.tensor import Shape, Tensor
-
-from .scale import collect
+from isobrew.nn.broadcasting import collect
 
 
 def _times(x: Tensor, factor: float) -> Tensor:

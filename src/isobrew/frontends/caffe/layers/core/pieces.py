@@ -1,7 +1,7 @@
 """Layers that join blobs or cut them: Concat, Slice, Tile, Crop, and waifu2x's CropCenter."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
@@ -9,6 +9,7 @@ from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Paramet
 from isobrew.ir import primitives
 from isobrew.ir.reduction import total
 from isobrew.ir.tensor import Shape, Tensor, replaced
+from isobrew.nn.indexing import parts
 from isobrew.nn.shapes import axis_of
 
 
@@ -17,11 +18,6 @@ def joining_axis(settings: Message, old_field: str, shape: Shape) -> int:
         return axis_of(shape, settings.axis)
     require(not settings.HasField("axis"), f"give either axis or {old_field}, not both")
     return axis_of(shape, getattr(settings, old_field), old_field)
-
-
-def _parts(x: Tensor, axis: int, extents: Iterable[int]) -> list[Tensor]:
-    bounds = itertools.accumulate(extents, initial=0)
-    return [x.part(axis, start, end - start) for start, end in itertools.pairwise(bounds)]
 
 
 @register("Concat")
@@ -46,7 +42,7 @@ class Concat(DeviceLayer):
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         axis = joining_axis(self.spec.concat_param, "concat_dim", top_diffs[0].shape)
-        return _parts(top_diffs[0], axis, (x.shape[axis] for x in call.bottoms))
+        return parts(top_diffs[0], axis, (x.shape[axis] for x in call.bottoms))
 
 
 @register("Slice")
@@ -71,9 +67,9 @@ class Slice(DeviceLayer):
         extent = x.shape[axis]
         if self.points:
             require(self.points[-1] <= extent, f"slice_point {self.points[-1]} lies beyond axis {axis} of {x.shape}")
-            return _parts(x, axis, (b - a for a, b in itertools.pairwise([0, *self.points, extent])))
+            return parts(x, axis, (b - a for a, b in itertools.pairwise([0, *self.points, extent])))
         require(extent % self.tops == 0, f"axis {axis} of shape {x.shape} does not divide into {self.tops} equal parts")
-        return _parts(x, axis, [extent // self.tops] * self.tops)
+        return parts(x, axis, [extent // self.tops] * self.tops)
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         return [

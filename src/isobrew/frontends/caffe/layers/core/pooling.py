@@ -10,20 +10,19 @@ from isobrew.frontends.caffe.layers.uneven_pads import uneven_pads
 from isobrew.ir import primitives
 from isobrew.ir.scalar import bits, select, to_float
 from isobrew.ir.tensor import Shape, Tensor
-from isobrew.nn.sliding import Sliding
-
-from .pooling_windows import (
+from isobrew.nn.pooling import (
     NO_PIXEL,
     Windows,
-    average_back,
     average_pool,
-    expected_back,
+    average_pool_gradient,
+    chosen_pixel_gradient,
     expected_pool,
+    expected_pool_gradient,
     max_pool,
-    route_back,
     sample_pool,
     window_sums,
 )
+from isobrew.nn.sliding import Sliding
 
 PLAIN_FIELDS = {"kernel_size", "kernel_h", "kernel_w", "stride", "stride_h", "stride_w", "pad", "pad_h", "pad_w"}
 SHAPE_FIELDS = {"kernel_shape", "stride_shape", "pad_shape"}
@@ -138,7 +137,7 @@ class Pooling(DeviceLayer):
         if self.settings.pool == pb.PoolingParameter.MAX:
             y, call.saved["chosen"] = max_pool(x, windows)
         elif self.is_training:
-            y, call.saved["chosen"] = sample_pool(call, x, windows)
+            y, call.saved["chosen"] = sample_pool(call.random, x, windows)
         else:
             y, call.saved["whole"] = expected_pool(x, windows)
         if len(self.spec.top) == 1:
@@ -149,12 +148,12 @@ class Pooling(DeviceLayer):
         (x,), dy = call.bottoms, top_diffs[0]
         windows = self.windows(x.shape)
         if "chosen" in call.saved:
-            return [route_back(dy, call.saved["chosen"], windows)]
+            return [chosen_pixel_gradient(dy, call.saved["chosen"], windows)]
         if "whole" in call.saved:
-            return [expected_back(x, call.tops[0], call.saved["whole"], dy, windows)]
+            return [expected_pool_gradient(x, call.tops[0], call.saved["whole"], dy, windows)]
         if self.settings.pool == pb.PoolingParameter.SUM:
             return [windows.to_image(lambda dy: dy, [dy])]
-        return [average_back(dy, windows)]
+        return [average_pool_gradient(dy, windows)]
 
 
 @register("NdPooling")

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.ir import primitives
-from isobrew.ir.functions import sigmoid, tanh
-from isobrew.ir.primitives import concatenate, reshape
-from isobrew.ir.scalar import Scalar, select
+from isobrew.ir.functions import tanh
+from isobrew.ir.primitives import reshape
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.matrices import Dense
+from isobrew.nn.recurrent import lstm_cell, lstm_cell_gradients, tanh_gradient
 
-from .recurrent_base import Dense, Moment, Recurrent, State
-
-
-def _through_tanh(y: Tensor, dy: Tensor) -> Tensor:
-    return primitives.map(lambda a, d: d * (1 - a * a), y, dy)
+from .recurrent_base import Recurrent, State, TimeStep
 
 
 @register("RNN")
@@ -31,53 +28,20 @@ class RNN(Recurrent):
         parameters = super().setup(*bottoms)
         return [*parameters, parameters[-1], parameters[1]]  # W_y and b_y are shaped and filled like W_h and b
 
-    def advance(self, gates: Tensor, before: State, cont: Tensor) -> State:
+    def step(self, gates: Tensor, before: State, cont: Tensor) -> State:
         return [primitives.map(tanh, gates)]
 
-    def retreat(self, moment: Moment, diffs: State) -> Sequence[Tensor]:
-        return [_through_tanh(moment.after[0], diffs[0])]
+    def step_backward(self, time_step: TimeStep, diffs: State) -> Sequence[Tensor]:
+        return [tanh_gradient(time_step.after[0], diffs[0])]
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         call.saved["h"], *last = super().forward(call)
         return [primitives.map(tanh, Dense(*call.params[-2:])(call.saved["h"])), *last]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        output, dy = Dense(*call.params[-2:]), _through_tanh(call.tops[0], top_diffs[0])
+        output, dy = Dense(*call.params[-2:]), tanh_gradient(call.tops[0], top_diffs[0])
         inner = super().backward(call, output.input_gradient(dy), *top_diffs[1:])
         return [*inner, *output.parameter_gradients(call.saved["h"], dy)]
-
-
-def _quarters(gates: Tensor) -> list[Tensor]:
-    width = gates.shape[2] // 4
-    return [gates.part(2, k * width, width) for k in range(4)]
-
-
-def _kept(forget: Scalar, cont: Scalar) -> Scalar:
-    return select(cont.equals(0), 0.0, cont * sigmoid(forget))
-
-
-def _unit(gates: Tensor, c_before: Tensor, cont: Tensor) -> list[Tensor]:
-    """h and c."""
-
-    def step(i: Scalar, f: Scalar, o: Scalar, g: Scalar, old: Scalar, goes_on: Scalar) -> list[Scalar]:
-        c = _kept(f, goes_on) * old + sigmoid(i) * tanh(g)
-        return [sigmoid(o) * tanh(c), c]
-
-    return primitives.map_many(step, *_quarters(gates), c_before, cont)
-
-
-def _unit_gradients(gates: Tensor, c_before: Tensor, cont: Tensor, c: Tensor, dh: Tensor, dc: Tensor) -> list[Tensor]:
-    """Those of the gates and of the old c."""
-
-    def step(*elements: Scalar) -> list[Scalar]:
-        i, f, o, g, old, goes_on, new, from_h, from_c = elements
-        i, kept, o, g, shown = sigmoid(i), _kept(f, goes_on), sigmoid(o), tanh(g), tanh(new)
-        d = from_c + from_h * o * (1 - shown * shown)
-        di, df = d * g * i * (1 - i), d * old * kept * (1 - sigmoid(f))
-        return [di, df, from_h * shown * o * (1 - o), d * i * (1 - g * g), d * kept]
-
-    *dgates, dc_before = primitives.map_many(step, *_quarters(gates), c_before, cont, c, dh, dc)
-    return [concatenate(dgates, 2), dc_before]
 
 
 @register("LSTM")
@@ -90,11 +54,11 @@ class LSTM(Recurrent):
 
     state_names, gates_per_output = ("h", "c"), 4
 
-    def advance(self, gates: Tensor, before: State, cont: Tensor) -> State:
-        return _unit(gates, before[1], cont)
+    def step(self, gates: Tensor, before: State, cont: Tensor) -> State:
+        return lstm_cell(gates, before[1], cont)
 
-    def retreat(self, moment: Moment, diffs: State) -> Sequence[Tensor]:
-        return _unit_gradients(moment.gates, moment.before[1], moment.cont, moment.after[1], *diffs)
+    def step_backward(self, time_step: TimeStep, diffs: State) -> Sequence[Tensor]:
+        return lstm_cell_gradients(time_step.gates, time_step.before[1], time_step.cont, time_step.after[1], *diffs)
 
 
 @register("LSTMUnit")
@@ -115,8 +79,8 @@ class LSTMUnit(DeviceLayer):
             f"its bottoms have shapes {shape}, {gates.shape} and {cont.shape}, not (1, N, D), (1, N, 4D) and (1, N)",
         )
         call.saved["operands"] = gates, c_before, reshape(cont, (*cont.shape, 1))
-        return _unit(*call.saved["operands"])[::-1]
+        return lstm_cell(*call.saved["operands"])[::-1]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         (gates, c_before, cont), (dc, dh) = call.saved["operands"], top_diffs
-        return _unit_gradients(gates, c_before, cont, call.tops[0], dh, dc)[::-1]
+        return lstm_cell_gradients(gates, c_before, cont, call.tops[0], dh, dc)[::-1]

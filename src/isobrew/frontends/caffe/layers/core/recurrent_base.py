@@ -6,35 +6,17 @@ from typing import ClassVar, NamedTuple
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter
 from isobrew.ir import primitives
-from isobrew.ir.primitives import add, concatenate, matmul, reshape
+from isobrew.ir.primitives import add, concatenate, reshape
 from isobrew.ir.reduction import total
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_UNROLLED, within
-from isobrew.nn.convolution import weight_gradient, without_subnormals
+from isobrew.nn.matrices import Dense
 from isobrew.nn.shapes import count
-from isobrew.nn.sliding import Sliding
 
 State = Sequence[Tensor]  # h first; each is (1, N, num_output)
 
 
-class Dense:
-    """x weights^T + bias over the last axis, as InnerProduct computes it."""
-
-    def __init__(self, weights: Tensor, *bias: Tensor) -> None:
-        self.weights, self.bias = without_subnormals(weights), bias
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return add(matmul(x, self.weights.transpose(1, 0)), *self.bias)
-
-    def input_gradient(self, dy: Tensor) -> Tensor:
-        return matmul(dy, self.weights)
-
-    def parameter_gradients(self, x: Tensor, dy: Tensor) -> list[Tensor]:
-        x, dy = (reshape(t, (count(t.shape, 0, -1), t.shape[-1])) for t in (x, dy))
-        return [weight_gradient(x, dy, Sliding((), (), (), ())), *(total(dy, [0]).at(0, 0) for _ in self.bias)]
-
-
-class Moment(NamedTuple):
+class TimeStep(NamedTuple):
     """One step in time, as the backward pass needs it."""
 
     cont: Tensor  # (1, N, 1)
@@ -58,10 +40,10 @@ class Recurrent(DeviceLayer):
     state_names: ClassVar[tuple[str, ...]]
     gates_per_output: ClassVar[int]
 
-    def advance(self, gates: Tensor, before: State, cont: Tensor) -> State:
+    def step(self, gates: Tensor, before: State, cont: Tensor) -> State:
         raise NotImplementedError
 
-    def retreat(self, moment: Moment, diffs: State) -> Sequence[Tensor]:
+    def step_backward(self, time_step: TimeStep, diffs: State) -> Sequence[Tensor]:
         """From the gradients of the new state, those of the gates and of the old state but for h."""
         raise NotImplementedError
 
@@ -106,30 +88,30 @@ class Recurrent(DeviceLayer):
     def forward(self, call: Call) -> Sequence[Tensor]:
         inputs, recur = self._inputs(call), Dense(call.params[2 + self.has_static])
         driven, state = add(*(dense(rows) for dense, rows in inputs)), self._first_state(call)
-        conts, moments = reshape(call.bottoms[1], (*driven.shape[:2], 1)), []
+        conts, time_steps = reshape(call.bottoms[1], (*driven.shape[:2], 1)), []
         for t in range(driven.shape[0]):
             cont = conts.part(0, t, 1)
             kept = _times(state[0], cont)
             gates = add(recur(kept), driven.part(0, t, 1))
-            moments.append(Moment(cont, state, kept, gates, self.advance(gates, state, cont)))
-            state = moments[-1].after
-        call.saved.update(inputs=inputs, recur=recur, moments=moments)
+            time_steps.append(TimeStep(cont, state, kept, gates, self.step(gates, state, cont)))
+            state = time_steps[-1].after
+        call.saved.update(inputs=inputs, recur=recur, time_steps=time_steps)
         if not self.exposed:
             call.carry.update(zip(self.state_names, state, strict=True))
-        return [concatenate([moment.after[0] for moment in moments], 0), *state[: self.exposed]]
+        return [concatenate([time_step.after[0] for time_step in time_steps], 0), *state[: self.exposed]]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        inputs, recur, moments = (call.saved[name] for name in ("inputs", "recur", "moments"))
+        inputs, recur, time_steps = (call.saved[name] for name in ("inputs", "recur", "time_steps"))
         dy, *diffs = top_diffs
-        diffs, steps = diffs or [primitives.full(part.shape, 0.0) for part in moments[-1].after], []
-        for t, moment in reversed(list(enumerate(moments))):
-            dgates, *rest = self.retreat(moment, [add(dy.part(0, t, 1), diffs[0]), *diffs[1:]])
-            diffs = [_times(recur.input_gradient(dgates), moment.cont), *rest]
+        diffs, steps = diffs or [primitives.full(part.shape, 0.0) for part in time_steps[-1].after], []
+        for t, time_step in reversed(list(enumerate(time_steps))):
+            dgates, *rest = self.step_backward(time_step, [add(dy.part(0, t, 1), diffs[0]), *diffs[1:]])
+            diffs = [_times(recur.input_gradient(dgates), time_step.cont), *rest]
             steps.append(dgates)
         dgates = concatenate(steps[::-1], 0)
         for_inputs, for_params = [], []
         for (dense, rows), bottom, drows in zip(inputs, call.bottoms[::2], (dgates, total(dgates, [0])), strict=False):
             for_inputs.append(reshape(dense.input_gradient(drows), bottom.shape))
             for_params += dense.parameter_gradients(rows, drows)
-        for_params += recur.parameter_gradients(concatenate([moment.kept for moment in moments], 0), dgates)
+        for_params += recur.parameter_gradients(concatenate([time_step.kept for time_step in time_steps], 0), dgates)
         return [for_inputs[0], None, *for_inputs[1:], *diffs[: self.exposed], *for_params]

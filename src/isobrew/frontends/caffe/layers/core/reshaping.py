@@ -3,14 +3,11 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
 from isobrew.ir import primitives
-from isobrew.ir.lookups import map_with_lookups
-from isobrew.ir.scalar import to_int
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.indexing import shuffled_channels
 from isobrew.nn.shapes import axis_of, count
 
 
@@ -81,14 +78,6 @@ class Permute(DeviceLayer):
         return [top_diffs[0].transpose(*map(order.index, range(len(order))))]
 
 
-def _shuffled(x: Tensor, rows: int, columns: int) -> Tensor:
-    """By lookup: a transposed view would leave vectors only as long as the number of groups."""
-    if not x.size:
-        return x
-    order = primitives.literal(np.arange(rows * columns).reshape(rows, columns).T.reshape(-1, *[1] * (x.ndim - 2)))
-    return map_with_lookups(lambda read, channel: [read(to_int(channel))], x, 1, order, inner=1)[0]
-
-
 @register("ShuffleChannel")
 class ShuffleChannel(DeviceLayer):
     """Views the channels as a matrix with `group` rows, and transposes it."""
@@ -99,8 +88,8 @@ class ShuffleChannel(DeviceLayer):
             x.ndim >= 2 and groups and x.shape[1] % groups == 0,
             f"group {groups} must divide the channels of its input of shape {x.shape}",
         )
-        return [_shuffled(x, groups, x.shape[1] // groups)]
+        return [shuffled_channels(x, groups, x.shape[1] // groups)]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         (dy,), groups = top_diffs, self.spec.shuffle_channel_param.group
-        return [_shuffled(dy, dy.shape[1] // groups, groups)]
+        return [shuffled_channels(dy, dy.shape[1] // groups, groups)]

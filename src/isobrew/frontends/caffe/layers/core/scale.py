@@ -6,29 +6,10 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.ir import primitives
-from isobrew.ir.primitives import Functions, reshape
-from isobrew.ir.reduction import sums
 from isobrew.ir.scalar import fma, select
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.broadcasting import collect, spread
 from isobrew.nn.shapes import axis_of
-
-
-def spread(small: Tensor, shape: Shape, axis: int) -> Tensor:
-    """Repeats an array whose axes are those of `shape` from `axis` on. A single number fits anywhere."""
-    first = axis_of(shape, axis) if small.ndim else 0
-    require(
-        shape[first : first + small.ndim] == small.shape,
-        f"shape {small.shape} does not match the axes of its input {shape} from axis {first} on",
-    )
-    return small.broadcast(shape, first)
-
-
-def collect(terms: Functions, *tensors: Tensor, like: Tensor, axis: int) -> list[Tensor]:
-    """The transpose of `spread`: sums each of the terms over the axes along which `like` was repeated."""
-    shape = tensors[0].shape
-    first = axis_of(shape, axis) if like.ndim else 0
-    axes = [*range(first), *range(first + like.ndim, len(shape))]
-    return [reshape(found, like.shape) for found in sums(terms, *tensors, axes=axes)]
 
 
 def _learned_shape(settings: Message, shape: Shape) -> Shape:

@@ -1,36 +1,17 @@
 """Layers that pick elements or samples: ArgMax, BatchReindex and Filter."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, HostLayer, register
-from isobrew.ir import primitives
-from isobrew.ir.primitives import concatenate, coordinate, gather, reshape, scatter_add
-from isobrew.ir.reduction import largest, last_where
-from isobrew.ir.scalar import Scalar, select, to_float
+from isobrew.ir.primitives import concatenate, gather, reshape, scatter_add
 from isobrew.ir.tensor import Tensor
 from isobrew.limits import MAX_UNROLLED, within
+from isobrew.nn.reductions import descending
 from isobrew.nn.shapes import axis_of, count
-
-
-def _follows(key: Scalar, position: Scalar, last_key: Scalar, last_position: Scalar) -> Scalar:
-    return (key < last_key) | (key.equals(last_key) & (to_float(position) < last_position))
-
-
-def _descending(x: Tensor, axis: int) -> Iterator[Tensor]:
-    """The index of the largest element along the axis, then of the next, and so on."""
-    keys = primitives.map(lambda a: select(a.equals(a), a, -math.inf), x)
-    best = largest(keys, [axis])
-    index = last_where(Scalar.equals, keys, best, axis=axis)
-    while True:
-        yield index
-        order = keys, coordinate(x.shape, axis), best, index
-        best = largest(primitives.map(lambda *a: select(_follows(*a), a[0], -math.inf), *order), [axis])
-        index = last_where(lambda most, *a: _follows(*a) & a[0].equals(most), best, *order, axis=axis)
 
 
 @register("ArgMax")
@@ -55,7 +36,7 @@ class ArgMax(DeviceLayer):
         top_k = self.spec.argmax_param.top_k
         require(1 <= top_k <= x.shape[axis], f"top_k is {top_k}, but must be from 1 to {x.shape[axis]}")
         within(top_k, MAX_UNROLLED, "top_k")
-        ranked = _descending(x, axis)
+        ranked = descending(x, axis)
         indices = concatenate([next(ranked) for _ in range(top_k)], axis)
         return indices, gather(x, axis, indices)
 

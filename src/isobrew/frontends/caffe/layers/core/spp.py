@@ -1,31 +1,18 @@
 """Spatial pyramid pooling."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
-from isobrew.ir import primitives
-from isobrew.ir.primitives import Functions, add, concatenate, number, reshape
-from isobrew.ir.scalar import from_bits
+from isobrew.ir.primitives import add, concatenate, reshape
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.pooling import Bins, Windows
 from isobrew.nn.shapes import count
 from isobrew.nn.sliding import Sliding
 
 from .pooling import Pooling
-from .pooling_windows import Windows
-
-
-class _Bins(Windows):
-    """Windows that tile the padded image. Their size changes with it, so it is kept out of the kernels' code."""
-
-    def fold(self, step: Functions, initial: Sequence[float], *tensors: Tensor) -> list[Tensor]:
-        return primitives.fold(step, initial, *tensors, axes=2)
-
-    def per_tap(self, y: Tensor) -> Tensor:
-        return primitives.map(lambda y, area: y / from_bits(area), y, number(math.prod(self.sliding.kernel)))
 
 
 class _Level(Pooling):
@@ -39,7 +26,7 @@ class _Level(Pooling):
             pad[0] < kernel[0] and pad[1] < kernel[1],
             f"an input of size {image[2:]} leaves some of {self.bins}x{self.bins} bins empty: lower pyramid_height",
         )
-        return _Bins(Sliding(kernel, kernel, pad, (1, 1)), image, (self.bins, self.bins))
+        return Bins(Sliding(kernel, kernel, pad, (1, 1)), image, (self.bins, self.bins))
 
 
 @register("SPP")
@@ -53,7 +40,7 @@ class SPP(DeviceLayer):
         for height in range(settings.pyramid_height):
             pooling = pb.PoolingParameter(pool=settings.pool, global_pooling=True)
             spec = pb.LayerParameter(name=f"{self.name}/{height}", top=["y"], pooling_param=pooling)
-            level = _Level(spec, self.phase, self.seed, self._namesakes)
+            level = _Level(spec, self.phase, self.seed, self._name_occurrence)
             level.bins = 2**height
             level.setup(*bottoms)
             self.levels.append(level)

@@ -9,9 +9,10 @@ from isobrew.ir.primitives import coordinate, gather, reshape
 from isobrew.ir.reduction import sum_of, sums
 from isobrew.ir.scalar import Scalar, to_float, to_int
 from isobrew.ir.tensor import Tensor
+from isobrew.nn.losses import counted, grand_total, is_counted, mean_over
 from isobrew.nn.shapes import axis_of
 
-from .base import class_labels, counted, grand_total, is_counted, share
+from .base import class_labels
 
 
 def _is_ahead(score: Scalar, k: Scalar, own: Scalar, label: Scalar) -> Scalar:
@@ -45,5 +46,5 @@ class Accuracy(DeviceLayer):
 
         hits = primitives.map(hit, ranks, labels)
         class_hits, members = sums(by_class, hits, labels, classes, axes=(k for k in range(x.ndim) if k != axis))
-        overall = share(grand_total(lambda a: a, hits), counted(labels, ignored))
-        return [overall, reshape(share(class_hits, members), (x.shape[axis],))]
+        overall = mean_over(grand_total(lambda a: a, hits), counted(labels, ignored))
+        return [overall, reshape(mean_over(class_hits, members), (x.shape[axis],))]

@@ -1,4 +1,4 @@
-"""What the losses and Accuracy share: labels, counts, and the division of a sum into a loss."""
+"""What the losses and Accuracy share: labels, and the division of a sum into a loss."""
 
 from collections.abc import Sequence
 
@@ -6,15 +6,10 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
 from isobrew.ir import primitives
-from isobrew.ir.primitives import Function, integers, reshape
-from isobrew.ir.reduction import sum_of
-from isobrew.ir.scalar import Scalar, constant, maximum, to_float, to_int
+from isobrew.ir.primitives import reshape
 from isobrew.ir.tensor import Shape, Tensor, replaced
+from isobrew.nn.losses import counted, known_count, mean_over
 from isobrew.nn.shapes import count
-
-
-def is_counted(label: Scalar, ignored: int | None) -> Scalar:
-    return constant(True, "bool") if ignored is None else ~to_int(label).equals(ignored)
 
 
 def class_labels(call: Call, scores: Shape, axis: int, ignored: int | None = None) -> Tensor:
@@ -27,27 +22,6 @@ def class_labels(call: Call, scores: Shape, axis: int, ignored: int | None = Non
     )
     call.check_indices(1, scores[axis], "label", ignored)
     return reshape(labels, shape)
-
-
-def grand_total(term: Function, *tensors: Tensor) -> Tensor:
-    """The sum of a term over every element, with no axes."""
-    return reshape(sum_of(term, *tensors, axes=range(len(primitives.common_shape(tensors)))), ())
-
-
-def known_count(number: int) -> Tensor:
-    return primitives.map(to_float, integers((), (), number))
-
-
-def counted(labels: Tensor, ignored: int | None) -> Tensor:
-    """How many labels are not ignored."""
-    if ignored is None:
-        return known_count(labels.size)
-    return grand_total(lambda label: to_float(is_counted(label, ignored)), labels)
-
-
-def share(amount: Tensor, among: Tensor) -> Tensor:
-    """amount / among, where a count of 0 is taken as 1."""
-    return primitives.map(lambda a, n: a / maximum(n, 1), amount, among)
 
 
 class Loss(DeviceLayer):
@@ -87,7 +61,7 @@ class Loss(DeviceLayer):
         first, second = (bottom.shape for bottom in call.bottoms[:2])
         require(first and first[:1] == second[:1], f"its bottoms of shapes {first} and {second} differ in batch size")
         amount, call.saved["count"] = self.summed(call)
-        return [share(amount, call.saved["count"])]
+        return [mean_over(amount, call.saved["count"])]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        return self.gradients(call, share(top_diffs[0], call.saved["count"]))
+        return self.gradients(call, mean_over(top_diffs[0], call.saved["count"]))

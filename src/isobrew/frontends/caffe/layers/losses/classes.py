@@ -1,22 +1,22 @@
 """Losses of scores against the number of a class."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.blobs import read_blob
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import Call, Parameter, register
-from isobrew.frontends.caffe.layers.core.softmax import Softmax, softmax
 from isobrew.ir import primitives
 from isobrew.ir.functions import log
 from isobrew.ir.primitives import coordinate, gather, reshape
 from isobrew.ir.reduction import total
 from isobrew.ir.scalar import FLOAT_MIN, Operand, Scalar, maximum, select, sign, to_float, to_int
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.losses import grand_total, is_counted, known_count
 from isobrew.nn.shapes import axis_of, count
+from isobrew.nn.softmax import softmax, softmax_gradient
 
-from .base import Loss, class_labels, grand_total, is_counted, known_count
+from .base import Loss, class_labels
 
 LEAST_PROBABILITY = 1e-20
 
@@ -45,9 +45,9 @@ class SoftmaxWithLoss(Loss):
         axis = self.axis(x.shape)
         labels = call.saved["labels"] = class_labels(call, x.shape, axis, self.ignored)
         p = call.saved["p"] = softmax(x, axis)
-        return self.surprise(call, p, labels, axis), self.normalizer(labels, count(x.shape, 0, axis))
+        return self.cross_entropy(call, p, labels, axis), self.normalizer(labels, count(x.shape, 0, axis))
 
-    def surprise(self, call: Call, p: Tensor, labels: Tensor, axis: int) -> Tensor:
+    def cross_entropy(self, call: Call, p: Tensor, labels: Tensor, axis: int) -> Tensor:
         def term(chosen: Scalar, label: Scalar, weight: Operand = 1) -> Scalar:
             return select(is_counted(label, self.ignored), -log(maximum(chosen, FLOAT_MIN)) * weight, 0.0)
 
@@ -64,7 +64,7 @@ class SoftmaxWithLoss(Loss):
         return [gather(by_class, 0, labels)]
 
     def slope(self, call: Call, p: Tensor, labels: Tensor, axis: int) -> Tensor:
-        """The gradient of `surprise` with respect to x."""
+        """The gradient of `cross_entropy` with respect to x."""
 
         def term(probability: Scalar, label: Scalar, k: Scalar, weight: Operand = 1) -> Scalar:
             return (probability - to_float(k.equals(to_int(label)))) * weight
@@ -86,8 +86,7 @@ class SoftmaxWithLoss(Loss):
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         found, p = list(super().backward(call, *top_diffs)), call.saved["p"]
         if len(top_diffs) > 1:
-            inner = Softmax(pb.LayerParameter(softmax_param={"axis": self.axis(p.shape)}), self.phase)
-            found += inner.backward(dataclasses.replace(call, tops=[p]), top_diffs[1])
+            found.append(softmax_gradient(p, top_diffs[1], self.axis(p.shape)))
         return [primitives.add(*filter(None, found))]
 
 
@@ -110,7 +109,7 @@ class InfogainLoss(SoftmaxWithLoss):
     def axis(self, shape: Shape) -> int:
         return axis_of(shape, self.spec.infogain_loss_param.axis)
 
-    def surprise(self, call: Call, p: Tensor, labels: Tensor, axis: int) -> Tensor:
+    def cross_entropy(self, call: Call, p: Tensor, labels: Tensor, axis: int) -> Tensor:
         classes = p.shape[axis]
         matrix = call.bottoms[2] if len(call.bottoms) > 2 else primitives.literal(self.matrix)
         require(matrix.size == classes**2, f"its matrix has shape {matrix.shape}, but there are {classes} classes")

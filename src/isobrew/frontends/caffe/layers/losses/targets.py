@@ -11,8 +11,9 @@ from isobrew.ir.primitives import reshape
 from isobrew.ir.reduction import sum_of
 from isobrew.ir.scalar import Operand, Scalar, maximum, select, sign, sqrt, to_float, to_int
 from isobrew.ir.tensor import Tensor
+from isobrew.nn.losses import grand_total, is_counted, known_count
 
-from .base import Loss, grand_total, is_counted, known_count
+from .base import Loss
 
 
 def _pair(call: Call) -> tuple[Tensor, Tensor]:

@@ -52,7 +52,7 @@ class FileSource(HostLayer):
 
     def _start(self) -> Source:
         # A bare twin names the streams: threads that held this layer would keep it, and so themselves, alive.
-        twin = Layer(self.spec, self.phase, self.seed, self._namesakes)
+        twin = Layer(self.spec, self.phase, self.seed, self._name_occurrence)
         source = self.open(
             getattr(self.spec, self.settings_field), RandomStream(self.seed, functools.cache(twin.stream))
         )

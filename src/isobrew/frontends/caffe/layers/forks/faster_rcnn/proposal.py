@@ -7,11 +7,10 @@ import numpy as np
 from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.layers.base import HostLayer, register
-from isobrew.ir.evaluate import compute
-from isobrew.ir.functions import exp
 from isobrew.ir.types import Array
+from isobrew.nn.boxes import LAST_PIXEL, clipped, decoded, grid_cells
 from isobrew.nn.shapes import count
-from isobrew.nn.suppression import LAST_PIXEL, clipped, most_confident, suppress
+from isobrew.nn.suppression import most_confident, suppress
 
 from .roi_pooling import ROI
 
@@ -55,7 +54,7 @@ class Proposal(HostLayer):
         for ratio in settings.ratio:
             across = math.floor(math.sqrt(settings.base_size**2 / ratio) + 0.5)
             sizes += [(across * scale, math.floor(across * ratio + 0.5) * scale) for scale in settings.scale]
-        cells = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).reshape(-1, 2)
+        cells = grid_cells(height, width).reshape(-1, 2)
         centres = np.repeat(cells * settings.feat_stride + settings.base_size / 2, len(sizes), axis=0)
         return centres.astype(np.float32), np.tile(np.array(sizes, np.float32), (len(cells), 1))
 
@@ -65,8 +64,7 @@ class Proposal(HostLayer):
         scores = scores[0, scores.shape[1] // 2 :].transpose(1, 2, 0).ravel()
         deltas = deltas[0].transpose(1, 2, 0).reshape(-1, 4)
         with np.errstate(all="ignore"):
-            centres, reach = deltas[:, :2] * sizes + centres, compute(exp, deltas[:, 2:]) * sizes / 2
-            boxes, scores = self.choose(np.hstack([centres - reach, centres + reach]), scores, info.ravel())
+            boxes, scores = self.choose(decoded(deltas, centres, sizes), scores, info.ravel())
         self.shape_tops(tops, len(boxes))
         for top, array in zip(tops, [np.pad(boxes, ((0, 0), (1, 0))), scores], strict=False):
             top.storage.write(array.reshape(top.shape))

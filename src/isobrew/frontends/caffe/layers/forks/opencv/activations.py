@@ -18,12 +18,11 @@ from isobrew.ir.functions import (
     nearest,
     sigmoid,
     softplus,
-    tanh,
 )
 from isobrew.ir.scalar import Operand, Scalar, fma, select, sign, sqrt
 from isobrew.ir.tensor import Shape, Tensor
-
-from .trigonometry import acos, acosh, asin, asinh, atan, atanh, cos, cosh, cosine_from, sin, sinh
+from isobrew.nn.activations import elu, mish, softsign, thresholded_relu
+from isobrew.nn.trigonometry import acos, acosh, asin, asinh, atan, atanh, cos, cosh, cosine_from, sin, sinh
 
 # A function takes x, then by name the fields of its type's block in BLOCKS.
 FUNCTIONS: dict[str, Callable[..., Operand]] = {
@@ -44,20 +43,20 @@ FUNCTIONS: dict[str, Callable[..., Operand]] = {
     "HardSigmoid": hard_sigmoid,
     "HardSwish": hard_swish,
     "Identity": lambda x: x,
-    "Mish": lambda x: x * tanh(softplus(x)),
+    "Mish": mish,
     "Not": lambda x: floor(1 - x),
     "Reciprocal": lambda x: 1 / x,
     "Round": nearest,
-    "Selu": lambda x, alpha, gamma: select(x > 0, x, (exp(x) - 1) * alpha) * gamma,
+    "Selu": elu,
     "Shrink": lambda x, bias, lambd: select(x > lambd, x - bias, select(x < -lambd, x + bias, 0.0)),
     "Sign": sign,
     "Sin": sin,
     "Sinh": sinh,
     "Softplus": softplus,
-    "Softsign": lambda x: x / (1 + abs(x)),
+    "Softsign": softsign,
     "Sqrt": sqrt,
     "Tan": lambda x: sin(x) / cos(x),
-    "ThresholdedRelu": lambda x, alpha: select(x > alpha, x, 0.0),
+    "ThresholdedRelu": thresholded_relu,
 }
 BLOCKS = {
     "Celu": "celu_param",

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 
-from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
-from isobrew.frontends.caffe.layers.core.scale import PReLU, collect
+from isobrew.frontends.caffe.layers.core.scale import PReLU
 from isobrew.frontends.caffe.layers.core.softmax import Softmax
 from isobrew.frontends.caffe.layers.forks.ssd.normalize import Normalize
 from isobrew.frontends.caffe.layers.forks.ssd.prior_box import PriorBox
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Tensor
-from isobrew.nn.shapes import count
+from isobrew.nn.broadcasting import collect, leading
 
 
 @register("ChannelsPReLU")
@@ -33,14 +32,6 @@ class PriorBoxClustered(PriorBox):
     """PriorBox, with OpenCV's defaults."""
 
     is_opencv = True
-
-
-def leading(small: Tensor, x: Tensor, axis: int) -> Tensor:
-    """An array of any shape, as those axes of x from `axis` on that hold as many numbers."""
-    shapes = (x.shape[axis:end] for end in range(axis, x.ndim + 1))
-    fitting = [shape for shape in shapes if count(shape) == small.size]
-    require(fitting, f"shape {small.shape} does not match the axes of its input {x.shape} from axis {axis} on")
-    return primitives.reshape(small, fitting[0])
 
 
 @register("Shift")

@@ -8,8 +8,7 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
 from isobrew.ir.primitives import copy, reshape
 from isobrew.ir.tensor import Shape, Tensor
-
-from .resize import require_images
+from isobrew.nn.shapes import require_images
 
 
 class Shuffle(NamedTuple):

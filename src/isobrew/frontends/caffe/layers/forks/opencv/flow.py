@@ -9,8 +9,7 @@ from isobrew.ir.primitives import number
 from isobrew.ir.reduction import sum_of, total
 from isobrew.ir.scalar import fma, from_bits, select, sqrt
 from isobrew.ir.tensor import Shape, Tensor
-
-from .resize import require_images
+from isobrew.nn.shapes import require_images
 
 
 @register("Correlation")

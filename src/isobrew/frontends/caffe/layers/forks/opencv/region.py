@@ -10,6 +10,7 @@ from isobrew.frontends.caffe.layers.base import HostLayer, register
 from isobrew.ir.evaluate import compute
 from isobrew.ir.functions import exp, sigmoid
 from isobrew.ir.types import Array
+from isobrew.nn.boxes import grid_cells
 from isobrew.nn.suppression import most_confident, suppress
 
 BOX = 5  # centre x, centre y, width, height, objectness
@@ -42,7 +43,7 @@ class Region(HostLayer):
         head, anchors = (blob.storage.peek(blob.shape).astype(np.float32) for blob in (bottoms[0], *self.blobs))
         settings, (images, height, width, _) = self.settings, head.shape
         head = head.reshape(images, height, width, settings.anchors, BOX + settings.classes)
-        cells = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).astype(np.float32)[:, :, None]
+        cells = grid_cells(height, width).astype(np.float32)[:, :, None]
         grid = np.array([width, height], np.float32)
         unit = np.array(bottoms[1].shape[:1:-1], np.float32) if bottoms[1:] else grid
         with np.errstate(all="ignore"):

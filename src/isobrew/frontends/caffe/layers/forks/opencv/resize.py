@@ -8,15 +8,11 @@ import numpy as np
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Parameter, register
-from isobrew.frontends.caffe.layers.forks.deeplab.interp import Samples, aligned, resampled, resampled_back
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_COUNT, within
-
-
-def require_images(*bottoms: Tensor) -> None:
-    for x in bottoms:
-        require(x.ndim == 4 and 0 not in x.shape[2:], f"a bottom has shape {x.shape}, but must be 4-axis images")
+from isobrew.nn.resize import Samples, aligned, resampled, resampled_gradient
+from isobrew.nn.shapes import require_images
 
 
 class Resizing(DeviceLayer):
@@ -53,7 +49,7 @@ class Resizing(DeviceLayer):
             dx = top_diffs[0].part(1, start, x.shape[1])
             for axis in 2, 3:
                 if dx.shape[axis] != x.shape[axis]:
-                    dx = resampled_back(dx, axis, self.samples(x.shape[axis], dx.shape[axis]), x.shape[axis])
+                    dx = resampled_gradient(dx, axis, self.samples(x.shape[axis], dx.shape[axis]), x.shape[axis])
             found.append(dx)
             start += x.shape[1]
         return found + [primitives.full(x.shape, 0.0) for x in call.bottoms[self.sources() :]]

@@ -13,30 +13,18 @@ from isobrew.frontends.caffe.layers.forks.faster_rcnn import proposal
 from isobrew.frontends.caffe.layers.forks.faster_rcnn.roi_pooling import ROI
 from isobrew.frontends.caffe.layers.forks.ssd import prior_box
 from isobrew.ir import primitives
-from isobrew.ir.primitives import number
-from isobrew.ir.reduction import sum_of, total
-from isobrew.ir.scalar import from_bits, sqrt
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array
+from isobrew.nn.boxes import clipped
+from isobrew.nn.broadcasting import leading
+from isobrew.nn.normalization import standardized
 from isobrew.nn.shapes import axis_of, count
-from isobrew.nn.suppression import clipped, most_confident, suppress
-
-from .aliases import leading
+from isobrew.nn.suppression import most_confident, suppress
 
 
 class ForwardOnly(DeviceLayer):
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         raise ModelError(f"{self.type} has no gradient")
-
-
-def _standardized(x: Tensor, first: int, eps: float | None) -> Tensor:
-    """(x - mean) / sqrt(variance + eps) over the axes from `first` on. Without an eps, x - mean."""
-    axes, population = range(first, x.ndim), number(count(x.shape, first))
-    x = primitives.map(lambda x, whole, n: x - whole / from_bits(n), x, total(x, axes), population)
-    if eps is None:
-        return x
-    squares = sum_of(lambda x: x * x, x, axes=axes)
-    return primitives.map(lambda x, squares, n: x / sqrt(squares / from_bits(n) + eps), x, squares, population)
 
 
 @register("opencv::MVN")
@@ -46,7 +34,7 @@ class MVN(ForwardOnly):
     def forward(self, call: Call) -> Sequence[Tensor]:
         settings = self.spec.mvn_param
         eps = settings.eps if settings.normalize_variance else None
-        return [_standardized(call.bottoms[0], 1 if settings.across_channels else 2, eps)]
+        return [standardized(call.bottoms[0], 1 if settings.across_channels else 2, eps)]
 
 
 @register("opencv::BatchNorm")
@@ -63,7 +51,7 @@ class BatchNorm(ForwardOnly, batch_norm.BatchNorm):
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         if self.is_local:
-            call = dataclasses.replace(call, bottoms=[_standardized(call.bottoms[0], 2, self.eps)])
+            call = dataclasses.replace(call, bottoms=[standardized(call.bottoms[0], 2, self.eps)])
         return batch_norm.BatchNorm.forward(self, call)
 
 

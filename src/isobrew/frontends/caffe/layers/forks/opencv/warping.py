@@ -1,65 +1,17 @@
 """Layers that read images at places that a second bottom gives: FlowWarp, CropAndResize and MaxUnpool."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
-from isobrew.frontends.caffe.layers.forks.deeplab.interp import blend
-from isobrew.frontends.caffe.layers.forks.segnet.upsample import unpooled, unpooled_back
+from isobrew.frontends.caffe.layers.forks.segnet.upsample import unpooled, unpooled_gradient
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
 from isobrew.ir import primitives
-from isobrew.ir.lookups import map_with_lookups
 from isobrew.ir.primitives import coordinate, integers, merged, reshape
-from isobrew.ir.reduction import sums
-from isobrew.ir.scalar import Operand, Scalar, minimum, select, to_float, to_int
+from isobrew.ir.scalar import Scalar, to_float
 from isobrew.ir.tensor import Shape, Tensor
-from isobrew.nn.shapes import EXACT_INTEGERS, count
-
-from .resize import require_images
-
-
-class Bilinear:
-    """Images read between their pixels. A place not inside them gives 0; beyond the last pixel, that one repeats."""
-
-    def __init__(self, x: Tensor, rows: Tensor, columns: Tensor, margin: float = 0) -> None:
-        """The places have shape (N, 1, count). Up to `margin` before the first pixel, the image is extrapolated."""
-        require(count(x.shape, 2) <= EXACT_INTEGERS, f"floats cannot index a plane of size {x.shape[2:]}")
-
-        def around(row: Scalar, column: Scalar, height: Scalar, width: Scalar) -> list[Scalar]:
-            inside = (row >= -margin) & (column >= -margin) & (row < to_float(height)) & (column < to_float(width))
-            top, left = to_int(row), to_int(column)
-            pixels = (
-                r * width + c for r in (top, minimum(top + 1, height - 1)) for c in (left, minimum(left + 1, width - 1))
-            )
-            shares = row - to_float(top), column - to_float(left)
-            return [*(select(inside, to_float(at), -1.0) for at in pixels), *(select(inside, s, 0.0) for s in shares)]
-
-        self.shape, self.planes = x.shape, merged(x, 2, 2)
-        *self.corners, self.down, self.across = primitives.map_many(
-            around, rows, columns, *(integers((), (), n) for n in x.shape[2:])
-        )
-
-    def _map(self, function: primitives.Functions) -> list[Tensor]:
-        def reading(read: Callable[[Scalar], Scalar], down: Scalar, across: Scalar, *at: Scalar) -> Sequence[Operand]:
-            return function(*(read(to_int(pixel)) for pixel in at), down, across)
-
-        return map_with_lookups(reading, self.planes, 2, self.down, self.across, *self.corners, inner=1)
-
-    def values(self) -> Tensor:
-        return self._map(lambda a, b, c, d, down, across: [blend(blend(a, b, across), blend(c, d, across), down)])[0]
-
-    def image_gradient(self, dy: Tensor) -> Tensor:
-        def shared(dy: Scalar, down: Scalar, across: Scalar) -> list[Scalar]:
-            return [dy * vertical * level for vertical in (1 - down, down) for level in (1 - across, across)]
-
-        parts = zip(primitives.map_many(shared, dy, self.down, self.across), self.corners, strict=True)
-        summed = primitives.add(*(primitives.scatter_add(part, 2, at, count(self.shape, 2)) for part, at in parts))
-        return summed.split(2, *self.shape[2:])
-
-    def place_gradients(self, dy: Tensor) -> list[Tensor]:
-        """By column, and by row."""
-        slopes = self._map(lambda a, b, c, d, down, across: [blend(b - a, d - c, down), blend(c - a, d - b, across)])
-        return sums(lambda dy, *slopes: [dy * slope for slope in slopes], dy, *slopes, axes=[1])
+from isobrew.nn.shapes import count, require_images
+from isobrew.nn.warping import Bilinear
 
 
 @register("FlowWarp")
@@ -144,4 +96,4 @@ class MaxUnpool(DeviceLayer):
         return [unpooled(call, size)]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        return [unpooled_back(call, top_diffs[0]), None, *(primitives.full(x.shape, 0.0) for x in call.bottoms[2:])]
+        return [unpooled_gradient(call, top_diffs[0]), None, *(primitives.full(x.shape, 0.0) for x in call.bottoms[2:])]

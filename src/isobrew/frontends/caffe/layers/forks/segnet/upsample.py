@@ -4,30 +4,13 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
-from isobrew.frontends.caffe.layers.core.pooling_windows import NO_PIXEL
 from isobrew.ir import primitives
-from isobrew.ir.primitives import coordinate, gather, merged
+from isobrew.ir.primitives import merged
 from isobrew.ir.reduction import total
-from isobrew.ir.scalar import Scalar, select, to_float
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.pooling import NO_PIXEL
 from isobrew.nn.shapes import EXACT_INTEGERS, count
-
-ERASER = 2.0**100  # adding this and taking it away again leaves 0 of any pixel's number
-
-
-def _last_writers(places: Tensor, extent: int) -> Tensor:
-    """For each of `extent` entries along axis 2, the last position at which `places` names it, or -1.
-
-    The one scatter among the primitives adds, in order. So each position first erases the entry, then adds itself.
-    """
-
-    def term(position: Scalar, turn: Scalar) -> Scalar:
-        return select(turn.equals(0), ERASER, select(turn.equals(1), -ERASER, to_float(position + 1)))
-
-    turns = (places.shape[2], 3)
-    terms = merged(primitives.map(term, coordinate(turns, 0), coordinate(turns, 1)), 0, 2)
-    thrice = merged(places.broadcast((*places.shape, 3), 0), 2, 2)
-    return primitives.map(lambda n: n - 1, primitives.scatter_add(terms.broadcast(thrice.shape), 2, thrice, extent))
+from isobrew.nn.unpooling import unpool, unpool_gradient
 
 
 def unpooled(call: Call, size: Shape) -> Tensor:
@@ -37,11 +20,11 @@ def unpooled(call: Call, size: Shape) -> Tensor:
     require(max(count(size), count(x.shape, 2)) <= EXACT_INTEGERS, f"floats cannot index a plane of size {size}")
     call.check_indices(1, count(size), "index", ignored=int(NO_PIXEL))
     places = call.saved["places"] = merged(mask, 2, 2)
-    return gather(merged(x, 2, 2), 2, _last_writers(places, count(size))).split(2, *size)
+    return unpool(x, places, size)
 
 
-def unpooled_back(call: Call, dy: Tensor) -> Tensor:
-    return gather(merged(dy, 2, 2), 2, call.saved["places"]).split(2, *call.bottoms[0].shape[2:])
+def unpooled_gradient(call: Call, dy: Tensor) -> Tensor:
+    return unpool_gradient(dy, call.saved["places"], call.bottoms[0].shape[2:])
 
 
 @register("Upsample")
@@ -91,5 +74,5 @@ class Upsample(DeviceLayer):
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         (dy,), shape = top_diffs, call.bottoms[0].shape
         if len(call.bottoms) == 2:
-            return [unpooled_back(call, dy)]
+            return [unpooled_gradient(call, dy)]
         return [primitives.reshape(total(self._blocks(dy), (3, 5)), shape)]

@@ -8,12 +8,11 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import HostLayer, register
-from isobrew.ir.evaluate import compute
-from isobrew.ir.functions import exp
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
+from isobrew.nn.boxes import LAST_PIXEL, clipped, decoded
 from isobrew.nn.shapes import count
-from isobrew.nn.suppression import LAST_PIXEL, clipped, most_confident, suppress
+from isobrew.nn.suppression import most_confident, suppress
 
 ROW = 7  # image, class, confidence, xmin, ymin, xmax, ymax
 
@@ -22,8 +21,7 @@ def _decode(code_type: int, offsets: Array, priors: Array) -> Array:
     low, high = priors[:, :2], priors[:, 2:]
     size = high - low
     if code_type == pb.PriorBoxParameter.CENTER_SIZE:
-        centre, reach = offsets[:, :2] * size + (low + high) / 2, compute(exp, offsets[:, 2:]) * size / 2
-        return np.hstack([centre - reach, centre + reach])
+        return decoded(offsets, (low + high) / 2, size)
     moves = offsets * np.hstack([size, size]) if code_type == pb.PriorBoxParameter.CORNER_SIZE else offsets
     return np.asarray(priors + moves)
 

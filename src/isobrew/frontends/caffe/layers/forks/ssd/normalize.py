@@ -4,11 +4,8 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
-from isobrew.frontends.caffe.layers.core.scale import collect, spread
-from isobrew.ir import primitives
-from isobrew.ir.reduction import sum_of
-from isobrew.ir.scalar import fma, sqrt
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.normalization import l2_normalize, l2_normalize_gradients
 
 
 @register("Normalize")
@@ -27,13 +24,9 @@ class Normalize(DeviceLayer):
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         (x,), (scale,) = call.bottoms, call.params
-        squares = sum_of(lambda x: x * x, x, axes=self._axes(x))
-        factor = call.saved["factor"] = primitives.map(lambda total: 1 / sqrt(total + self.settings.eps), squares)
-        return [primitives.map(lambda x, factor, scale: x * factor * scale, x, factor, spread(scale, x.shape, 1))]
+        y, call.saved["factor"] = l2_normalize(x, scale, self._axes(x), self.settings.eps)
+        return [y]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        (x,), (dy,), factor = call.bottoms, top_diffs, call.saved["factor"]
-        operands = x, factor, dy, spread(call.params[0], x.shape, 1)
-        along = sum_of(lambda x, f, dy, scale: x * f * (dy * scale), *operands, axes=self._axes(x))
-        dx = primitives.map(lambda x, f, dy, scale, along: fma(-x * f, along, dy * scale) * f, *operands, along)
-        return [dx, *collect(lambda x, f, dy: [x * f * dy], x, factor, dy, like=call.params[0], axis=1)]
+        (x,), (scale,) = call.bottoms, call.params
+        return l2_normalize_gradients(x, scale, self._axes(x), call.saved["factor"], top_diffs[0])

@@ -10,7 +10,8 @@ from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, re
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_ELEMENTS
-from isobrew.nn.suppression import LAST_PIXEL, clipped
+from isobrew.nn.boxes import LAST_PIXEL, clipped, grid_cells
+from isobrew.nn.shapes import require_images
 
 
 @register("PriorBox")
@@ -80,14 +81,13 @@ class PriorBox(DeviceLayer):
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         settings = self.spec.prior_box_param
-        for x in call.bottoms:
-            require(x.ndim == 4 and 0 not in x.shape[2:], f"a bottom has shape {x.shape}, but must be 4-axis images")
+        require_images(*call.bottoms)
         (*_, height, width), (*_, image_height, image_width) = (x.shape for x in call.bottoms)
         each = len(self.sizes) * len(self.offsets)
         require(8 * height * width * each <= MAX_ELEMENTS, f"a map of {height} by {width} is too large")
         image = np.array(self.image_size or (image_width, image_height), np.float32)
         step = np.array(self.step, np.float32) if self.step else image / np.array([width, height], np.float32)
-        cells = np.stack(np.meshgrid(np.arange(width), np.arange(height)), axis=-1).astype(np.float32)
+        cells = grid_cells(height, width).astype(np.float32)
         centres = (cells[:, :, None, None] + np.array(self.offsets, np.float32)) * step
         reach = np.array(self.sizes, np.float32)[:, None] / 2
         boxes = np.concatenate([centres - reach, centres + reach], axis=-1)

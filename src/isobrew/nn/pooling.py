@@ -3,11 +3,12 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Call
 from isobrew.ir import primitives
 from isobrew.ir.primitives import Functions, integers, number, reshape
 from isobrew.ir.random import uniform
@@ -16,6 +17,8 @@ from isobrew.ir.scalar import FLOAT_MAX, Scalar, bits, fma, from_bits, maximum, 
 from isobrew.ir.tensor import Shape, Tensor, plain_strides
 from isobrew.limits import MAX_ELEMENTS
 from isobrew.nn.sliding import Sliding, fold_taps, patches, sum_over_windows
+
+from .indexing import along
 
 # The pixel that a window chose is kept as an integer in a float's bits, so that it is exact in any image.
 NO_PIXEL = -1.0
@@ -95,7 +98,7 @@ class Windows(NamedTuple):
             return primitives.map(term, *(tensor.broadcast(self.image) for tensor in (*outputs, *inputs)))
         return sum_over_windows(term, self.sliding, self.image[2:], outputs, inputs)
 
-    def per_tap(self, y: Tensor) -> Tensor:
+    def divided_by_area(self, y: Tensor) -> Tensor:
         """Divides by each window's area, which leaves out what hangs over the padded image."""
         if self.is_global:
             return primitives.map(lambda y, area: y / from_bits(area), y, number(math.prod(self.sliding.kernel)))
@@ -116,6 +119,16 @@ class Windows(NamedTuple):
         return primitives.map(divided, y, *rooms, *starts)
 
 
+class Bins(Windows):
+    """Windows that tile the padded image. Their size changes with it, so it is kept out of the kernels' code."""
+
+    def fold(self, step: Functions, initial: Sequence[float], *tensors: Tensor) -> list[Tensor]:
+        return primitives.fold(step, initial, *tensors, axes=2)
+
+    def divided_by_area(self, y: Tensor) -> Tensor:
+        return primitives.map(lambda y, area: y / from_bits(area), y, number(math.prod(self.sliding.kernel)))
+
+
 def max_pool(x: Tensor, windows: Windows) -> list[Tensor]:
     """The maximum of each window, and the first pixel that holds it."""
 
@@ -125,7 +138,7 @@ def max_pool(x: Tensor, windows: Windows) -> list[Tensor]:
     return windows.fold(step, [-FLOAT_MAX, NO_PIXEL], windows.taps(x, -math.inf), windows.pixels())
 
 
-def route_back(dy: Tensor, chosen: Tensor, windows: Windows) -> Tensor:
+def chosen_pixel_gradient(dy: Tensor, chosen: Tensor, windows: Windows) -> Tensor:
     """Gives each window's gradient to the pixel that it chose."""
     pixels = integers(windows.image, (0, 0, *plain_strides(windows.image[2:])))
     return windows.to_image(lambda dy, chosen, own: select(bits(chosen).equals(own), dy, 0.0), [dy, chosen], [pixels])
@@ -137,24 +150,27 @@ def window_sums(x: Tensor, windows: Windows) -> Tensor:
 
 def average_pool(x: Tensor, windows: Windows) -> Tensor:
     if not windows.is_global:
-        return windows.per_tap(window_sums(x, windows))
+        return windows.divided_by_area(window_sums(x, windows))
     # Without the axes of extent 1, the division joins the sum's kernel.
-    return reshape(windows.per_tap(reshape(total(x, range(2, x.ndim)), x.shape[:2])), windows.shape)
+    return reshape(windows.divided_by_area(reshape(total(x, range(2, x.ndim)), x.shape[:2])), windows.shape)
 
 
-def average_back(dy: Tensor, windows: Windows) -> Tensor:
-    return windows.to_image(lambda share: share, [windows.per_tap(dy)])
+def average_pool_gradient(dy: Tensor, windows: Windows) -> Tensor:
+    return windows.to_image(lambda share: share, [windows.divided_by_area(dy)])
 
 
-def sample_pool(call: Call, x: Tensor, windows: Windows) -> list[Tensor]:
-    """A pixel of each window, drawn with probability proportional to its value: that value, and the pixel."""
+def sample_pool(random: Callable[..., Tensor], x: Tensor, windows: Windows) -> list[Tensor]:
+    """A pixel of each window, drawn with probability proportional to its value: that value, and the pixel.
+
+    `random(function, shape, *tensors)` maps a function of random words and elements.
+    """
 
     def step(so_far: Scalar, y: Scalar, chosen: Scalar, x: Scalar, pixel: Scalar, goal: Scalar) -> list[Scalar]:
         reached = (chosen < 0) & (so_far + x >= goal)
         return [so_far + x, select(reached, x, y), select(reached, from_bits(pixel), chosen)]
 
     taps = windows.taps(x)
-    goal = call.random(lambda words, whole: (1 - uniform(words)) * whole, windows.shape, window_sums(x, windows))
+    goal = random(lambda words, whole: (1 - uniform(words)) * whole, windows.shape, window_sums(x, windows))
     return windows.fold(step, [0.0, 0.0, NO_PIXEL], taps, windows.pixels(), goal.broadcast(taps.shape, 0))[1:]
 
 
@@ -164,6 +180,23 @@ def expected_pool(x: Tensor, windows: Windows) -> list[Tensor]:
     return [primitives.map(lambda whole, squares: select(whole > 0, squares / whole, 0.0), whole, squares), whole]
 
 
-def expected_back(x: Tensor, y: Tensor, whole: Tensor, dy: Tensor, windows: Windows) -> Tensor:
+def expected_pool_gradient(x: Tensor, y: Tensor, whole: Tensor, dy: Tensor, windows: Windows) -> Tensor:
     share = primitives.map(lambda dy, whole: select(whole > 0, dy / whole, 0.0), dy, whole)
     return windows.to_image(lambda share, y, x: share * (2 * x - y), [share, y], [x])
+
+
+def dilated_max_pool(x: Tensor, sliding: Sliding, grid: Shape) -> Tensor:
+    """Unlike `max_pool`, it gives minus infinity for a window that holds no number."""
+    taps = patches(x, sliding, grid, -math.inf)
+    return fold_taps(lambda best, x: [select(x > best, x, best)], [-math.inf], taps, axes=sliding.rank)[0]
+
+
+def dilated_average_pool(x: Tensor, sliding: Sliding, grid: Shape, pad_end: Shape, counts_padding: bool) -> Tensor:
+    """Unlike `average_pool`, it adds a window's taps in row-major order even if the window is the whole image."""
+    sums = fold_taps(lambda so_far, x: [so_far + x], [0.0], patches(x, sliding, grid), axes=sliding.rank)[0]
+    counts = []
+    for k, (kernel, stride, first, dilation) in enumerate(zip(*sliding, strict=True)):
+        taps = np.arange(grid[k])[:, None] * stride + np.arange(kernel) * dilation - first
+        low, high = (-first, x.shape[2 + k] + pad_end[k]) if counts_padding else (0, x.shape[2 + k])
+        counts.append(along(((taps >= low) & (taps < high)).sum(axis=1), x.ndim, 2 + k))
+    return primitives.map(lambda y, *counts: y / functools.reduce(operator.mul, counts), sums, *counts)

@@ -1,0 +1,70 @@
+"""Elements picked, repeated or rearranged."""
+
+import itertools
+from collections.abc import Iterable
+
+import numpy as np
+
+from isobrew.errors import require
+from isobrew.ir import primitives
+from isobrew.ir.lookups import map_with_lookups
+from isobrew.ir.primitives import gather, literal, reshape
+from isobrew.ir.scalar import to_int
+from isobrew.ir.tensor import Shape, Tensor, plain_strides, replaced
+from isobrew.ir.types import Array
+
+from .shapes import EXACT_INTEGERS, checked_shape, count
+
+
+def along(values: Array, rank: int, axis: int) -> Tensor:
+    """A vector that the host has worked out, as a tensor that lies along one axis."""
+    return reshape(literal(values), replaced((1,) * rank, axis, len(values)))
+
+
+def assigned(x: Tensor, places: Array, updates: Tensor) -> Tensor:
+    """x with updates at the places, each a row of indices along its first axes. Of two for one place, the last wins."""
+    depth = places.shape[1]
+    extents, rows, length = np.array(x.shape[:depth]), count(x.shape, 0, depth), count(x.shape, depth)
+    require(((places >= -extents) & (places < extents)).all(), f"an index is out of range for shape {x.shape}")
+    require(rows + len(places) <= EXACT_INTEGERS, f"it indexes more than {EXACT_INTEGERS} rows")
+    picks = np.arange(rows)
+    np.maximum.at(picks, places % extents @ plain_strides(x.shape[:depth]), rows + np.arange(len(places)))
+    both = primitives.concatenate([reshape(x, (rows, length)), reshape(updates, (len(places), length))], 0)
+    return reshape(gather(both, 0, along(picks, 2, 0)), x.shape)
+
+
+def repeated(x: Tensor, counts: Shape, each: bool) -> Tensor:
+    """Repeats `each` element, or else the whole, so many times along each axis."""
+    shape = checked_shape(tuple(n * times for n, times in zip(x.shape, counts, strict=True)))
+    pairs = [
+        [(n, axis), (times, None)][:: 1 if each else -1]
+        for axis, (n, times) in enumerate(zip(x.shape, counts, strict=True))
+    ]
+    return joined(
+        x.arranged([n for pair in pairs for n, _ in pair], [a for pair in pairs for _, a in pair]), shape, [2] * x.ndim
+    )
+
+
+def joined(x: Tensor, shape: Shape, runs: list[int]) -> Tensor:
+    """Copies x with each run of its axes joined into one. Unlike `reshape`, it keeps the channels innermost."""
+
+    def place(result: Tensor) -> Tensor:
+        first = 0
+        for run in runs:
+            result, first = result.split(first, *x.shape[first : first + run]), first + run
+        return result
+
+    return primitives.assemble(shape, [x], [place])
+
+
+def parts(x: Tensor, axis: int, extents: Iterable[int]) -> list[Tensor]:
+    bounds = itertools.accumulate(extents, initial=0)
+    return [x.part(axis, start, end - start) for start, end in itertools.pairwise(bounds)]
+
+
+def shuffled_channels(x: Tensor, rows: int, columns: int) -> Tensor:
+    """By lookup: a transposed view would leave vectors only as long as the number of groups."""
+    if not x.size:
+        return x
+    order = primitives.literal(np.arange(rows * columns).reshape(rows, columns).T.reshape(-1, *[1] * (x.ndim - 2)))
+    return map_with_lookups(lambda read, channel: [read(to_int(channel))], x, 1, order, inner=1)[0]

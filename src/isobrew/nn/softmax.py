@@ -1,0 +1,40 @@
+"""Softmax, its logarithm, and their gradients."""
+
+from isobrew.ir import primitives
+from isobrew.ir.functions import exp, log
+from isobrew.ir.reduction import largest, sum_of, sums, total
+from isobrew.ir.scalar import Scalar, select, to_float
+from isobrew.ir.tensor import Tensor
+
+
+def softmax(x: Tensor, axis: int) -> Tensor:
+    exponentials = primitives.map(lambda x, peak: exp(x - peak), x, largest(x, [axis]))
+    return primitives.map(lambda e, whole: e / whole, exponentials, total(exponentials, [axis]))
+
+
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    lowered = primitives.map(lambda x, peak: x - peak, x, largest(x, [axis]))
+    return primitives.map(lambda x, whole: x - log(whole), lowered, sum_of(exp, lowered, axes=[axis]))
+
+
+def precise_log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The peaks' terms, which are 1, are summed apart, so that a probability near 1 keeps its small logarithm."""
+
+    def terms(x: Scalar) -> list[Scalar]:
+        return [to_float(x.equals(0)), select(x.equals(0), 0.0, exp(x))]
+
+    def log_of_sum(peaks: Scalar, rest: Scalar) -> Scalar:
+        rounded = peaks + rest
+        return log(rounded) + (rest - (rounded - peaks)) / rounded
+
+    shifted = primitives.map(Scalar.__sub__, x, largest(x, [axis]))
+    return primitives.map(Scalar.__sub__, shifted, primitives.map(log_of_sum, *sums(terms, shifted, axes=[axis])))
+
+
+def softmax_gradient(y: Tensor, dy: Tensor, axis: int) -> Tensor:
+    expected = sum_of(lambda y, dy: y * dy, y, dy, axes=[axis])
+    return primitives.map(lambda y, dy, expected: (dy - expected) * y, y, dy, expected)
+
+
+def log_softmax_gradient(y: Tensor, dy: Tensor, axis: int) -> Tensor:
+    return primitives.map(lambda y, dy, whole: dy - exp(y) * whole, y, dy, total(dy, [axis]))
