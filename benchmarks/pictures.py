@@ -14,8 +14,8 @@ import skimage.data
 
 from isobrew.devices import open_device
 from isobrew.frontends.caffe.data import prefetch
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import read_net
 from isobrew.frontends.caffe.net.net import Net
 
 # The files' type, width and height; the side that they are resized to; colour; the batch size

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.formats.text import read_net
 from isobrew.frontends.caffe.formats.weights import read_weights
 
 Arrays = list[NDArray[Any]]

@@ -19,9 +19,10 @@ import numpy as np
 from isobrew.devices import open_device
 from isobrew.digest import digest
 from isobrew.errors import Error, ModelWarning
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import read_net
-from isobrew.frontends.caffe.layers.core.convolution import Convolution, Deconvolution, InnerProduct
+from isobrew.frontends.caffe.layers.core.convolution import Convolution, Deconvolution
+from isobrew.frontends.caffe.layers.core.inner_product import InnerProduct
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.identify import Kind, identify
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from isobrew.errors import InputError, ModelError
 from isobrew.files import StrPath
 from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import read_net
 from isobrew.frontends.caffe.layers.sources.memory import MemoryData
 from isobrew.frontends.caffe.net import net as engine
 from isobrew.frontends.caffe.net.weights import load_weights, save_weights, share_weights

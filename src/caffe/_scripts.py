@@ -14,9 +14,9 @@ from isobrew.cli import EXPLAINED, Program, explain
 from isobrew.errors import Error, InputError
 from isobrew.files import atomic_write
 from isobrew.frontends.caffe.data.lists import read_lines
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.blobs import read_blob
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import read_net
 from isobrew.ir.types import Array
 
 from . import Classifier, Detector, draw, io, set_mode_gpu

@@ -3,11 +3,14 @@
 A map is (axis, a, b): along the axes after `axis`, position x goes to a * x + b. An axis of None fits any other.
 """
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from isobrew.frontends.caffe.layers.base import LAYER_TYPES, Layer
+from isobrew.frontends.caffe.layers.coordinates import NoCoordinateMap, crop_geometry, window_geometry
 from isobrew.ir.types import Array
 
 from .net_spec import Function, Top
@@ -16,10 +19,7 @@ from .net_spec import layers as L
 Map = tuple[int | None, Any, Any]
 
 _IDENTITY: Map = None, 1, 0
-PASS_THROUGH_LAYERS = [
-    *("AbsVal", "BatchNorm", "Bias", "BNLL", "Clip", "Dropout", "Eltwise", "ELU", "Exp", "Log", "LRN", "MVN"),
-    *("Power", "PReLU", "ReLU", "Scale", "Sigmoid", "Split", "Swish", "TanH", "Threshold"),
-]
+PASS_THROUGH_LAYERS = sorted(name for name, layer in LAYER_TYPES.items() if layer.keeps_positions and "::" not in name)
 
 
 class UndefinedMapException(Exception):
@@ -30,43 +30,36 @@ class AxisMismatchException(Exception):
     """Two maps disagree on which axes are spatial."""
 
 
+@contextlib.contextmanager
+def _settings(fn: Function) -> Iterator[dict[str, Any]]:
+    """A layer's fields, whether they were given in their blocks or beside them."""
+    blocks = (block for name, block in fn.params.items() if name.endswith("_param") and isinstance(block, dict))
+    try:
+        yield fn.params | {name: value for block in blocks for name, value in block.items()}
+    except NoCoordinateMap as error:
+        raise UndefinedMapException(f"the {fn.type_name} layer {error}") from None
+
+
 def conv_params(fn: Function) -> tuple[int, Array, Array, Array]:
-    """The channel axis, stride, kernel's reach with dilation, and padding of a convolution or a pooling."""
-    settings = fn.params | fn.params.get("convolution_param", {}) | fn.params.get("pooling_param", {})
-
-    if "pad_mode" in settings or "pad_t" in settings:
-        raise UndefinedMapException(f"the {fn.type_name} layer pads by pad_mode, or each side on its own")
-
-    def extents(name: str, default: int | None) -> Array:
-        prefix = name.removesuffix("_size")
-        if f"{prefix}_h" in settings or f"{prefix}_w" in settings:
-            return np.array([settings.get(f"{prefix}_{side}", default) for side in "hw"])
-        if settings.get(name, default) is None:
-            raise UndefinedMapException(f"the {fn.type_name} layer has no {name}")
-        return np.atleast_1d(settings.get(name, default))
-
-    reach = (extents("kernel_size", None) - 1) * extents("dilation", 1) + 1
-    return settings.get("axis", 1), extents("stride", 1), reach, extents("pad", 0)
+    """The channel axis, stride, kernel's span with dilation, and padding of a convolution or a pooling."""
+    with _settings(fn) as settings:
+        return window_geometry(settings)
 
 
 def crop_params(fn: Function) -> tuple[int, Array]:
     """The first axis that a Crop layer cuts, and its offsets."""
-    settings = fn.params | fn.params.get("crop_param", {})
-    return settings.get("axis", 2), np.atleast_1d(settings.get("offset", 0))
+    with _settings(fn) as settings:
+        return crop_geometry(settings)
 
 
 def coord_map(fn: Function) -> Map:
     """The map from a layer's bottom to its top."""
-    if fn.type_name in PASS_THROUGH_LAYERS:
+    if fn.type_name in PASS_THROUGH_LAYERS:  # scripts add their own types to the list
         return _IDENTITY
-    if fn.type_name == "Crop":
-        first, offset = crop_params(fn)
-        return first - 1, 1, -offset
-    if fn.type_name not in ("Convolution", "Deconvolution", "Im2col", "Pooling"):
-        raise UndefinedMapException(f"a {fn.type_name} layer has no map of positions")
-    axis, stride, reach, pad = conv_params(fn)
-    window_centres = axis, stride, (reach - 1) / 2 - pad
-    return window_centres if fn.type_name == "Deconvolution" else inverse(window_centres)
+    with _settings(fn) as settings:
+        axis, *exact = LAYER_TYPES.get(fn.type_name, Layer).coordinate_map(settings)
+    a, b = (x.astype(float) if isinstance(x, np.ndarray) and x.dtype == object else x for x in exact)
+    return axis, a, b
 
 
 def compose(base_map: Map, next_map: Map) -> Map:

@@ -7,8 +7,9 @@ from typing import Any
 
 from isobrew.errors import Error
 from isobrew.files import StrPath, atomic_write
+from isobrew.frontends.caffe.definitions import net_from_message
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.formats.text import net_from_message
+from isobrew.frontends.caffe.layers.base import LAYER_TYPES, Drawing, Layer
 
 from .proto import caffe_pb2
 
@@ -16,8 +17,9 @@ LAYER_STYLE_DEFAULT = {"shape": "record", "fillcolor": "#6495ED", "style": "fill
 NEURON_LAYER_STYLE = {"shape": "record", "fillcolor": "#90EE90", "style": "filled"}
 BLOB_STYLE = {"shape": "octagon", "fillcolor": "#E0E0E0", "style": "filled"}
 
-_CONVOLUTIONS = "Convolution", "Deconvolution"
-_COLORS = dict.fromkeys(_CONVOLUTIONS, "#FF5050") | {"Pooling": "#FF9900", "InnerProduct": "#CC33FF"}
+
+def _drawing(layer: Message) -> Drawing:
+    return LAYER_TYPES.get(layer.type, Layer).drawing(layer)
 
 
 def _escape(text: str, style: dict[str, str]) -> str:
@@ -32,21 +34,17 @@ def get_pooling_types_dict() -> dict[int, str]:
 
 
 def choose_color_by_layertype(layertype: str) -> str:
-    return _COLORS.get(layertype, LAYER_STYLE_DEFAULT["fillcolor"])
+    return _drawing(caffe_pb2.LayerParameter(type=layertype)).color or LAYER_STYLE_DEFAULT["fillcolor"]
 
 
 def get_edge_label(layer: Message) -> str:
     """What is written on the arrows from a layer to its tops."""
-    if layer.type == "Data":
-        return f"Batch {layer.data_param.batch_size}"
-    if layer.type in _CONVOLUTIONS:
-        return str(layer.convolution_param.num_output)
-    return str(layer.inner_product_param.num_output) if layer.type == "InnerProduct" else '""'
+    return _drawing(layer).edge_label or '""'
 
 
 def get_layer_lr_mult(layer: Message) -> tuple[float | None, float | None]:
     """The `lr_mult` of the weights and of the bias, or None for a layer that has neither."""
-    if layer.type not in (*_CONVOLUTIONS, "InnerProduct"):
+    if not _drawing(layer).shows_rates:
         return None, None
     weights, bias, *_ = *(spec.lr_mult for spec in layer.param), 1.0, 1.0
     return weights, bias
@@ -64,11 +62,8 @@ def _window(settings: Message) -> list[str]:
 
 def get_layer_label(layer: Message, rankdir: str, display_lrm: bool = False) -> str:
     """A layer's name, type and window as a quoted label: on one line if the graph runs up or down."""
-    lines = [layer.name, f"({layer.type})"]
-    if layer.type in _CONVOLUTIONS:
-        lines += _window(layer.convolution_param)
-    elif layer.type == "Pooling":
-        lines[1:] = f"({get_pooling_types_dict()[layer.pooling_param.pool]} Pooling)", *_window(layer.pooling_param)
+    drawing = _drawing(layer)
+    lines = [layer.name, f"({drawing.title or layer.type})", *(_window(drawing.window) if drawing.window else ())]
     if display_lrm and None not in (rates := get_layer_lr_mult(layer)):
         lines.append("lr mult: {:g}, {:g}".format(*rates))
     separator = " " if rankdir in ("TB", "BT") else r"\n"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .frontends.caffe.layers.base import LAYER_TYPES, register
-from .frontends.caffe.layers.forks.opencv import OPENCV_TYPES
+from .frontends.caffe.layers.forks import OPENCV_TYPES
 from .frontends.caffe.layers.formula import Formula
 from .ir import functions
 from .ir.functions import exp, log, power, tanh
@@ -50,7 +50,8 @@ def elementwise(type_name: str) -> Callable[[_Function], _Function]:
         bottoms = [argument for argument in arguments if argument.kind is not argument.KEYWORD_ONLY]
         if not bottoms or any(a.kind > a.POSITIONAL_OR_KEYWORD or a.default is not a.empty for a in bottoms):
             raise TypeError(f"{type_name} needs a plain argument for each bottom, and any settings after a *")
-        register(type_name)(type(type_name, (Formula,), {"formula": function, "bottom_count": (len(bottoms),) * 2}))
+        members = {"formula": function, "bottom_count": (len(bottoms),) * 2}
+        register(type_name, replace=True)(type(type_name, (Formula,), members))
         return function
 
     return add

@@ -9,13 +9,14 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from isobrew.frontends.caffe.definitions import read_net
+
 from .devices import open_device
 from .devices.base import Device
 from .errors import Error, InputError, ModelError, explaining_memory
 from .extras import needs
 from .files import StrPath
 from .frontends.caffe.formats.schema import pb
-from .frontends.caffe.formats.text import read_net
 from .frontends.caffe.net.net import Net
 from .frontends.caffe.net.weights import load_weights
 from .frontends.caffe.net.wiring import select_layers

@@ -6,8 +6,8 @@ import warnings
 import numpy as np
 
 from isobrew.errors import ModelError
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import read_net
 from isobrew.frontends.caffe.net.net import Net
 
 FILLERS = 'weight_filler { type: "xavier" } bias_filler { type: "uniform" }'

@@ -13,8 +13,8 @@ from support import digest, open_or_skip
 import isobrew
 from benchmarks import nets
 from isobrew.devices import open_device
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import read_net
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights
 

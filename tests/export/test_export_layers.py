@@ -9,7 +9,7 @@ from isobrew.frontends.caffe.layers.base import LAYER_TYPES
 from isobrew.frontends.caffe.layers.forks.opencv.activations import FUNCTIONS
 
 pytest.importorskip("onnxruntime")
-from isobrew.export.builder import EXPORTERS
+from isobrew.export.builder import exporter_of
 from isobrew.export.check import relative_error, run_onnxruntime
 from isobrew.export.model import export, save
 
@@ -282,7 +282,8 @@ def test_a_users_type_is_not_exported_as_the_built_in_one_of_its_name(tmp_path, 
 
 
 def test_every_exporter_has_a_case():
-    assert set(EXPORTERS) - {param.values[0] for param in CASES} == {"Parameter"}
+    exported = {name for name, layer_type in LAYER_TYPES.items() if exporter_of(layer_type)}
+    assert exported - {param.values[0] for param in CASES} == {"Parameter"}
 
 
 @pytest.mark.parametrize(

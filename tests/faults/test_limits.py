@@ -8,8 +8,8 @@ import pytest
 
 import isobrew
 from isobrew import limits
+from isobrew.frontends.caffe.definitions import net_from_message
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import net_from_message
 from isobrew.frontends.caffe.formats.weights import read_weights
 
 

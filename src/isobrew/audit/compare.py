@@ -3,7 +3,6 @@
 import bisect
 from collections.abc import Iterator
 
-from isobrew.frontends.caffe.layers.base import Elementwise
 from isobrew.ir.types import Array
 
 from .findings import Comparison, Finding, Row, number
@@ -11,9 +10,7 @@ from .flow import Arrays, Flow, Inputs, Value
 from .judge import Judge
 from .measure import fitted, gap, has_nan, same
 from .runtimes import Runtime
-
-POINTWISE = {"BatchNorm", "Bias", "BN", "Dropout", "PReLU", "Scale"}  # beside the Elementwise layers
-POINTWISE |= {f"onnx::{op}" for op in ("Relu", "LeakyRelu", "PRelu", "Clip", "BatchNormalization", "Add", "Mul")}
+from .traits import traits_of
 
 
 def compare(ours: Flow, precise: Flow, inputs: Inputs, runtime: Runtime, runs: int, tolerance: float) -> Comparison:
@@ -96,9 +93,7 @@ def _note_variation(flow: Flow, comparison: Comparison, first: Arrays, again: Ar
         if is_origin:
             steps = flow.behind([value], first.keys() & again.keys())[0]
             detail = f'"{value.blob}" changes by {number(error)} of its scale from the same bottoms'
-            summing = [
-                step for step in steps if not (isinstance(step.layer, Elementwise) or step.layer.type in POINTWISE)
-            ]
+            summing = [step for step in steps if not traits_of(step).is_pointwise]
             if len(steps) > len(summing) == 1:
                 steps, detail = summing, f"{detail}, and the layers fused with it have no sum to reorder"
             if flow.reads[value.step]:

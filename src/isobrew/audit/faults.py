@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.core.pooling import Pooling
+from isobrew.frontends.caffe.layers.forks.senet import Axpy
 from isobrew.frontends.caffe.net.step import Step
 from isobrew.ir.types import Array
 
-from . import settings
+from . import traits
 from .flow import Flow
 
 CUDNN_EPS = 1e-5
@@ -27,14 +27,14 @@ class Fault(NamedTuple):
 
 
 def _power_by_logarithm(flow: Flow, step: Step, bottoms: list[Array], y: Array) -> Array:
-    power = settings.power(step)
+    power = traits.power(step)
     assert power
     return np.where(power.scale * bottoms[0] + power.shift < 0, np.nan, y)
 
 
 def _normalizing_by(divisor: Callable[[Array, float], Array]) -> Mistake:
     def mistake(flow: Flow, step: Step, bottoms: list[Array], y: Array) -> Array:
-        stored = settings.statistics(step)
+        stored = traits.statistics(step)
         assert stored
         mean, variance = (array.reshape(-1, *[1] * (y.ndim - 2)) for array in stored[:2])
         stretch = np.sqrt((variance + stored.eps) / divisor(variance, stored.eps))
@@ -43,10 +43,8 @@ def _normalizing_by(divisor: Callable[[Array, float], Array]) -> Mistake:
     return mistake
 
 
-def _is_average(step: Step) -> bool:
-    pooling = step.layer.spec.pooling_param
-    is_caffes = step.layer.type == "Pooling" and pooling.pool == pb.PoolingParameter.AVE
-    return is_caffes and not pooling.global_pooling and len(step.bottoms[0].shape) == 4
+def _is_caffes_average(step: Step) -> bool:
+    return isinstance(step.layer, Pooling) and step.layer.averages_windows and len(step.bottoms[0].shape) == 4
 
 
 def _without_padding(flow: Flow, step: Step, bottoms: list[Array], y: Array) -> Array:
@@ -68,26 +66,26 @@ def _swapped_axpy(flow: Flow, step: Step, bottoms: list[Array], y: Array) -> Arr
 KNOWN = [
     Fault(
         "it gives NaN for a whole power of a negative number",
-        lambda step: bool((power := settings.power(step)) and power.is_whole),
+        lambda step: bool((power := traits.power(step)) and power.is_whole),
         _power_by_logarithm,
     ),
     Fault(
         f"it raises eps to {CUDNN_EPS:g}, as cuDNN demands",
-        lambda step: bool((stored := settings.statistics(step)) and stored.eps < np.float32(CUDNN_EPS)),
+        lambda step: bool((stored := traits.statistics(step)) and stored.eps < np.float32(CUDNN_EPS)),
         _normalizing_by(lambda variance, eps: variance + CUDNN_EPS),
     ),
     Fault(
         "it takes negative variances as zero",
-        lambda step: bool((stored := settings.statistics(step)) and (stored.variance < 0).any()),
+        lambda step: bool((stored := traits.statistics(step)) and (stored.variance < 0).any()),
         _normalizing_by(lambda variance, eps: np.maximum(variance, 0) + eps),
     ),
     Fault(
         "its divisor leaves out the padding",
-        lambda step: _is_average(step) or step.layer.type == "onnx::AveragePool",
+        lambda step: traits.traits_of(step).averages_windows,
         _without_padding,
     ),
-    Fault("its divisor counts what hangs over the padded image", _is_average, _with_overhang),
-    Fault("it computes a * y + x, not a * x + y", lambda step: step.layer.type == "Axpy", _swapped_axpy),
+    Fault("its divisor counts what hangs over the padded image", _is_caffes_average, _with_overhang),
+    Fault("it computes a * y + x, not a * x + y", lambda step: isinstance(step.layer, Axpy), _swapped_axpy),
 ]
 
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from isobrew.errors import Error, ModelWarning
 from isobrew.extras import needs
+from isobrew.frontends.caffe.definitions import net_from_message
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import net_from_message
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import save_weights
 from isobrew.model import is_onnx
@@ -55,11 +55,11 @@ def _with_outputs(flow: Flow, inputs: Inputs, wanted: Sequence[Value]) -> "onnx.
 def _exportable(flow: Flow) -> set[Value]:
     """What ONNX can compute from the inputs."""
     from isobrew.export import model as export  # noqa: F401  (it fills EXPORTERS)
-    from isobrew.export.builder import EXPORTERS
+    from isobrew.export.builder import exporter_of
 
     found = set(flow.inputs)
     for step in flow.steps:
-        if (is_onnx(flow.net.path) or step.layer.type in EXPORTERS) and found.issuperset(flow.reads[step.index]):
+        if (is_onnx(flow.net.path) or exporter_of(type(step.layer))) and found.issuperset(flow.reads[step.index]):
             found.update(flow.writes[step.index])
     if left := [step.layer.name for step in flow.steps if not found.issuperset(flow.writes[step.index])]:
         message = f'layer "{left[0]}" cannot be exported, so {len(left)} layer(s) are left out of the comparison'

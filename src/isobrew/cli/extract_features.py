@@ -8,9 +8,9 @@ import click
 from isobrew.errors import InputError
 from isobrew.frontends.caffe import log
 from isobrew.frontends.caffe.data.writing import new_database
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.prototxt import suggest
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import read_net
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from isobrew.audit.costs import flops
 from isobrew.audit.flow import Flow
 from isobrew.audit.forks import forks_needed
 from isobrew.audit.hazards import hazards
+from isobrew.audit.traits import flops
 from isobrew.devices import open_device
 from isobrew.errors import ModelError, ModelWarning
 from isobrew.files import read_bytes

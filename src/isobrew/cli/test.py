@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import click
 
 from isobrew.frontends.caffe import log
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import read_net
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights, split_paths
 from isobrew.frontends.caffe.train.scoring import evaluate, scores

@@ -4,9 +4,9 @@ import click
 from google.protobuf.message import DecodeError
 
 from isobrew.files import read_bytes
+from isobrew.frontends.caffe.definitions import net_from_message
 from isobrew.frontends.caffe.formats import wire
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import net_from_message
 from isobrew.identify import Kind, identify, unreadable
 
 

@@ -2,7 +2,7 @@
 
 import click
 
-from isobrew.frontends.caffe.formats.text import read_net
+from isobrew.frontends.caffe.definitions import read_net
 
 from .tools import write_prototxt
 

@@ -10,7 +10,7 @@ import numpy as np
 from isobrew.devices.base import Device
 from isobrew.errors import InputError, ModelError, error_context
 from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.formats.crop_alignment import align_crops
+from isobrew.frontends.caffe.crop_alignment import align_crops
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
 from isobrew.frontends.caffe.layers.base import Layer

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from isobrew.errors import ModelError, ModelWarning
+from isobrew.frontends.caffe.definitions import define_net
 from isobrew.frontends.caffe.formats.blobs import blob_to_array
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.formats.text import Definition, define_net, parse_as_written
+from isobrew.frontends.caffe.formats.text import Definition, parse_as_written
 from isobrew.frontends.caffe.formats.unknown_fields import UnknownField, remove_unknown_fields
 from isobrew.frontends.caffe.formats.weights import StoredLayer
 from isobrew.frontends.caffe.layers.base import LAYER_TYPES

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isobrew.audit.costs import flops
+from isobrew.audit.traits import flops
 from isobrew.devices.base import Device
 from isobrew.errors import Error, InputError
 from isobrew.frontends.caffe.formats.prototxt import suggest

@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 
 from isobrew.errors import ModelError
 from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.layers.base import Layer
 from isobrew.ir.types import Array
 
 Extents: TypeAlias = tuple[int | None, ...]  # None where the batch or the data decide
@@ -123,12 +124,18 @@ def fixed(extents: Iterable[int | None]) -> list[int]:
 
 
 Exporter = Callable[[GraphBuilder, ExportedLayer], Edge | Sequence[Edge]]
-EXPORTERS: dict[str, Exporter] = {}
+EXPORTERS: dict[type[Layer], Exporter | None] = {}  # None for a subclass that its base's exporter would get wrong
 
 
-def exports(*types: str) -> Callable[[Exporter], Exporter]:
+def exports(*classes: type[Layer]) -> Callable[[Exporter], Exporter]:
+    """Makes a function the exporter of those classes and of their subclasses."""
+
     def add(exporter: Exporter) -> Exporter:
-        EXPORTERS.update(dict.fromkeys(types, exporter))
+        EXPORTERS.update(dict.fromkeys(classes, exporter))
         return exporter
 
     return add
+
+
+def exporter_of(layer_type: type[Layer]) -> Exporter | None:
+    return next((EXPORTERS[base] for base in layer_type.__mro__ if base in EXPORTERS), None)

@@ -30,7 +30,7 @@ def run_onnxruntime(path: StrPath, inputs: dict[str, Array]) -> list[Array]:
 
 
 def relative_error(got: Array, expected: Array) -> float:
-    """The largest difference, as a part of the expected array's largest finite magnitude."""
+    """The largest difference, relative to the expected array's largest finite magnitude."""
     if got.shape != expected.shape:
         return math.inf
     differs = (got != expected) & ~(np.isnan(got) & np.isnan(expected))

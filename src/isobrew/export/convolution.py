@@ -8,6 +8,12 @@ import numpy as np
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.layers.core.convolution import Convolution, Deconvolution
+from isobrew.frontends.caffe.layers.core.embed import Embed
+from isobrew.frontends.caffe.layers.core.im2col import Im2col
+from isobrew.frontends.caffe.layers.core.inner_product import InnerProduct
+from isobrew.frontends.caffe.layers.core.pooling import Pooling
+from isobrew.frontends.caffe.layers.core.spp import SPP
 from isobrew.ir.scalar import FLOAT_MAX
 from isobrew.ir.types import Array
 from isobrew.nn.pooling import NO_PIXEL, Windows
@@ -30,7 +36,7 @@ def _convolve(g: GraphBuilder, use: ExportedLayer, op: str, weights: list[Array]
     for x, shape, top_shape in zip(use.bottoms, use.shapes, use.top_shapes, strict=True):
         images = x if axis == 1 else g.reshape(x, (None, *shape[axis:]))
         before, after = sliding.pad, sliding.pad
-        if use.spec.type != "Im2col":  # only pad_mode depends on the size
+        if isinstance(use.layer, Convolution):  # only pad_mode depends on the size
             size = shape[axis + 1 :]
             has_mode = use.spec.convolution_param.HasField("pad_mode")
             before, after = use.layer.pads(tuple(fixed(size)) if has_mode else (1,) * len(size))
@@ -41,20 +47,20 @@ def _convolve(g: GraphBuilder, use: ExportedLayer, op: str, weights: list[Array]
     return tops
 
 
-@exports("Convolution", "Deconvolution", "ConvolutionDepthwise", "DepthwiseConvolution", "NdConvolution")
+@exports(Convolution)
 def convolution(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
-    op = "ConvTranspose" if use.spec.type == "Deconvolution" else "Conv"
+    op = "ConvTranspose" if isinstance(use.layer, Deconvolution) else "Conv"
     return [fused_relu(g, use, y) for y in _convolve(g, use, op, _weights(use), use.layer.groups)]
 
 
-@exports("Im2col")
+@exports(Im2col)
 def im2col(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     (channels,), kernel = fixed([use.shapes[0][use.layer.axis]]), use.layer.sliding.kernel
     picks = np.tile(np.eye(math.prod(kernel), dtype=np.float32), (channels, 1)).reshape(-1, 1, *kernel)
     return _convolve(g, use, "Conv", [picks], channels)
 
 
-@exports("InnerProduct")
+@exports(InnerProduct)
 def inner_product(g: GraphBuilder, use: ExportedLayer) -> Edge:
     settings = use.spec.inner_product_param
     axis = settings.axis % use.rank
@@ -63,13 +69,13 @@ def inner_product(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return y if axis == 1 else g.reshape(y, use.top_shapes[0])
 
 
-@exports("Embed")
+@exports(Embed)
 def embed(g: GraphBuilder, use: ExportedLayer) -> Edge:
     y = g("Gather", use.params[0], g("Cast", use.x, to=INT64))
     return g("Add", y, use.params[1]) if use.params[1:] else y
 
 
-@exports("Pooling", "NdPooling")
+@exports(Pooling)
 def pooling(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     windows = use.layer.windows((1, 1, *fixed(use.shapes[0][2:])))
     if len(use.top_shapes) == 1:
@@ -80,7 +86,7 @@ def pooling(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     return [_completed(g, y, windows, inside, -FLOAT_MAX), _completed(g, mask, windows, inside, NO_PIXEL)]
 
 
-@exports("SPP")
+@exports(SPP)
 def pyramid(g: GraphBuilder, use: ExportedLayer) -> Edge:
     image = (1, 1, *fixed(use.shapes[0][2:]))
     levels = [_pool(g, use.x, level.windows(image), use.spec.spp_param.pool) for level in use.layer.levels]

@@ -8,7 +8,8 @@ from isobrew.devices import open_device
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.layers.base import Call
-from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
+from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW, DetectionOutput
+from isobrew.frontends.caffe.layers.forks.ssd.prior_box import PriorBox
 from isobrew.ir.scalar import FLOAT_MAX
 from isobrew.ir.tensor import Value
 from isobrew.nn.boxes import LAST_PIXEL
@@ -20,7 +21,7 @@ NO_SCORE = -math.inf
 Count = int | Edge  # an edge of one int64 where the data decide, as they do how many priors Proposal gives
 
 
-@exports("PriorBox", "PriorBoxClustered")
+@exports(PriorBox)
 def prior_box(g: GraphBuilder, use: ExportedLayer) -> Edge:
     """A constant, which the layer itself works out."""
     bottoms = [Value((1, 1, *fixed(shape[2:]))).whole() for shape in use.shapes]
@@ -74,7 +75,7 @@ def _listed(g: GraphBuilder, *counts: Count) -> Operand:
     return g("Concat", *([count] if isinstance(count, int) else count for count in counts), axis=0)
 
 
-@exports("DetectionOutput")
+@exports(DetectionOutput)
 def detection_output(g: GraphBuilder, use: ExportedLayer) -> Edge:
     """Every class keeps a row for each of its candidates to the end. One that drops out only loses its score."""
     settings, nms, (locations, confidences, priors) = use.layer.settings, use.layer.settings.nms_param, use.bottoms[:3]

@@ -17,7 +17,7 @@ from isobrew.ir.tensor import Shape
 from isobrew.version import __version__
 
 from . import detection, elementwise, normalization, opencv, recurrent, regions, shapes  # noqa: F401  (they fill EXPORTERS)
-from .builder import EXPORTERS, FLOAT, Edge, ExportedLayer, Extents, GraphBuilder, NeedsFixedBatch, unique
+from .builder import FLOAT, Edge, ExportedLayer, Extents, GraphBuilder, NeedsFixedBatch, exporter_of, unique
 
 OPSET, IR_VERSION = 17, 8
 BATCH = "batch"
@@ -45,7 +45,9 @@ def _export(net: Net, wanted: Sequence[str], steps: Sequence[Step], extents: dic
         shapes_in, shapes_out = ([extents[blob] for blob in blobs] for blobs in (step.bottoms, step.tops))
         use = ExportedLayer(step.layer, [held[blob] for blob in step.bottoms], shapes_in, shapes_out, params)
         with error_context(step.where):
-            tops = EXPORTERS[step.layer.type](graph, use)
+            exporter = exporter_of(type(step.layer))
+            assert exporter
+            tops = exporter(graph, use)
         held.update(zip(step.tops, [tops] if isinstance(tops, Edge) else tops, strict=True))
 
     names, taken, outputs = {edge: name for name, edge in inputs.items()}, set(inputs), {}
@@ -99,8 +101,7 @@ def _steps_for(net: Net, outputs: Sequence[str]) -> list[Step]:
 
 
 def _refuse_unknown(steps: Sequence[Step]) -> None:
-    # A user's own type may have the name of one of OpenCV's.
-    unknown = [step for step in steps if step.layer.type not in (*EXPORTERS, "Input") or step.layer.has_settings]
+    unknown = [step for step in steps if step.layer.type != "Input" and not exporter_of(type(step.layer))]
     if not unknown:
         return
     lines = [f"{step.where}: a layer of type {step.layer.type} cannot be exported" for step in unknown]

@@ -3,6 +3,14 @@
 import numpy as np
 
 from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.layers.core.batch_norm import Normalization
+from isobrew.frontends.caffe.layers.core.lrn import LRN
+from isobrew.frontends.caffe.layers.core.mvn import MVN
+from isobrew.frontends.caffe.layers.core.reduction import Reduction
+from isobrew.frontends.caffe.layers.core.scale import Bias, Scale
+from isobrew.frontends.caffe.layers.core.softmax import Softmax
+from isobrew.frontends.caffe.layers.forks.segnet.bn import BN
+from isobrew.frontends.caffe.layers.forks.ssd.normalize import Normalize
 from isobrew.ir.types import Array
 
 from .builder import Edge, ExportedLayer, GraphBuilder, exports
@@ -20,14 +28,14 @@ def _batch_normalization(g: GraphBuilder, x: Edge, scale: Array, shift: Array, m
 
 def _stored_statistics(use: ExportedLayer) -> list[Array]:
     """The mean and the variance, unless they have been folded into the scale and bias."""
-    if use.spec.type == "BN":
+    if isinstance(use.layer, BN):
         return [array.ravel() for array in use.params[2:]]
     means, variances, (weight,) = use.params[:3]
     share = np.float32(1) / weight if weight else np.float32(0)
     return [means, variances] if use.layer.is_nvidia else [means * share, variances * share]
 
 
-@exports("BatchNorm", "BN")
+@exports(Normalization)
 def batch_norm(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     layer, x = use.layer, use.x if use.rank > 1 else g.reshape(use.x, (None, 1))
     ones, zeros, extras = np.ones(layer.channels, np.float32), np.zeros(layer.channels, np.float32), []
@@ -58,7 +66,7 @@ def _spread(g: GraphBuilder, use: ExportedLayer, axis: int) -> list[Edge]:
     return given + [g.edge(array.reshape(array.shape + (1,) * after)) for array in use.params]
 
 
-@exports("Scale")
+@exports(Scale)
 def scale(g: GraphBuilder, use: ExportedLayer) -> Edge:
     axis, before = use.spec.scale_param.axis, use.x.node
     is_per_channel = len(use.bottoms) == 1 and use.params[0].ndim == 1 and axis % use.rank == 1
@@ -70,12 +78,12 @@ def scale(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Add", g("Mul", use.x, gains), *biases) if biases else g("Mul", use.x, gains)
 
 
-@exports("Bias")
+@exports(Bias)
 def bias(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Add", use.x, *_spread(g, use, use.spec.bias_param.axis))
 
 
-@exports("LRN")
+@exports(LRN)
 def lrn(g: GraphBuilder, use: ExportedLayer) -> Edge:
     settings, (size, _, alpha, _, k) = use.spec.lrn_param, use.layer.response
     is_across = settings.norm_region == pb.LRNParameter.ACROSS_CHANNELS
@@ -87,7 +95,7 @@ def lrn(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Div", use.x, g("Pow", energy, settings.beta))
 
 
-@exports("MVN")
+@exports(MVN)
 def mvn(g: GraphBuilder, use: ExportedLayer) -> Edge:
     settings, (shape,) = use.spec.mvn_param, use.top_shapes
     x, axes = g.reshape(use.x, shape), list(range(1 if settings.across_channels else 2, len(shape)))
@@ -99,7 +107,7 @@ def mvn(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Div", y, g("Add", g("Sqrt", mean(g("Mul", y, y))), settings.eps)) if settings.normalize_variance else y
 
 
-@exports("Normalize", "NormalizeBBox")
+@exports(Normalize)
 def normalize(g: GraphBuilder, use: ExportedLayer) -> Edge:
     settings = use.spec.norm_param
     squares = g("ReduceSumSquare", use.x, axes=list(range(1, use.rank if settings.across_spatial else 2)))
@@ -107,13 +115,13 @@ def normalize(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Mul", unit, use.params[0].reshape(-1, *[1] * (use.rank - 2)))
 
 
-@exports("Softmax", "SoftMax")
+@exports(Softmax)
 def softmax(g: GraphBuilder, use: ExportedLayer) -> Edge:
     settings = use.spec.softmax_param
     return g("LogSoftmax" if settings.log_softmax else "Softmax", use.x, axis=settings.axis % use.rank)
 
 
-@exports("Reduction")
+@exports(Reduction)
 def reduction(g: GraphBuilder, use: ExportedLayer) -> Edge:
     settings, kinds = use.spec.reduction_param, pb.ReductionParameter
     axes = list(range(settings.axis % use.rank, use.rank))

@@ -5,41 +5,54 @@ import math
 
 import numpy as np
 
-from isobrew.frontends.caffe.layers.forks.opencv.activations import FUNCTIONS
+from isobrew.frontends.caffe.layers.forks.flownet.channel_norm import ChannelNorm
+from isobrew.frontends.caffe.layers.forks.flownet.correlation import Correlation
+from isobrew.frontends.caffe.layers.forks.flownet.data_augmentation import DataAugmentation
+from isobrew.frontends.caffe.layers.forks.flownet.flow_warp import FlowWarp
+from isobrew.frontends.caffe.layers.forks.opencv import variants
+from isobrew.frontends.caffe.layers.forks.opencv.activations import ACTIVATIONS, Activation
+from isobrew.frontends.caffe.layers.forks.opencv.blocks import Shuffling
+from isobrew.frontends.caffe.layers.forks.opencv.crop_and_resize import CropAndResize
+from isobrew.frontends.caffe.layers.forks.opencv.resize import Resizing
+from isobrew.frontends.caffe.layers.forks.opencv.shift import Shift
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
 
-from .builder import FLOAT, INT64, Edge, ExportedLayer, GraphBuilder, exports, fixed
+from .builder import EXPORTERS, FLOAT, INT64, Edge, ExportedLayer, GraphBuilder, exports, fixed
 from .elementwise import softplus
 
+# These compute something other than the layers that they derive from.
+EXPORTERS.update(dict.fromkeys([variants.ForwardOnly, variants.Reshape, variants.PriorBox, variants.Proposal]))
 
-@exports(*sorted(FUNCTIONS.keys() - {"Gelu", "GeluApproximation", "Mish", "Not", "Softplus"}))
-def namesake(g: GraphBuilder, use: ExportedLayer) -> Edge:
+
+@exports(Activation)
+def activation(g: GraphBuilder, use: ExportedLayer) -> Edge:
+    """But for those below, each is ONNX's operator of the same name."""
     return g(use.spec.type, use.x, **use.layer.settings)
 
 
-@exports("Gelu")
+@exports(ACTIVATIONS["Gelu"])
 def gelu(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Mul", use.x, g.affine(g("Erf", g("Mul", use.x, math.sqrt(0.5))), 0.5, 0.5))
 
 
-@exports("GeluApproximation")
+@exports(ACTIVATIONS["GeluApproximation"])
 def gelu_by_tanh(g: GraphBuilder, use: ExportedLayer) -> Edge:
     scale = math.sqrt(2 / math.pi)
     inner = g("Mul", use.x, g.affine(g("Mul", use.x, use.x), 0.044715 * scale, scale))
     return g("Mul", use.x, g.affine(g("Tanh", inner), 0.5, 0.5))
 
 
-@exports("Mish")
+@exports(ACTIVATIONS["Mish"])
 def mish(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Mul", use.x, g("Tanh", softplus(g, use.x)))
 
 
-@exports("Not")
+@exports(ACTIVATIONS["Not"])
 def negation(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Floor", g("Sub", 1, use.x))
 
 
-@exports("Shift")
+@exports(Shift)
 def shift(g: GraphBuilder, use: ExportedLayer) -> Edge:
     """As rows, one for each number of the second bottom."""
     x, column = use.x, g.reshape(use.bottoms[1], (None, 1))
@@ -51,7 +64,7 @@ def _blend(g: GraphBuilder, low: Edge, high: Edge, share: Edge) -> Edge:
     return g("Add", g("Mul", low, g("Sub", 1, share)), g("Mul", high, share))
 
 
-@exports("Resize", "Resample", "Accum")
+@exports(Resizing)
 def resize(g: GraphBuilder, use: ExportedLayer) -> Edge:
     """By the layer's own tables: ONNX's Resize has other rules for places on the border of two pixels."""
     pieces, size = [], fixed(use.top_shapes[0][2:])
@@ -84,14 +97,14 @@ def _bilinear(g: GraphBuilder, use: ExportedLayer, rows: Edge, columns: Edge, ma
     return g("Where", inside, _blend(g, _blend(g, a, b, shares[1]), _blend(g, c, d, shares[1]), shares[0]), 0)
 
 
-@exports("FlowWarp")
+@exports(FlowWarp)
 def flow_warp(g: GraphBuilder, use: ExportedLayer) -> Edge:
     own = np.indices(fixed(use.shapes[0][2:]), np.float32)[::-1].copy()
     columns, rows = g.many("Split", 2, g("Reshape", g("Add", use.bottoms[1], own), [0, 0, -1]), axis=1)
     return g.reshape(_bilinear(g, use, rows, columns), use.top_shapes[0])
 
 
-@exports("CropAndResize")
+@exports(CropAndResize)
 def crop_and_resize(g: GraphBuilder, use: ExportedLayer) -> Edge:
     (channels, *image), size = fixed(use.shapes[0][1:]), use.layer.size
     *_, left, top, right, bottom = g.many("Split", ROW, g.reshape(use.bottoms[1], (None, ROW, 1)), axis=1)
@@ -105,7 +118,7 @@ def crop_and_resize(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Transpose", g.reshape(values, (channels, None, *size)), perm=[1, 0, 2, 3])
 
 
-@exports("Correlation")
+@exports(Correlation)
 def correlation(g: GraphBuilder, use: ExportedLayer) -> Edge:
     settings = use.layer.settings
     a, b = (g("Pad", x, [0, 0, settings.pad, settings.pad] * 2) for x in use.bottoms)
@@ -121,17 +134,17 @@ def correlation(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("AveragePool", means, kernel_shape=[settings.kernel_size] * 2, strides=[settings.stride_1] * 2)
 
 
-@exports("ChannelNorm")
+@exports(ChannelNorm)
 def channel_norm(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("ReduceL2", use.x, axes=[1])
 
 
-@exports("DataAugmentation")
+@exports(DataAugmentation)
 def data_augmentation(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Sub", use.x, g("ReduceMean", use.x, axes=use.layer.axes))
 
 
-@exports("Reorg", "SpaceToDepth", "DepthToSpace")
+@exports(Shuffling)
 def blocks(g: GraphBuilder, use: ExportedLayer) -> Edge:
     shuffle = use.layer.shuffle(*fixed(use.shapes[0][1:]))
     moved = g("Transpose", g.reshape(use.x, (use.shapes[0][0], *shuffle.split)), perm=shuffle.batch_order)

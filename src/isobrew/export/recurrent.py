@@ -5,6 +5,8 @@ import warnings
 import numpy as np
 
 from isobrew.errors import ModelWarning
+from isobrew.frontends.caffe.layers.core.recurrent import LSTM, LSTMUnit
+from isobrew.frontends.caffe.layers.core.recurrent_base import Recurrent
 
 from .builder import Edge, ExportedLayer, GraphBuilder, exports, fixed
 
@@ -17,15 +19,15 @@ def _unit(g: GraphBuilder, gates: Edge, c_before: Edge, cont: Edge) -> list[Edge
     return [g("Mul", g("Sigmoid", output), g("Tanh", c)), c]
 
 
-@exports("LSTMUnit")
+@exports(LSTMUnit)
 def lstm_unit(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     c_before, gates, cont = use.bottoms
     return _unit(g, gates, c_before, g("Unsqueeze", cont, [2]))[::-1]
 
 
-@exports("RNN", "LSTM")
+@exports(Recurrent)
 def recurrent(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
-    layer, (steps,), is_lstm = use.layer, fixed(use.shapes[0][:1]), use.spec.type == "LSTM"
+    layer, (steps,), is_lstm = use.layer, fixed(use.shapes[0][:1]), isinstance(use.layer, LSTM)
     driven = g("Add", g("MatMul", g("Reshape", use.x, [0, 0, -1]), use.params[0].T), use.params[1])
     if layer.has_static:
         driven = g("Add", driven, g("MatMul", g("Flatten", use.bottoms[2]), use.params[2].T))

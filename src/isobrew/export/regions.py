@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from isobrew.frontends.caffe.layers.forks.faster_rcnn.proposal import scale_places
-from isobrew.frontends.caffe.layers.forks.faster_rcnn.roi_pooling import ROI
+from isobrew.frontends.caffe.layers.forks.faster_rcnn.proposal import Proposal, scale_places
+from isobrew.frontends.caffe.layers.forks.faster_rcnn.roi_pooling import ROI, PSROIPooling, ROIPooling
 
 from .builder import FLOAT, Edge, ExportedLayer, GraphBuilder, exports, fixed
 
 
-@exports("Proposal")
+@exports(Proposal)
 def proposal(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     settings, (_, channels, height, width) = use.layer.settings, fixed(use.shapes[0])
     scores = g("Slice", use.x, [channels // 2], [channels], [1])
@@ -37,7 +37,7 @@ def proposal(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     return [rois, g("Gather", scores, kept)][: len(use.top_shapes)]
 
 
-@exports("ROIPooling")
+@exports(ROIPooling)
 def roi_pooling(g: GraphBuilder, use: ExportedLayer) -> Edge:
     rois = g.reshape(use.bottoms[1], (None, ROI))
     return g("MaxRoiPool", use.x, rois, pooled_shape=use.layer.grid, spatial_scale=use.layer.scale)
@@ -54,7 +54,7 @@ def _shares(g: GraphBuilder, first: Edge, last: Edge, bins: int, size: int, scal
     return g("Div", inside, g("Max", g("ReduceSum", inside, [2]), 1))
 
 
-@exports("PSROIPooling")
+@exports(PSROIPooling)
 def position_sensitive_pooling(g: GraphBuilder, use: ExportedLayer) -> Edge:
     (bins, _), (height, width) = use.layer.grid, fixed(use.shapes[0][2:])
     image, x1, y1, x2, y2 = g.many("Split", ROI, g.reshape(use.bottoms[1], (None, ROI, 1)), axis=1)

@@ -5,46 +5,60 @@ import math
 
 import numpy as np
 
-from isobrew.frontends.caffe.layers.core.pieces import joining_axis
+from isobrew.frontends.caffe.layers.core.argmax import ArgMax
+from isobrew.frontends.caffe.layers.core.batch_reindex import BatchReindex
+from isobrew.frontends.caffe.layers.core.concat import Concat, Slice, joining_axis
+from isobrew.frontends.caffe.layers.core.crop import Crop
+from isobrew.frontends.caffe.layers.core.filter import Filter
+from isobrew.frontends.caffe.layers.core.parameter import ParameterLayer
+from isobrew.frontends.caffe.layers.core.reshape import Reshaping
+from isobrew.frontends.caffe.layers.core.split import Split
+from isobrew.frontends.caffe.layers.core.tile import Tile
+from isobrew.frontends.caffe.layers.forks.deeplab.interp import Interp
+from isobrew.frontends.caffe.layers.forks.opencv.max_unpool import MaxUnpool
+from isobrew.frontends.caffe.layers.forks.segnet.upsample import Upsample
+from isobrew.frontends.caffe.layers.forks.shufflenet import ShuffleChannel
+from isobrew.frontends.caffe.layers.forks.ssd.permute import Permute
+from isobrew.frontends.caffe.layers.forks.waifu2x import CropCenter
 
 from .builder import BOOL, FLOAT, INT64, Edge, ExportedLayer, GraphBuilder, exports, fixed
 
 END = 2**62
 
 
-@exports("Split")
+@exports(Split)
 def split(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     return use.bottoms * len(use.top_shapes)
 
 
-@exports("Parameter")
+@exports(ParameterLayer)
 def parameter(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g.edge(use.params[0])
 
 
-@exports("Flatten", "Reshape")
+@exports(Reshaping)
 def reshape(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g.reshape(use.x, use.top_shapes[0])
 
 
-@exports("Permute")
+@exports(Permute)
 def permute(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Transpose", use.x, perm=use.layer.order(use.shapes[0]))
 
 
-@exports("ShuffleChannel")
+@exports(ShuffleChannel)
 def shuffle_channel(g: GraphBuilder, use: ExportedLayer) -> Edge:
     (batch, channels, *size), groups = use.shapes[0], use.spec.shuffle_channel_param.group
     matrix = g.reshape(use.x, (batch, groups, fixed([channels])[0] // groups, *size))
     return g.reshape(g("Transpose", matrix, perm=[0, 2, 1, *range(3, use.rank + 1)]), use.shapes[0])
 
 
-@exports("Concat")
+@exports(Concat)
 def concat(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Concat", *use.bottoms, axis=joining_axis(use.spec.concat_param, "concat_dim", (1,) * use.rank))
 
 
-@exports("Slice")
+@exports(Slice)
 def cut(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     axis, points = joining_axis(use.spec.slice_param, "slice_dim", (1,) * use.rank), use.layer.points
     if not points:
@@ -52,13 +66,13 @@ def cut(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     return [g("Slice", use.x, [start], [end], [axis]) for start, end in itertools.pairwise([0, *points, END])]
 
 
-@exports("Tile")
+@exports(Tile)
 def tile(g: GraphBuilder, use: ExportedLayer) -> Edge:
     axis = use.spec.tile_param.axis % use.rank
     return g("Tile", use.x, [use.layer.tiles if k == axis else 1 for k in range(use.rank)])
 
 
-@exports("Crop")
+@exports(Crop)
 def crop(g: GraphBuilder, use: ExportedLayer) -> Edge:
     origin = list(use.layer.box(*use.shapes)[0])
     axis = use.spec.crop_param.axis % use.rank
@@ -67,13 +81,13 @@ def crop(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Slice", use.x, origin[axis:], g("Add", extents, origin[axis:]), list(range(axis, use.rank)))
 
 
-@exports("CropCenter")
+@exports(CropCenter)
 def crop_center(g: GraphBuilder, use: ExportedLayer) -> Edge:
     margins = list(use.spec.crop_center_param.crop_size)
     return g("Slice", use.x, margins, [-margin or END for margin in margins])
 
 
-@exports("Upsample", "MaxUnpool")
+@exports(Upsample, MaxUnpool)
 def upsample(g: GraphBuilder, use: ExportedLayer) -> Edge:
     if len(use.bottoms) > 1:
         x, mask = (g("Reshape", bottom, [0, 0, -1]) for bottom in use.bottoms[:2])
@@ -85,7 +99,7 @@ def upsample(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Resize", use.x, np.zeros(0, np.float32), scales, **settings)
 
 
-@exports("Interp")
+@exports(Interp)
 def interp(g: GraphBuilder, use: ExportedLayer) -> Edge:
     start, end = -use.spec.interp_param.pad_beg, use.spec.interp_param.pad_end
     x = g("Slice", use.x, [start] * 2, [end or END] * 2, [2, 3]) if start or end else use.x
@@ -93,18 +107,18 @@ def interp(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Resize", x, unused, unused, shape, mode="linear", coordinate_transformation_mode="align_corners")
 
 
-@exports("BatchReindex")
+@exports(BatchReindex)
 def batch_reindex(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g("Gather", use.x, g("Cast", use.bottoms[1], to=INT64))
 
 
-@exports("Filter")
+@exports(Filter)
 def select_samples(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     chosen = g("Cast", g.reshape(use.bottoms[-1], (None,)), to=BOOL)
     return [g("Compress", x, chosen, axis=0) for x in use.bottoms[:-1]]
 
 
-@exports("ArgMax")
+@exports(ArgMax)
 def arg_max(g: GraphBuilder, use: ExportedLayer) -> Edge:
     """Among equals Caffe takes the last and TopK the first, so the axis is searched backward."""
     settings = use.spec.argmax_param

@@ -215,3 +215,8 @@ def _depthwise_weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding) -> Tenso
     found_by_tap = [primitives.reshape(t, (x.shape[1],)) for t in sums(products, dy, *shifted, axes=pixel_axes)]
     places = [functools.partial(Tensor.view, shape=x.shape[1:2], moves=[(0, 1)], origin=(0, 0, *tap)) for tap in taps]
     return primitives.assemble(weight_shape, found_by_tap, places)
+
+
+def convolution_flops(images: Shape, weights: Shape) -> int:
+    """`images` is a convolution's output, or a transposed one's input."""
+    return 2 * math.prod(images) * math.prod(weights[1:])

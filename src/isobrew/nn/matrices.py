@@ -1,10 +1,12 @@
 """Matrix products and their gradients."""
 
+import math
+
 from isobrew.errors import require
 from isobrew.ir import primitives
 from isobrew.ir.primitives import add, common_shape, matmul, reshape
 from isobrew.ir.reduction import total
-from isobrew.ir.tensor import Tensor
+from isobrew.ir.tensor import Shape, Tensor
 
 from .convolution import weight_gradient, without_subnormals
 from .shapes import count
@@ -50,3 +52,8 @@ def _batched(a: Tensor, b: Tensor) -> Tensor:
     spanned = common_shape([left, right])
     shape = (*spanned[:-3], rows, columns)
     return primitives.contract(left.broadcast(spanned), right.broadcast(spanned), len(shape) - 2, 1, shape, lambda y: y)
+
+
+def product_flops(left: Shape, right: Shape, result: Shape) -> int:
+    """However the factors are transposed: (rows * depth) * (depth * columns) / (rows * columns) is depth squared."""
+    return 2 * count(result) * math.isqrt(count(left) * count(right) // max(count(result), 1))

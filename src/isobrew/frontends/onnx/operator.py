@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
 from isobrew.errors import ModelError, require
+from isobrew.frontends.traits import Power, Sign, Statistics, Traits
 from isobrew.ir import primitives
 from isobrew.ir.scalar import select, to_float
 from isobrew.ir.tensor import Shape, Tensor
@@ -94,12 +95,27 @@ class NodeCall:
 Rule = Callable[[NodeCall], Tensor | Sequence[Tensor] | Array]
 
 
+Constants = Callable[[int], Array | None]  # an operand's value by its position, if it is a constant
+
+
+class Properties(TypedDict, total=False):
+    """What an operator states about itself. `Traits` says what each means."""
+
+    is_pointwise: bool
+    sign: Sign
+    averages_windows: bool
+    flops: Callable[[Sequence[Shape], Shape], int]  # from the shapes of the operands and of the result
+    power: Callable[[Constants], Power | None]
+    statistics: Callable[[OnnxNode, Constants], Statistics | None]
+
+
 class Operator(NamedTuple):
     rule: Rule
     attributes: Mapping[str, Container[Any] | None]  # those that the rule understands, and their values if not all
     settings: Sequence[str]  # the inputs, by the schema's names, that must be known when the net is recorded
     outputs: int
     reads_only_shapes: bool
+    properties: Properties
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -113,10 +129,58 @@ def operator(
     settings: str = "",
     outputs: int = 1,
     reads_only_shapes: bool = False,
+    **properties: Unpack[Properties],
 ) -> Callable[[Rule], Rule]:
     def add(rule: Rule) -> Rule:
         understood = dict.fromkeys(f"{attributes} {settings}".split()) | dict(choices or {})
-        OPERATORS[name] = Operator(rule, understood, settings.split(), outputs, reads_only_shapes)
+        OPERATORS[name] = Operator(rule, understood, settings.split(), outputs, reads_only_shapes, properties)
         return rule
 
     return add
+
+
+class NodeTraits(Traits):
+    """`parameters` are the constant operands, in the order of their names. `inputs` are the others, each once."""
+
+    def __init__(self, node: OnnxNode, constants: Sequence[str]) -> None:
+        self._node, self._constants, self._stated = node, constants, OPERATORS[node.type].properties
+
+    def _by_position(self, parameters: Sequence[Array]) -> Constants:
+        def constant(position: int) -> Array | None:
+            name = self._node.operands[position]
+            return parameters[self._constants.index(name)] if name in self._constants else None
+
+        return constant
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self._stated.get("is_pointwise", False)
+
+    @property
+    def sign(self) -> Sign:
+        return self._stated.get("sign", "any")
+
+    @property
+    def averages_windows(self) -> bool:
+        return self._stated.get("averages_windows", False)
+
+    def flops(self, inputs: Sequence[Shape], parameters: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        if "flops" not in self._stated:
+            return 0
+        data = dict.fromkeys(name for name in self._node.operands if name and name not in self._constants)
+        shapes = dict(zip(data, inputs, strict=False)) | dict(zip(self._constants, parameters, strict=True))
+        return self._stated["flops"]([shapes.get(name, ()) for name in self._node.operands], outputs[0])
+
+    def may_be_negative(self, reads_signed: bool, parameters: Sequence[Array]) -> bool:
+        if power := self.power(parameters):
+            return power.may_be_negative(reads_signed)
+        has_negative_constant = self.sign == "kept" and any((array < 0).any() for array in parameters)
+        return super().may_be_negative(reads_signed or has_negative_constant, parameters)
+
+    def power(self, parameters: Sequence[Array]) -> Power | None:
+        find = self._stated.get("power")
+        return find(self._by_position(parameters)) if find else None
+
+    def statistics(self, parameters: Sequence[Array]) -> Statistics | None:
+        find = self._stated.get("statistics")
+        return find(self._node, self._by_position(parameters)) if find else None

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from isobrew.devices import open_device
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.blobs import array_to_blob
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import read_net
 from isobrew.frontends.caffe.net.net import Net
 
 FIELDS = {

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from isobrew.errors import ModelError
+from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.blobs import read_blob
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.formats.state import SolverState, read_solver_state, write_solver_state
-from isobrew.frontends.caffe.formats.text import read_net, read_solver
+from isobrew.frontends.caffe.formats.text import read_solver
 from isobrew.frontends.caffe.formats.weights import read_weights, write_hdf5_weights
 
 NET = 'name: "n"\nlayer {\n  name: "r"\n  type: "ReLU"\n}\n'

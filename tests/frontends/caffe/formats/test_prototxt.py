@@ -1,8 +1,9 @@
 import pytest
 
 from isobrew.errors import ModelError
+from isobrew.frontends.caffe.definitions import net_from_message, parse_net, read_net
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import net_from_message, parse_net, read_net, read_solver
+from isobrew.frontends.caffe.formats.text import read_solver
 
 RELU = 'layer { name: "r" type: "ReLU" }\n'
 

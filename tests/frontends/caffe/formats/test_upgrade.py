@@ -2,8 +2,9 @@ import pytest
 from google.protobuf import text_format
 
 from isobrew.errors import ModelError, ModelWarning
+from isobrew.frontends.caffe.definitions import parse_net
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import parse_net, read_solver
+from isobrew.frontends.caffe.formats.text import read_solver
 
 
 def assert_upgrades(old, new):

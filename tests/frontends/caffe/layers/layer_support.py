@@ -6,8 +6,8 @@ import numpy as np
 from support import assert_same_bits, awkward
 
 from isobrew.devices import open_device
+from isobrew.frontends.caffe.definitions import parse_net
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.text import parse_net
 from isobrew.frontends.caffe.net.net import Net
 
 IMAGES = (2, 3, 5, 6)

@@ -118,6 +118,25 @@ def test_max_norm_scales_columns_and_filters_before_the_step():
     np.testing.assert_allclose(matrix.data + matrix.diff, [[0.6, 0.3], [0.8, 0.4]], atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("kind", "kernel", "norm"),
+    [
+        ("DepthwiseConvolution", "kernel_size: 2", 2),
+        ("ConvolutionDepthwise", "kernel_size: 2", 2),
+        ("NdConvolution", "kernel_shape { dim: [2, 2] }", 2),
+        ("Deconvolution", "kernel_size: 2", 5),
+    ],
+)
+def test_max_norm_constrains_every_convolution_but_the_transposed_one(kind, kernel, norm):
+    settings = f"loss_weight: 1 max_weight_norm: 2 convolution_param {{ num_output: 2 group: 2 {kernel} }}"
+    net = inputs(x=(1, 2, 2, 2)) + layer(kind, "x", "c", settings)
+    solver = make_solver(net, f"base_lr: 0.1 {FIXED} weight_constraint: true")
+    filters = solver.net.params[kind.lower()][0]
+    filters.data[:, 0] = [[[3, 0], [0, 4]], [[1, 0], [0, 0]]]
+    solver.step(1)
+    np.testing.assert_allclose(np.linalg.norm(filters.data.reshape(2, 4), axis=1), [norm, 1], rtol=1e-6)
+
+
 def test_a_shared_parameter_gets_both_gradients_and_one_decay():
     def tied(top, weight):
         return dense("x", top, 1, f'loss_weight: {weight} param {{ name: "w" }}', "bias_term: false")

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from isobrew.errors import ModelError, require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.traits import Traits
 from isobrew.ir import primitives, random
 from isobrew.ir.reduction import last_where
 from isobrew.ir.scalar import Operand, Scalar, fma, to_int
 from isobrew.ir.tensor import Shape, Tensor
+
+from .coordinates import IDENTITY, CoordinateMap, NoCoordinateMap
+from .origins import Fork
 
 MANY = 2**31
 
@@ -52,7 +56,7 @@ class Call:
         return random.random(function, shape, self.random_key(), self.layer.stream("forward"), *tensors)
 
     def accumulate(self, index: int, decay: float, term: Tensor) -> None:
-        """Makes a statistic decay * itself + term. Workers can repeat that, and only that, for each other's batches."""
+        """statistic = decay * statistic + term. Workers exchange the terms, so no other update is the same on all."""
         old = self.params[index]
         self.terms[index] = decay, (term := primitives.reshape(term, old.shape))
         self.new_params[index] = primitives.map(lambda old, new: fma(old, decay, new), old, term)
@@ -74,7 +78,17 @@ class Call:
         self.checks.append(IndexCheck(bottom, limit, what, bad_index))
 
 
-class Layer:
+class Drawing(NamedTuple):
+    """How `caffe.draw` shows a layer."""
+
+    color: str | None = None
+    title: str | None = None  # in place of the type
+    window: Message | None = None  # settings with a kernel size, a stride and a pad
+    edge_label: str | None = None  # on the arrows to its tops
+    shows_rates: bool = False  # the lr_mult of its weights and bias
+
+
+class Layer(Traits):
     """Methods raise ModelError with the cause alone; the net adds the file, line and layer."""
 
     bottom_count: ClassVar[tuple[int, int]] = (1, 1)  # least and most
@@ -85,8 +99,11 @@ class Layer:
     ignores_weights: ClassVar[bool] = False  # whether what a weights file holds for it is passed over
     # As in Caffe, the tops of Split, Reshape and the like are the bottom's own storage under another name.
     shares: Literal["nothing", "data", "data and diff"] = "nothing"
+    keeps_positions: ClassVar[bool] = False  # whether each pixel of a top lies where it does in every bottom
+    fork: ClassVar[Fork | None] = None  # set by `register`
 
     def __init__(self, spec: Message, phase: int, seed: int = 0, name_occurrence: int = 0) -> None:
+        """`name_occurrence` counts the earlier layers of the same name, which draw other random numbers."""
         require(self.has_settings or not spec.setting, "setting is only for types added with isobrew.extend")
         self.spec, self.seed, self._name_occurrence = spec, seed, name_occurrence
         self.name: str = spec.name
@@ -101,6 +118,21 @@ class Layer:
     def stream(self, *purpose: str | int) -> int:
         """This layer's own stream of random numbers for a purpose."""
         return random.stream_of(self.name, self._name_occurrence, *purpose)
+
+    def max_norm_axes(self) -> Sequence[int] | None:
+        """The axes of its first parameter that each norm of the max-norm constraint runs over, if that applies."""
+        return None
+
+    @classmethod
+    def coordinate_map(cls, settings: Mapping[str, Any]) -> CoordinateMap:
+        """Where a position in the first bottom lies in the top. `settings` holds the fields that are given."""
+        if not cls.keeps_positions:
+            raise NoCoordinateMap("has no map of positions")
+        return IDENTITY
+
+    @classmethod
+    def drawing(cls, spec: Message) -> Drawing:
+        return Drawing()
 
 
 class DeviceLayer(Layer):
@@ -146,6 +178,8 @@ class HostLayer(Layer):
 class Elementwise(DeviceLayer):
     """A layer that is one function of one number."""
 
+    is_pointwise = keeps_positions = True
+
     def function(self, x: Scalar) -> Operand:
         raise NotImplementedError
 
@@ -160,13 +194,29 @@ class Elementwise(DeviceLayer):
         return [primitives.map(self.gradient, call.bottoms[0], call.tops[0], top_diffs[0])]
 
 
+class Unsupported(HostLayer):
+    """A type whose settings are parsed, so that a net can leave it out by phase, but which cannot be built."""
+
+    bottom_count = top_count = (0, MANY)
+    purpose: ClassVar[str]
+
+    def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
+        raise ModelError(
+            f"{self.type} is part of {self.purpose}, which isobrew does not have; use the net's deploy "
+            "definition, or put a Python layer in its place"
+        )
+
+
 LAYER_TYPES: dict[str, type[Layer]] = {}
 REFUSED_TYPES: dict[str, str] = {}  # names that other software knows, and why they are missing here
 LayerType = TypeVar("LayerType", bound=type[Layer])
 
 
-def register(*names: str) -> Callable[[LayerType], LayerType]:
+def register(*names: str, fork: Fork | None = None, replace: bool = False) -> Callable[[LayerType], LayerType]:
     def add(layer_type: LayerType) -> LayerType:
+        if not replace and (taken := LAYER_TYPES.keys() & names):
+            raise ValueError(f'the layer type "{min(taken)}" is registered already')
+        layer_type.fork = fork  # even None, so that it is never inherited
         LAYER_TYPES.update(dict.fromkeys(names, layer_type))
         return layer_type
 

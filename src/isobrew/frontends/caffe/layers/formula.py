@@ -19,6 +19,7 @@ class Formula(DeviceLayer):
 
     formula: ClassVar[Callable[..., Operand]]
     has_settings = True
+    is_pointwise = True
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         arguments = inspect.signature(type(self).formula).parameters.values()

@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 
 from isobrew.errors import require
+from isobrew.frontends.caffe.definitions import net_from_message, read_net
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.formats.text import Definition, net_from_message, read_net
+from isobrew.frontends.caffe.formats.text import Definition
 from isobrew.limits import MAX_COUNT, within
 
 from .methods import check_method

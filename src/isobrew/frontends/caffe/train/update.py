@@ -26,13 +26,11 @@ def _max_norms(net: Net) -> dict[Learnable, tuple[float, Sequence[int]]]:
     """The limit on each constrained parameter's norms, and the axes that a norm runs over."""
     found: dict[Learnable, tuple[float, Sequence[int]]] = {}
     for step in net.steps:
-        spec = step.layer.spec
-        if spec.type in ("InnerProduct", "Convolution"):
+        if (axes := step.layer.max_norm_axes()) is not None:
+            limit = step.layer.spec.max_weight_norm
             with error_context(step.where):
-                require(spec.max_weight_norm > 0, "max_weight_norm must be above 0")
-            filter_axes = range(1, len(step.layer.blobs[0].shape))
-            axes = filter_axes if spec.type == "Convolution" else [int(spec.inner_product_param.transpose)]
-            found.setdefault(step.learnables[0], (spec.max_weight_norm, axes))
+                require(limit > 0, "max_weight_norm must be above 0")
+            found.setdefault(step.learnables[0], (limit, axes))
     return found
 
 

@@ -5,7 +5,7 @@ from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.broadcasting import with_bias
-from isobrew.nn.convolution import convolve, input_gradient
+from isobrew.nn.convolution import convolution_flops, convolve, input_gradient
 from isobrew.nn.pooling import dilated_average_pool, dilated_max_pool
 from isobrew.nn.shapes import checked_shape
 from isobrew.nn.sliding import Sliding
@@ -70,7 +70,7 @@ def _check_groups(x: Tensor, weights: Tensor, groups: int, channels: int) -> Non
     )
 
 
-@operator("Conv", f"{GEOMETRY} group", choices=AUTO_PAD)
+@operator("Conv", f"{GEOMETRY} group", choices=AUTO_PAD, flops=lambda shapes, y: convolution_flops(y, shapes[1]))
 def convolution(call: NodeCall) -> Tensor:
     (x, weights), groups = call.tensors[:2], call["group"]
     sliding, _, grid = _windows(call, x, weights.shape[2:])
@@ -81,7 +81,12 @@ def convolution(call: NodeCall) -> Tensor:
     return _with_bias(call, convolve(x, weights, sliding, groups))
 
 
-@operator("ConvTranspose", f"{GEOMETRY} group output_padding output_shape", choices=AUTO_PAD)
+@operator(
+    "ConvTranspose",
+    f"{GEOMETRY} group output_padding output_shape",
+    choices=AUTO_PAD,
+    flops=lambda shapes, y: convolution_flops(*shapes[:2]),
+)
 def transposed_convolution(call: NodeCall) -> Tensor:
     (x, weights), groups = call.tensors[:2], call["group"]
     sliding, after = _sliding(call, x, weights.shape[2:])
@@ -100,7 +105,7 @@ def transposed_convolution(call: NodeCall) -> Tensor:
     return _with_bias(call, input_gradient(x, weights, sliding, size, groups))
 
 
-@operator("MaxPool", f"{GEOMETRY} ceil_mode storage_order", choices=AUTO_PAD)
+@operator("MaxPool", f"{GEOMETRY} ceil_mode storage_order", choices=AUTO_PAD, sign="kept")
 def max_pool(call: NodeCall) -> Tensor:
     """NaN is passed over, as by Pooling."""
     (x,) = call.tensors
@@ -108,7 +113,9 @@ def max_pool(call: NodeCall) -> Tensor:
     return dilated_max_pool(x, sliding, grid)
 
 
-@operator("AveragePool", f"{GEOMETRY} ceil_mode count_include_pad", choices=AUTO_PAD)
+@operator(
+    "AveragePool", f"{GEOMETRY} ceil_mode count_include_pad", choices=AUTO_PAD, sign="kept", averages_windows=True
+)
 def average_pool(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     sliding, after, grid = _windows(call, x, call.ints("kernel_shape"))

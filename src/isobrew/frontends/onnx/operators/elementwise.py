@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from isobrew.errors import require
 from isobrew.frontends.onnx.file import Type
-from isobrew.frontends.onnx.operator import NodeCall, operator
+from isobrew.frontends.onnx.operator import Constants, NodeCall, operator
+from isobrew.frontends.traits import Power, Sign
 from isobrew.ir import primitives
 from isobrew.ir.functions import (
     ceil,
@@ -68,10 +69,12 @@ def _apply(call: NodeCall, function: Function, *tensors: Tensor) -> Tensor:
     return primitives.map(typed, *(tensors or call.tensors))
 
 
-def _function(name: str, function: Function, attributes: str = "") -> None:
+def _function(
+    name: str, function: Function, attributes: str = "", sign: Sign = "any", is_pointwise: bool = True
+) -> None:
     """The function takes the elements, and then the attributes."""
 
-    @operator(name, attributes)
+    @operator(name, attributes, sign=sign, is_pointwise=is_pointwise)
     def rule(call: NodeCall) -> Tensor:
         return _apply(call, lambda *elements: function(*elements, *(call[key] for key in attributes.split())))
 
@@ -80,53 +83,49 @@ def _chain(function: Callable[[Scalar, Scalar], Scalar]) -> Function:
     return lambda *elements: functools.reduce(function, elements)
 
 
-FUNCTIONS: dict[str, Function] = {
-    "Abs": abs,
-    "Add": Scalar.__add__,
-    "And": lambda a, b: (a > 0) & (b > 0),
-    "Ceil": ceil,
-    "Div": Scalar.__truediv__,
-    "Equal": Scalar.equals,
-    "Erf": erf,
-    "Exp": exp,
-    "Floor": floor,
-    "Greater": Scalar.__gt__,
-    "GreaterOrEqual": Scalar.__ge__,
-    "HardSwish": hard_swish,
-    "IsNaN": lambda x: ~x.equals(x),
-    "Less": Scalar.__lt__,
-    "LessOrEqual": Scalar.__le__,
-    "Log": log,
-    "Max": _chain(larger),
-    "Mean": lambda *xs: functools.reduce(Scalar.__add__, xs) / len(xs),
-    "Min": _chain(smaller),
-    "Mish": mish,
-    "Mul": Scalar.__mul__,
-    "Neg": Scalar.__neg__,
-    "Not": lambda x: x.equals(0),
-    "Or": lambda a, b: (a > 0) | (b > 0),
-    "PRelu": lambda x, slope: select(x < 0, x * slope, x),
-    "Reciprocal": lambda x: 1 / x,
-    "Relu": lambda x: maximum(x, 0.0),
-    "Round": nearest,
-    "Sigmoid": sigmoid,
-    "Sign": sign,
-    "Softplus": softplus,
-    "Softsign": softsign,
-    "Sqrt": sqrt,
-    "Sub": Scalar.__sub__,
-    "Sum": _chain(Scalar.__add__),
-    "Tanh": tanh,
-    "Where": lambda condition, a, b: select(condition > 0, a, b),
-    "Xor": lambda a, b: ~a.equals(b),
-}
-for _name, _plain in FUNCTIONS.items():
-    _function(_name, _plain)
+_function("Abs", abs, sign="never negative")
+_function("Add", Scalar.__add__, sign="kept")
+_function("And", lambda a, b: (a > 0) & (b > 0))
+_function("Ceil", ceil)
+_function("Div", Scalar.__truediv__, sign="kept")
+_function("Equal", Scalar.equals)
+_function("Erf", erf)
+_function("Exp", exp, sign="never negative")
+_function("Floor", floor)
+_function("Greater", Scalar.__gt__)
+_function("GreaterOrEqual", Scalar.__ge__)
+_function("HardSwish", hard_swish)
+_function("IsNaN", lambda x: ~x.equals(x))
+_function("Less", Scalar.__lt__)
+_function("LessOrEqual", Scalar.__le__)
+_function("Log", log)
+_function("Max", _chain(larger))
+_function("Mean", lambda *xs: functools.reduce(Scalar.__add__, xs) / len(xs), is_pointwise=False)
+_function("Min", _chain(smaller))
+_function("Mish", mish)
+_function("Mul", Scalar.__mul__, sign="kept")
+_function("Neg", Scalar.__neg__)
+_function("Not", lambda x: x.equals(0))
+_function("Or", lambda a, b: (a > 0) | (b > 0))
+_function("PRelu", lambda x, slope: select(x < 0, x * slope, x))
+_function("Reciprocal", lambda x: 1 / x)
+_function("Relu", lambda x: maximum(x, 0.0), sign="never negative")
+_function("Round", nearest)
+_function("Sigmoid", sigmoid, sign="never negative")
+_function("Sign", sign)
+_function("Softplus", softplus)
+_function("Softsign", softsign)
+_function("Sqrt", sqrt, sign="never negative")
+_function("Sub", Scalar.__sub__)
+_function("Sum", _chain(Scalar.__add__), is_pointwise=False)
+_function("Tanh", tanh)
+_function("Where", lambda condition, a, b: select(condition > 0, a, b))
+_function("Xor", lambda a, b: ~a.equals(b))
 _function("Elu", elu, "alpha")
 _function("Selu", elu, "alpha gamma")
 _function("LeakyRelu", leaky_relu, "alpha")
 _function("Swish", swish, "alpha")
-_function("HardSigmoid", hard_sigmoid, "alpha beta")
+_function("HardSigmoid", hard_sigmoid, "alpha beta", sign="never negative")
 _function("ThresholdedRelu", thresholded_relu, "alpha")
 _function(
     "IsInf",
@@ -153,7 +152,7 @@ def dropout(call: NodeCall) -> Tensor:
     return call.tensors[0]
 
 
-@operator("Clip", "min max")
+@operator("Clip", "min max", is_pointwise=True)
 def clip(call: NodeCall) -> Tensor:
     if call.node.version < 11:
         return _apply(call, lambda x: minimum(maximum(x, call["min"]), call["max"]))
@@ -165,7 +164,14 @@ def clip(call: NodeCall) -> Tensor:
     return y
 
 
-@operator("Pow")
+def _fixed_power(constant: Constants) -> Power | None:
+    exponent = constant(1)
+    if exponent is None or exponent.size != 1 or exponent.item() in (0, 1):
+        return None
+    return Power(float(exponent.item()))
+
+
+@operator("Pow", is_pointwise=True, power=_fixed_power)
 def raised(call: NodeCall) -> Tensor:
     known, is_whole = call.known(1), call.node.result_type.kind != "f"
     fixed = float(known.item()) if known is not None and known.size == 1 else None
@@ -178,7 +184,7 @@ def raised(call: NodeCall) -> Tensor:
     return _apply(call, function)
 
 
-@operator("Mod", "fmod")
+@operator("Mod", "fmod", is_pointwise=True)
 def remainder(call: NodeCall) -> Tensor:
     """It has the sign of the dividend with `fmod`, and else of the divisor."""
 
@@ -191,6 +197,6 @@ def remainder(call: NodeCall) -> Tensor:
     return _apply(call, function)
 
 
-@operator("Gelu", choices={"approximate": ("none", "tanh")})
+@operator("Gelu", choices={"approximate": ("none", "tanh")}, is_pointwise=True)
 def gaussian_unit(call: NodeCall) -> Tensor:
     return _apply(call, gelu_by_tanh if call["approximate"] == "tanh" else gelu)

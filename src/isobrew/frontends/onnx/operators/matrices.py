@@ -5,7 +5,8 @@ from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Tensor
 from isobrew.nn.convolution import without_subnormals
-from isobrew.nn.matrices import matrix_product
+from isobrew.nn.matrices import matrix_product, product_flops
+from isobrew.nn.shapes import count
 
 
 def _factors(call: NodeCall) -> tuple[Tensor, Tensor]:
@@ -14,7 +15,7 @@ def _factors(call: NodeCall) -> tuple[Tensor, Tensor]:
     return a, b if call.known(1) is None else without_subnormals(b)
 
 
-@operator("Gemm", "alpha beta transA transB")
+@operator("Gemm", "alpha beta transA transB", flops=lambda shapes, y: product_flops(shapes[0], shapes[1], y))
 def gemm(call: NodeCall) -> Tensor:
     a, b = _factors(call)
     require(a.ndim and b.ndim == 2, f"cannot multiply shape {a.shape} by shape {b.shape}")
@@ -26,6 +27,6 @@ def gemm(call: NodeCall) -> Tensor:
     return primitives.map(lambda y: y * call["alpha"], y)
 
 
-@operator("MatMul")
+@operator("MatMul", flops=lambda shapes, y: 2 * count(y) * count(shapes[0], -1))
 def product(call: NodeCall) -> Tensor:
     return matrix_product(*_factors(call))

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from isobrew.errors import require
-from isobrew.frontends.onnx.operator import NodeCall, operator
+from isobrew.frontends.onnx.operator import Constants, NodeCall, OnnxNode, operator
+from isobrew.frontends.traits import Statistics
 from isobrew.ir import primitives
 from isobrew.ir.primitives import reshape
 from isobrew.ir.scalar import Scalar, fma
@@ -22,7 +23,12 @@ def _for_channels(x: Tensor, vectors: Sequence[Tensor]) -> None:
     )
 
 
-@operator("BatchNormalization", "epsilon momentum")
+def _stored_statistics(node: OnnxNode, constant: Constants) -> Statistics | None:
+    mean, variance = constant(3), constant(4)
+    return None if mean is None or variance is None else Statistics.of(mean, variance, node.attributes["epsilon"])
+
+
+@operator("BatchNormalization", "epsilon momentum", is_pointwise=True, statistics=_stored_statistics)
 def batch_normalization(call: NodeCall) -> Tensor:
     x, scale, bias, mean, variance = call.tensors
     _for_channels(x, [scale, bias, mean, variance])
@@ -63,7 +69,7 @@ def local_response_normalization(call: NodeCall) -> Tensor:
     return LocalResponse(call["size"], (1,), call["alpha"], call["beta"], call["bias"]).normalize(call.tensors[0])[0]
 
 
-@operator("Softmax", "axis")
+@operator("Softmax", "axis", sign="never negative")
 @operator("LogSoftmax", "axis")
 def normalized_exponential(call: NodeCall) -> Tensor:
     (x,), function = call.tensors, softmax if call.node.type == "Softmax" else precise_log_softmax

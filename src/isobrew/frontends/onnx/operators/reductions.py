@@ -47,7 +47,7 @@ _reduction("ReduceL1", lambda x, axes: sum_of(abs, x, axes=axes))
 _reduction("ReduceL2", lambda x, axes: map_reduced(sqrt, _sum_of_squares(x, axes), axes))
 
 
-@operator("GlobalAveragePool")
+@operator("GlobalAveragePool", sign="kept")
 @operator("GlobalMaxPool")
 def global_pool(call: NodeCall) -> Tensor:
     (x,) = call.tensors

@@ -46,7 +46,7 @@ def arange(call: NodeCall) -> Array:
     return np.asarray(start + np.arange(length) * delta)
 
 
-@operator("Reshape", "allowzero", settings="shape")
+@operator("Reshape", "allowzero", settings="shape", sign="kept")
 def reshaped(call: NodeCall) -> Tensor:
     (x,), asked = call.tensors, call.ints("shape")
     misfit = f"shape {x.shape} cannot become shape {asked}"
@@ -59,7 +59,7 @@ def reshaped(call: NodeCall) -> Tensor:
     return reshape(x, checked_shape(shape))
 
 
-@operator("Flatten", "axis")
+@operator("Flatten", "axis", sign="kept")
 def flatten(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     axis = x.ndim if call["axis"] == x.ndim else axis_of(x.shape, call["axis"])
@@ -84,7 +84,7 @@ def unsqueeze(call: NodeCall) -> Tensor:
 
 @operator("If", "then_branch else_branch", settings="cond")
 def choose(call: NodeCall) -> Tensor:
-    """What `squeeze(axis)` exports as, where the axis has an open extent."""
+    """What `squeeze(axis)` exports as, where the axis is dynamic."""
     branch: Branch = call["then_branch" if call.number("cond") else "else_branch"]
     tensors = dict(zip(call.node.operands, call.tensors, strict=True))
     for node in branch.nodes:
@@ -117,7 +117,7 @@ def tile(call: NodeCall) -> Tensor:
     return repeated(x, counts, each=False)
 
 
-@operator("Concat", "axis")
+@operator("Concat", "axis", sign="kept")
 def concat(call: NodeCall) -> Tensor:
     pieces = call.tensors
     require(len({piece.ndim for piece in pieces}) == 1, f"shapes {[piece.shape for piece in pieces]} differ in rank")

@@ -2,30 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from isobrew.errors import require
+from isobrew.frontends import traits
 from isobrew.frontends.caffe.layers.base import Elementwise, Parameter, register
-from isobrew.ir import primitives
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir.evaluate import compute
 from isobrew.ir.functions import exp, log, power, sigmoid, softplus, tanh
 from isobrew.ir.scalar import Operand, Scalar, constant, fma, maximum, minimum, select, sign, sqrt, to_float
-from isobrew.ir.tensor import Shape, Tensor
+from isobrew.ir.tensor import Shape
+from isobrew.ir.types import Array
 from isobrew.nn.activations import elu, leaky_relu, leaky_relu_gradient, swish
-
-
-class FusedReLU(NamedTuple):
-    """The ReLU that Intel Caffe lets a layer end in."""
-
-    is_on: bool = False
-    slope: float = 0.0
-
-    def forward(self, y: Tensor) -> Tensor:
-        require(self.slope >= 0, "negative_slope must not be negative: use a ReLU layer")
-        return primitives.map(lambda y: leaky_relu(y, self.slope), y) if self.is_on else y
-
-    def backward(self, y: Tensor, dy: Tensor) -> Tensor:
-        return primitives.map(lambda y, dy: leaky_relu_gradient(y, dy, self.slope), y, dy) if self.is_on else dy
 
 
 @register("ReLU")
@@ -39,28 +26,8 @@ class ReLU(Elementwise):
         slope = self.spec.relu_param.negative_slope
         return leaky_relu_gradient(y if slope >= 0 else x, dy, slope)
 
-
-@register("ReLU6")
-class ReLU6(Elementwise):
-    """y = min(ReLU(x), 6). OpenCV's min_value and max_value stand in for 0 and 6."""
-
-    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
-        settings = self.spec.relu6_param
-        self.slope, self.low, self.high = settings.negative_slope, settings.min_value, settings.max_value
-        require(self.low <= self.high, f"min_value {self.low:g} is above max_value {self.high:g}")
-        require(not (self.low and self.slope), "give either negative_slope or min_value, not both")
-        return ()
-
-    def function(self, x: Scalar) -> Operand:
-        return minimum(maximum(x, self.low) if self.low else leaky_relu(x, self.slope), self.high)
-
-    def gradient(self, x: Scalar, y: Scalar, dy: Scalar) -> Operand:
-        above = (
-            select(y > self.low, dy, 0.0)
-            if self.low
-            else leaky_relu_gradient(y if self.slope >= 0 else x, dy, self.slope)
-        )
-        return select(y < self.high, above, 0.0)
+    def may_be_negative(self, reads_signed: bool, parameters: Sequence[Array]) -> bool:
+        return reads_signed and self.spec.relu_param.negative_slope > 0
 
 
 @register("ELU")
@@ -79,7 +46,7 @@ class ELU(Elementwise):
         return select((y if min(alpha, self.gain) >= 0 else x) > 0, dy * self.gain, dy * (y + alpha * self.gain))
 
 
-@register("Clip")
+@register("Clip", fork=Fork.MASTER)
 class Clip(Elementwise):
     """y = max(min, min(x, max))."""
 
@@ -96,10 +63,15 @@ class Clip(Elementwise):
     def gradient(self, x: Scalar, y: Scalar, dy: Scalar) -> Operand:
         return select((x >= self.low) & (x <= self.high), dy, 0.0)
 
+    def may_be_negative(self, reads_signed: bool, parameters: Sequence[Array]) -> bool:
+        return bool(self.low < 0 and (reads_signed or self.high < 0))
+
 
 @register("Threshold")
 class Threshold(Elementwise):
     """y = 1 if x > threshold, else 0."""
+
+    sign = "never negative"
 
     def function(self, x: Scalar) -> Operand:
         return to_float(x > self.spec.threshold_param.threshold)
@@ -112,6 +84,8 @@ class Threshold(Elementwise):
 class AbsVal(Elementwise):
     """y = |x|."""
 
+    sign = "never negative"
+
     def function(self, x: Scalar) -> Operand:
         return abs(x)
 
@@ -123,6 +97,8 @@ class AbsVal(Elementwise):
 class Sigmoid(Elementwise):
     """y = 1 / (1 + e^-x)."""
 
+    sign = "never negative"
+
     def function(self, x: Scalar) -> Operand:
         return sigmoid(x)
 
@@ -130,7 +106,7 @@ class Sigmoid(Elementwise):
         return dy * y * (1 - y)
 
 
-@register("Swish")
+@register("Swish", fork=Fork.MASTER)
 class Swish(Elementwise):
     """y = x * sigmoid(beta * x)."""
 
@@ -158,6 +134,8 @@ class TanH(Elementwise):
 class BNLL(Elementwise):
     """y = ln(1 + e^x)."""
 
+    sign = "never negative"
+
     def function(self, x: Scalar) -> Operand:
         return softplus(x)
 
@@ -179,6 +157,8 @@ def _natural_log(base: float) -> float:
 @register("Exp")
 class Exp(Elementwise):
     """y = base^(shift + scale * x). A base of -1 means e."""
+
+    sign = "never negative"
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.spec.exp_param
@@ -230,3 +210,12 @@ class Power(Elementwise):
         if settings.power == 0.5:
             return dy * factor / y
         return dy * factor * power(_affine(x, settings.scale, settings.shift), settings.power - 1)
+
+    def power(self, parameters: Sequence[Array]) -> traits.Power | None:
+        settings = self.spec.power_param
+        return traits.Power(settings.power, settings.scale, settings.shift) if settings.power not in (0, 1) else None
+
+    def may_be_negative(self, reads_signed: bool, parameters: Sequence[Array]) -> bool:
+        settings = self.spec.power_param
+        given = traits.Power(settings.power, settings.scale, settings.shift)
+        return given.may_be_negative(reads_signed)

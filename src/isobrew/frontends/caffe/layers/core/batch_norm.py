@@ -1,14 +1,19 @@
-"""BatchNorm, and the two layers that forks call BN."""
+"""BatchNorm, and what it shares with the forks' BN."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from isobrew.errors import require
-from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
+from isobrew.frontends.traits import Statistics
 from isobrew.ir import primitives
 from isobrew.ir.primitives import number, reshape
 from isobrew.ir.scalar import Scalar, from_bits, select
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.ir.types import Array
 from isobrew.nn.batch_norm import (
     batch_norm_gradient,
     channel_moments,
@@ -18,14 +23,12 @@ from isobrew.nn.batch_norm import (
     scale_channels,
 )
 
-from .activations import FusedReLU
-
 
 def _with_channels(x: Tensor) -> Tensor:
     return x if x.ndim > 1 else reshape(x, (x.size, 1))
 
 
-def _average(call: Call, index: int, new: Tensor, decay: float) -> None:
+def moving_average(call: Call, index: int, new: Tensor, decay: float) -> None:
     call.accumulate(index, decay, primitives.map(lambda x: x * (1 - decay), new))
 
 
@@ -41,6 +44,7 @@ class Normalization(DeviceLayer):
     uses_stored: bool
     affine = range(0)  # which parameters are the scale and the bias
     relu = FusedReLU()
+    keeps_positions = True
 
     def read_channels(self, shape: Shape) -> int:
         self.channels = shape[1] if len(shape) > 1 else 1
@@ -82,6 +86,10 @@ class Normalization(DeviceLayer):
             dy = scale_channels(dy, factor) if self.uses_stored else batch_norm_gradient(y, dy, factor)
         return [reshape(dy, call.bottoms[0].shape), *for_params]
 
+    @property
+    def is_pointwise(self) -> bool:
+        return self.uses_stored
+
 
 @register("BatchNorm")
 class BatchNorm(Normalization):
@@ -116,49 +124,17 @@ class BatchNorm(Normalization):
     def record(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
         decay = self.settings.moving_average_fraction
         if self.is_nvidia:
-            _average(call, 0, mean, decay)
-            _average(call, 1, variance, decay)
+            moving_average(call, 0, mean, decay)
+            moving_average(call, 1, variance, decay)
             return
         unbiased = primitives.map(lambda v, c: v * from_bits(c), variance, number(population / max(population - 1, 1)))
         for index, term in enumerate((mean, unbiased, primitives.full((1,), 1.0))):
             call.accumulate(index, decay, term)
 
-
-@register("BN")
-class BN(Normalization):
-    """SegNet's has a scale and a shift and stores no statistics. PSPNet's has slope, bias, mean and variance.
-
-    In SegNet's LEARN mode, a second and a third top give the batch's mean and variance, and take no gradient.
-    """
-
-    top_count, affine = (1, 3), range(2)
-
-    def _is_segnet(self) -> bool:
-        given = {field.name for field, _ in self.settings.ListFields()}
-        segnet = given & {"scale_filler", "shift_filler", "bn_mode"}
-        require(not segnet or segnet == given, "bn_param mixes the fields of SegNet's BN with those of PSPNet's")
-        require(
-            given or len(self.spec.param) > 2,
-            "two forks have a BN layer, and nothing says which this is: in bn_param, give bn_mode for SegNet's, "
-            "whose weights are two blobs, or frozen for PSPNet's, whose weights are four",
-        )
-        return bool(segnet)
-
-    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
-        settings = self.settings = self.spec.bn_param
-        shape, is_segnet = (1, self.read_channels(bottoms[0]), 1, 1), self._is_segnet()
-        is_learning = is_segnet and settings.bn_mode == pb.BNParameter.LEARN
-        require(is_learning or len(self.spec.top) == 1, "only SegNet's LEARN mode has more than one top")
-        if is_segnet:
-            self.eps, self.uses_stored = 1e-9, not is_learning
-            return [Parameter(shape, settings.scale_filler), Parameter(shape, settings.shift_filler)]
-        self.eps, self.uses_stored = settings.eps, settings.frozen or not self.is_training
-        learned = [Parameter(shape, f, not settings.frozen) for f in (settings.slope_filler, settings.bias_filler)]
-        return [*learned, Parameter(shape, learns=False), Parameter(shape, float(settings.frozen), learns=False)]
-
-    def stored(self, call: Call) -> list[Tensor]:
-        return call.params[2:]
-
-    def record(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
-        for index, new in zip(range(2, len(call.params)), (mean, variance), strict=False):
-            _average(call, index, new, self.settings.momentum)
+    def statistics(self, parameters: Sequence[Array]) -> Statistics | None:
+        if not self.uses_stored:
+            return None
+        (weight,) = parameters[2].astype(np.float64)
+        share = 1.0 if self.is_nvidia else 1 / weight if weight else 0.0
+        mean, variance = (parameters[k].astype(np.float64) * share for k in range(2))
+        return Statistics(mean, variance, self.eps)

@@ -1,22 +1,21 @@
-"""Layers with a matrix of weights: Convolution, Deconvolution and InnerProduct, and Im2col."""
+"""Convolution and Deconvolution."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Drawing, Parameter, register
+from isobrew.frontends.caffe.layers.coordinates import CoordinateMap, window_centres
+from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
 from isobrew.frontends.caffe.layers.uneven_pads import uneven_pads
 from isobrew.ir import primitives
-from isobrew.ir.primitives import add, matmul, reshape
-from isobrew.ir.scalar import to_float
+from isobrew.ir.primitives import add, reshape
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.broadcasting import bias_gradient, with_bias
-from isobrew.nn.convolution import convolve, input_gradient, weight_gradient, without_subnormals
-from isobrew.nn.matrices import matrix_gradient
+from isobrew.nn.convolution import convolution_flops, convolve, input_gradient, weight_gradient
 from isobrew.nn.shapes import axis_of, count
-from isobrew.nn.sliding import Sliding, patches
-
-from .activations import FusedReLU
+from isobrew.nn.sliding import Sliding
 
 
 def read_sliding(settings: Message, rank: int) -> Sliding:
@@ -43,7 +42,7 @@ def read_sliding(settings: Message, rank: int) -> Sliding:
     return sliding
 
 
-def _window_count(sliding: Sliding, size: Shape) -> Shape:
+def window_count(sliding: Sliding, size: Shape) -> Shape:
     found = sliding.count(size)
     require(
         min(found, default=1) > 0,
@@ -52,7 +51,7 @@ def _window_count(sliding: Sliding, size: Shape) -> Shape:
     return found
 
 
-@register("Convolution", "DepthwiseConvolution")
+@register("Convolution")
 class Convolution(DeviceLayer):
     """y = weights * x + bias, sliding over the axes after `axis`. Several bottoms share the weights."""
 
@@ -99,7 +98,7 @@ class Convolution(DeviceLayer):
 
     def apply(self, x: Tensor, weights: Tensor) -> Tensor:
         x = self._padded(x)[0]
-        _window_count(self.sliding, x.shape[2:])
+        window_count(self.sliding, x.shape[2:])
         return convolve(x, weights, self.sliding, self.groups)
 
     def gradients(self, x: Tensor, weights: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,6 +129,21 @@ class Convolution(DeviceLayer):
         dxs = [reshape(dx, x.shape) for x, (dx, _) in zip(call.bottoms, pairs, strict=True)]
         biases = [add(*(bias_gradient(dy, 1) for dy in dys)) for _ in call.params[1:]]
         return [*dxs, add(*(dw for _, dw in pairs)), *biases]
+
+    def flops(self, inputs: Sequence[Shape], parameters: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return sum(convolution_flops(shape, parameters[0]) for shape in outputs)
+
+    def max_norm_axes(self) -> Sequence[int] | None:
+        return range(1, 2 + self.sliding.rank)
+
+    @classmethod
+    def coordinate_map(cls, settings: Mapping[str, Any]) -> CoordinateMap:
+        return window_centres(settings).inverse()
+
+    @classmethod
+    def drawing(cls, spec: Message) -> Drawing:
+        settings = spec.convolution_param
+        return Drawing("#FF5050", window=settings, edge_label=str(settings.num_output), shows_rates=True)
 
 
 @register("Deconvolution")
@@ -164,69 +178,12 @@ class Deconvolution(Convolution):
             sliding = sliding._replace(pad=(0,) * sliding.rank)
         return convolve(dy, weights, sliding, self.groups), weight_gradient(dy, x, sliding, self.groups)
 
+    def flops(self, inputs: Sequence[Shape], parameters: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return sum(convolution_flops(shape, parameters[0]) for shape in inputs)
 
-@register("Im2col")
-class Im2col(DeviceLayer):
-    """Each window's channels and taps become the channels of one pixel."""
+    def max_norm_axes(self) -> Sequence[int] | None:
+        return None
 
-    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
-        self.axis = axis_of(bottoms[0], self.spec.convolution_param.axis)
-        self.sliding = read_sliding(self.spec.convolution_param, len(bottoms[0]) - self.axis - 1)
-        given = uneven_pads(self.spec.convolution_param, self.sliding, bottoms[0][self.axis + 1 :])
-        require(not given, "it takes neither pad_mode nor a pad for each side")
-        return ()
-
-    def forward(self, call: Call) -> Sequence[Tensor]:
-        (x,), first, rank = call.bottoms, self.axis + 1, self.sliding.rank
-        require(x.ndim == first + rank, f"its input has shape {x.shape}, but must have {first + rank} axes")
-        windows = patches(x, self.sliding, _window_count(self.sliding, x.shape[first:]))
-        taps_first = windows.transpose(*range(first), *range(x.ndim, windows.ndim), *range(first, x.ndim))
-        return [primitives.merged(taps_first, self.axis, 1 + rank)]
-
-    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        (x,), (dy,), taps = call.bottoms, top_diffs, count(self.sliding.kernel)
-        rows = primitives.coordinate((taps, 1, taps), 0), primitives.coordinate((taps, 1, taps), 2)
-        identity = reshape(primitives.map(lambda i, j: to_float(i.equals(j)), *rows), (taps, 1, *self.sliding.kernel))
-        planes = reshape(dy, (count(x.shape, 0, self.axis + 1), taps, *dy.shape[self.axis + 1 :]))
-        return [reshape(input_gradient(planes, identity, self.sliding, x.shape[self.axis + 1 :]), x.shape)]
-
-
-@register("InnerProduct")
-class InnerProduct(DeviceLayer):
-    """y = x weights^T + bias, where a row of x is everything from `axis` on."""
-
-    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
-        settings = self.settings = self.spec.inner_product_param
-        require(settings.num_output, "num_output must be given and positive")
-        self.relu = FusedReLU(settings.relu, settings.negative_slope)
-        self.inputs = count(bottoms[0], axis_of(bottoms[0], settings.axis))
-        shape = (self.inputs, settings.num_output) if settings.transpose else (settings.num_output, self.inputs)
-        weights = Parameter(shape, settings.weight_filler)
-        return [weights, Parameter((settings.num_output,), settings.bias_filler)] if settings.bias_term else [weights]
-
-    def _matrix(self, call: Call) -> Tensor:
-        """Inputs by outputs."""
-        weights = without_subnormals(call.params[0])
-        return weights if self.settings.transpose else weights.transpose(1, 0)
-
-    def forward(self, call: Call) -> Sequence[Tensor]:
-        (x,) = call.bottoms
-        axis = axis_of(x.shape, self.settings.axis)
-        require(
-            count(x.shape, axis) == self.inputs,
-            f"its weights take {self.inputs} inputs, but an input of shape {x.shape} gives {count(x.shape, axis)}",
-        )
-        y = matmul(reshape(x, (*x.shape[:axis], self.inputs)), self._matrix(call))
-        return [self.relu.forward(with_bias(y, axis, *call.params[1:]))]
-
-    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        (x,), dy = call.bottoms, self.relu.backward(call.tops[0], top_diffs[0])
-        rows = count(dy.shape, 0, -1)
-        flat_x, flat_dy = reshape(x, (rows, self.inputs)), reshape(dy, (rows, dy.shape[-1]))
-        dx = matmul(flat_dy, self._matrix(call).transpose(1, 0))
-        pair = (flat_dy, flat_x) if self.settings.transpose else (flat_x, flat_dy)
-        dw = matrix_gradient(*pair)
-        dx = reshape(dx, x.shape)
-        if x.ndim > 2 and dy.ndim == 2:  # back to the layout that the layers over images work in
-            dx = primitives.copy(dx, inner=1)
-        return [dx, dw, *(bias_gradient(flat_dy, 1) for _ in call.params[1:])]
+    @classmethod
+    def coordinate_map(cls, settings: Mapping[str, Any]) -> CoordinateMap:
+        return window_centres(settings)

@@ -17,6 +17,9 @@ class Dropout(DeviceLayer):
     Without scale_train, both are multiplied by 1 - dropout_ratio. With sample_weights_test, testing is like training.
     """
 
+    is_pointwise = keeps_positions = True
+    sign = "kept"
+
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.spec.dropout_param
         self.ratio, self.is_random = settings.dropout_ratio, self.is_training or settings.sample_weights_test

@@ -1,4 +1,4 @@
-"""Layers that combine several blobs element by element: Eltwise, and SENet's Axpy."""
+"""The Eltwise layer."""
 
 import functools
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Parameter, register
 from isobrew.ir import primitives
-from isobrew.ir.scalar import Scalar, fma, select
+from isobrew.ir.scalar import Scalar, select
 from isobrew.ir.tensor import Shape, Tensor
-from isobrew.nn.broadcasting import collect
+from isobrew.ir.types import Array
 
 
 def _times(x: Tensor, factor: float) -> Tensor:
@@ -40,6 +40,7 @@ class Eltwise(DeviceLayer):
     """The sum of coeff * x over the bottoms, their product or their maximum; from OpenCV, quotient or minimum."""
 
     bottom_count = (2, MANY)
+    keeps_positions = True
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.spec.eltwise_param
@@ -77,23 +78,5 @@ class Eltwise(DeviceLayer):
             lambda winner, dy: [select(winner.equals(k), dy, 0.0) for k in range(len(xs))], call.saved["winner"], dy
         )
 
-
-@register("Axpy")
-class Axpy(DeviceLayer):
-    """top = a * x + y, where a has one number for each channel of each image."""
-
-    bottom_count = (3, 3)
-
-    def forward(self, call: Call) -> Sequence[Tensor]:
-        a, x, y = call.bottoms
-        require(x.shape == y.shape, f"its second and third bottoms differ: shapes {x.shape}, {y.shape}")
-        require(
-            x.ndim >= 2 and a.shape in (x.shape[:2], x.shape[:2] + (1,) * (x.ndim - 2)),
-            f"its first bottom has shape {a.shape}, but must hold one number for each channel of {x.shape}",
-        )
-        return [primitives.map(fma, a.broadcast(x.shape, 0), x, y)]
-
-    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        (a, x, _), (dy,) = call.bottoms, top_diffs
-        (da,) = collect(lambda x, dy: [x * dy], x, dy, like=primitives.reshape(a, x.shape[:2]), axis=0)
-        return [primitives.reshape(da, a.shape), _product([a.broadcast(x.shape, 0), dy]), dy]
+    def may_be_negative(self, reads_signed: bool, parameters: Sequence[Array]) -> bool:
+        return reads_signed or min(self.coefficients) < 0

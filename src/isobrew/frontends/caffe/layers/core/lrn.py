@@ -13,6 +13,9 @@ from isobrew.nn.lrn import LocalResponse
 class LRN(DeviceLayer):
     """y = x / (k + alpha * mean(x^2))^beta, the mean being over neighbouring channels or pixels, zeros beyond."""
 
+    keeps_positions = True
+    sign = "kept"
+
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.spec.lrn_param
         size, across = settings.local_size, settings.norm_region == pb.LRNParameter.ACROSS_CHANNELS

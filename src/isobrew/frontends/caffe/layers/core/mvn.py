@@ -15,6 +15,8 @@ class MVN(DeviceLayer):
     As in Caffe, y is padded to four axes (but not in place), and the gradient takes eps to be negligible.
     """
 
+    keeps_positions = True
+
     @property
     def first_axis(self) -> int:
         return 1 if self.spec.mvn_param.across_channels else 2

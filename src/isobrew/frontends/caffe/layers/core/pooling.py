@@ -1,11 +1,13 @@
 """Pooling: the maximum, the average or a random one of each window."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from isobrew.errors import ModelWarning, require
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Drawing, Parameter, register
+from isobrew.frontends.caffe.layers.coordinates import CoordinateMap, window_centres
 from isobrew.frontends.caffe.layers.uneven_pads import uneven_pads
 from isobrew.ir import primitives
 from isobrew.ir.scalar import bits, select, to_float
@@ -29,24 +31,9 @@ SHAPE_FIELDS = {"kernel_shape", "stride_shape", "pad_shape"}
 VOLUME_FIELDS = {"kernel_size_3d", "stride_3d", "pad_3d"}
 
 
-def _refuse(settings: Message, fields: set[str], why: str) -> None:
+def refuse_fields(settings: Message, fields: set[str], why: str) -> None:
     for field, _ in settings.ListFields():
         require(field.name not in fields, f"{field.name} {why}")
-
-
-def read_shapes(settings: Message, rank: int) -> Sliding:
-    """video-caffe's way of giving windows."""
-    _refuse(settings, PLAIN_FIELDS | VOLUME_FIELDS, "has no effect here: use kernel_shape, stride_shape and pad_shape")
-
-    def per_axis(field: str, default: int, least: int) -> Shape:
-        values = tuple(getattr(settings, field).dim) or (default,) * rank
-        require(len(values) == rank, f"{field} has {len(values)} values for {rank} spatial axes")
-        require(all(value >= least for value in values), f"{field} must be given, and at least {least} on every axis")
-        return values
-
-    return Sliding(
-        per_axis("kernel_shape", 0, 1), per_axis("stride_shape", 1, 1), per_axis("pad_shape", 0, 0), (1,) * rank
-    )
 
 
 def _triple(settings: Message, field: str, default: int) -> Shape:
@@ -69,6 +56,7 @@ class Pooling(DeviceLayer):
     """The MAX, AVE or STOCHASTIC choice of each window, or its SUM. MAX may have a second top: the maximum's index."""
 
     top_count = (1, 2)
+    sign = "kept"
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.settings = self.spec.pooling_param
@@ -94,11 +82,11 @@ class Pooling(DeviceLayer):
 
     def geometry(self, shape: Shape) -> Sliding:
         settings = self.settings
-        _refuse(settings, SHAPE_FIELDS, "belongs to the type NdPooling")
+        refuse_fields(settings, SHAPE_FIELDS, "belongs to the type NdPooling")
         if not any(getattr(settings, field) for field in VOLUME_FIELDS):
             kernel, stride = _pair(settings, "kernel_size", "kernel"), _pair(settings, "stride", "stride")
             return Sliding(kernel, stride, _pair(settings, "pad", "pad"), (1, 1))
-        _refuse(settings, PLAIN_FIELDS, "does not go with kernel_size_3d, stride_3d and pad_3d")
+        refuse_fields(settings, PLAIN_FIELDS, "does not go with kernel_size_3d, stride_3d and pad_3d")
         kernel, stride = _triple(settings, "kernel_size_3d", 0), _triple(settings, "stride_3d", 1)
         return Sliding(kernel, stride, _triple(settings, "pad_3d", 0), (1, 1, 1))
 
@@ -155,14 +143,15 @@ class Pooling(DeviceLayer):
             return [windows.to_image(lambda dy: dy, [dy])]
         return [average_pool_gradient(dy, windows)]
 
+    @property
+    def averages_windows(self) -> bool:
+        return self.settings.pool == pb.PoolingParameter.AVE and not self.settings.global_pooling
 
-@register("NdPooling")
-class NdPooling(Pooling):
-    """video-caffe's, over all the axes after the channels."""
+    @classmethod
+    def coordinate_map(cls, settings: Mapping[str, Any]) -> CoordinateMap:
+        return window_centres(settings).inverse()
 
-    def geometry(self, shape: Shape) -> Sliding:
-        require(len(shape) > 2, f"its input has shape {shape}, but must have at least 3 axes")
-        rank = len(shape) - 2
-        if self.settings.global_pooling and not self.settings.HasField("kernel_shape"):
-            return Sliding((0,) * rank, (1,) * rank, (0,) * rank, (1,) * rank)
-        return read_shapes(self.settings, rank)
+    @classmethod
+    def drawing(cls, spec: Message) -> Drawing:
+        method = pb.PoolingParameter.PoolMethod.Name(spec.pooling_param.pool)
+        return Drawing("#FF9900", f"{method} {spec.type}", spec.pooling_param)

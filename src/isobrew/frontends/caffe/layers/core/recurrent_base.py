@@ -44,7 +44,7 @@ class Recurrent(DeviceLayer):
         raise NotImplementedError
 
     def step_backward(self, time_step: TimeStep, diffs: State) -> Sequence[Tensor]:
-        """From the gradients of the new state, those of the gates and of the old state but for h."""
+        """Given the gradients of the new state: those of the gates, then of the old state without its h."""
         raise NotImplementedError
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
@@ -115,3 +115,6 @@ class Recurrent(DeviceLayer):
             for_params += dense.parameter_gradients(rows, drows)
         for_params += recur.parameter_gradients(concatenate([time_step.kept for time_step in time_steps], 0), dgates)
         return [for_inputs[0], None, *for_inputs[1:], *diffs[: self.exposed], *for_params]
+
+    def flops(self, inputs: Sequence[Shape], parameters: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return 2 * count(inputs[0], 0, 2) * sum(count(shape) for shape in parameters if len(shape) == 2)

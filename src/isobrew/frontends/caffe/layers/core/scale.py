@@ -1,4 +1,4 @@
-"""Layers that apply a small array across a large one: Scale, Bias and PReLU."""
+"""Layers that apply a small array across a large one: Scale and Bias."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.ir import primitives
-from isobrew.ir.scalar import fma, select
+from isobrew.ir.scalar import fma
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.broadcasting import collect, spread
 from isobrew.nn.shapes import axis_of
@@ -28,6 +28,7 @@ class Scale(DeviceLayer):
     """y = scale * x + bias. The scale is the second bottom or else is learned; the bias is optional."""
 
     bottom_count = (1, 2)
+    is_pointwise = keeps_positions = True
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.settings = self.spec.scale_param
@@ -54,6 +55,7 @@ class Bias(DeviceLayer):
     """y = x + bias. The bias is the second bottom or else is learned."""
 
     bottom_count = (1, 2)
+    is_pointwise = keeps_positions = True
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.settings = self.spec.bias_param
@@ -66,23 +68,3 @@ class Bias(DeviceLayer):
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         (_, bias), (dy,) = (*call.bottoms, *call.params), top_diffs
         return [dy, *collect(lambda dy: [dy], dy, like=bias, axis=self.settings.axis)]
-
-
-@register("PReLU")
-class PReLU(DeviceLayer):
-    """y = x if x > 0, else slope * x, with a learned slope for each channel or one for all."""
-
-    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
-        settings = self.spec.prelu_param
-        require(len(bottoms[0]) >= 2, f"its input has shape {bottoms[0]}, but must have at least 2 axes")
-        shape = () if settings.channel_shared else bottoms[0][1:2]
-        return [Parameter(shape, settings.filler if settings.HasField("filler") else 0.25)]
-
-    def forward(self, call: Call) -> Sequence[Tensor]:
-        (x,), (slope,) = call.bottoms, call.params
-        return [primitives.map(lambda x, slope: select(x > 0, x, x * slope), x, spread(slope, x.shape, 1))]
-
-    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        (x,), (slope,), (dy,) = call.bottoms, call.params, top_diffs
-        dx = primitives.map(lambda x, dy, slope: select(x > 0, dy, dy * slope), x, dy, spread(slope, x.shape, 1))
-        return [dx, *collect(lambda x, dy: [select(x > 0, 0.0, dy * x)], x, dy, like=slope, axis=1)]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
 from isobrew.ir.tensor import Tensor
+from isobrew.ir.types import Array
 from isobrew.nn.shapes import axis_of
 from isobrew.nn.softmax import log_softmax, log_softmax_gradient, softmax, softmax_gradient
 
@@ -11,6 +12,8 @@ from isobrew.nn.softmax import log_softmax, log_softmax_gradient, softmax, softm
 @register("Softmax")
 class Softmax(DeviceLayer):
     """y = e^x / sum(e^x) along `axis`, or with OpenCV's log_softmax its logarithm."""
+
+    keeps_positions = True
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         (x,), settings = call.bottoms, self.spec.softmax_param
@@ -20,3 +23,6 @@ class Softmax(DeviceLayer):
         (y,), (dy,), settings = call.tops, top_diffs, self.spec.softmax_param
         gradient = log_softmax_gradient if settings.log_softmax else softmax_gradient
         return [gradient(y, dy, axis_of(y.shape, settings.axis))]
+
+    def may_be_negative(self, reads_signed: bool, parameters: Sequence[Array]) -> bool:
+        return bool(self.spec.softmax_param.log_softmax)

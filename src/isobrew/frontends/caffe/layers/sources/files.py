@@ -14,7 +14,7 @@ from isobrew.frontends.caffe.data.source import Batch, RandomStream, Source
 from isobrew.frontends.caffe.data.transform import Transform
 from isobrew.frontends.caffe.data.window_source import WindowSource
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import MANY, HostLayer, Layer, register
+from isobrew.frontends.caffe.layers.base import MANY, Drawing, HostLayer, Layer, register
 from isobrew.limits import MAX_COUNT, within
 
 OLD_TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
@@ -51,10 +51,10 @@ class FileSource(HostLayer):
         self._last: Batch | None = None
 
     def _start(self) -> Source:
-        # A bare twin names the streams: threads that held this layer would keep it, and so themselves, alive.
-        twin = Layer(self.spec, self.phase, self.seed, self._name_occurrence)
+        # The reading threads get their random streams from a copy: if they held this layer, neither could be freed.
+        detached = Layer(self.spec, self.phase, self.seed, self._name_occurrence)
         source = self.open(
-            getattr(self.spec, self.settings_field), RandomStream(self.seed, functools.cache(twin.stream))
+            getattr(self.spec, self.settings_field), RandomStream(self.seed, functools.cache(detached.stream))
         )
         self._prefetcher, self._started_with = Prefetcher(source, self.spec.data_param.prefetch), self.seed
         return source
@@ -87,6 +87,10 @@ class Data(FileSource):
         if settings.force_encoded_color and not self.spec.transform_param.force_color:
             warn_ignored(self, "force_encoded_color", "use force_color in transform_param")
         return DatumSource(settings, self.transform(stream), stream)
+
+    @classmethod
+    def drawing(cls, spec: Message) -> Drawing:
+        return Drawing(edge_label=f"Batch {spec.data_param.batch_size}")
 
 
 @register("ImageData")

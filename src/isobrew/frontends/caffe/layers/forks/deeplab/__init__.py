@@ -1,3 +1,3 @@
 """DeepLab and PSPNet."""
 
-from . import interp  # noqa: F401
+from . import interp, seg_accuracy  # noqa: F401

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_COUNT, within
@@ -18,7 +19,7 @@ def _ratios(large: Shape, small: Shape) -> Shape | None:
     return tuple((n - 1) // (m - 1) for n, m in pairs)
 
 
-@register("Interp")
+@register("Interp", fork=Fork.DEEPLAB)
 class Interp(DeviceLayer):
     """Bilinear resizing with aligned corners: output i of m reads position i * (n - 1) / (m - 1)."""
 

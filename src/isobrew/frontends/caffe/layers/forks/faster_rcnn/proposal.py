@@ -7,6 +7,7 @@ import numpy as np
 from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.layers.base import HostLayer, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir.types import Array
 from isobrew.nn.boxes import LAST_PIXEL, clipped, decoded, grid_cells
 from isobrew.nn.shapes import count
@@ -20,7 +21,7 @@ def scale_places(length: int) -> list[int]:
     return [3, 2] if length > 3 else [2, 2]
 
 
-@register("Proposal")
+@register("Proposal", fork=Fork.PVANET)
 class Proposal(HostLayer):
     """Moves anchors by their deltas, and keeps the best boxes that no better one overlaps. Corners are inclusive."""
 

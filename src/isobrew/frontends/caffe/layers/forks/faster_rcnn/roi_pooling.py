@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.primitives import coordinate, merged, number, reshape
 from isobrew.ir.scalar import Scalar, from_bits, maximum, minimum, to_float
@@ -53,7 +54,7 @@ class RegionPooling(DeviceLayer):
         return found
 
 
-@register("ROIPooling")
+@register("ROIPooling", fork=Fork.FAST_RCNN)
 class ROIPooling(RegionPooling):
     """The maximum of each of a region's pooled_h by pooled_w bins, or 0 for an empty bin."""
 
@@ -76,7 +77,7 @@ class ROIPooling(RegionPooling):
         return [call.saved["gradient"](*top_diffs)]
 
 
-@register("PSROIPooling")
+@register("PSROIPooling", fork=Fork.RFCN)
 class PSROIPooling(RegionPooling):
     """Output (c, i, j) is the mean of channel (c * group_size + i) * group_size + j over bin (i, j), or 0."""
 

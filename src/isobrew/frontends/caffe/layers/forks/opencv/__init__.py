@@ -1,20 +1,3 @@
 """The layer types that OpenCV 4's Caffe importer reads and BVLC Caffe lacks, by OpenCV's rules."""
 
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES
-
-from . import activations, aliases, blocks, flow, refused, region, resize, variants, warping
-
-OPENCV_TYPES = frozenset(name for name, layer in LAYER_TYPES.items() if layer.__module__.startswith(__name__))
-
-__all__ = [
-    "OPENCV_TYPES",
-    "activations",
-    "aliases",
-    "blocks",
-    "flow",
-    "refused",
-    "region",
-    "resize",
-    "variants",
-    "warping",
-]
+from . import activations, aliases, blocks, crop_and_resize, max_unpool, refused, region, resize, shift, variants  # noqa: F401

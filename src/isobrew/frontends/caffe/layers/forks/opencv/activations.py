@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, Parameter, register
 from isobrew.frontends.caffe.layers.formula import Formula
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.functions import (
     ceil,
@@ -86,6 +87,7 @@ class Activation(Formula):
     """y = FUNCTIONS[type](x)."""
 
     has_settings = False
+    keeps_positions = True
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         block = getattr(self.spec, BLOCKS[self.type]) if self.type in BLOCKS else None
@@ -99,5 +101,7 @@ class Activation(Formula):
         return [primitives.map(lambda x, dy: dy * SLOPES[self.type](x), call.bottoms[0], top_diffs[0])]
 
 
-for _name, _function in FUNCTIONS.items():
-    register(_name)(type(_name, (Activation,), {"formula": _function, "__module__": __name__}))
+ACTIVATIONS: dict[str, type[Activation]] = {
+    name: register(name, fork=Fork.OPENCV)(type(name, (Activation,), {"formula": function, "__module__": __name__}))
+    for name, function in FUNCTIONS.items()
+}

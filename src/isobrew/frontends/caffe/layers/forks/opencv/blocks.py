@@ -6,6 +6,7 @@ from typing import NamedTuple
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir.primitives import copy, reshape
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.shapes import require_images
@@ -47,7 +48,7 @@ class Shuffling(DeviceLayer):
         return [reshape(copy(moved.transpose(*map(shuffle.batch_order.index, range(moved.ndim)))), x.shape)]
 
 
-@register("Reorg")
+@register("Reorg", fork=Fork.OPENCV)
 class Reorg(Shuffling):
     """Darknet's order, which gives the shape of SpaceToDepth but not its contents."""
 
@@ -68,7 +69,7 @@ class Reorg(Shuffling):
         )
 
 
-@register("SpaceToDepth")
+@register("SpaceToDepth", fork=Fork.OPENCV)
 class SpaceToDepth(Shuffling):
     """Each block of pixels becomes channels: by row in the block, then column, then channel."""
 
@@ -80,7 +81,7 @@ class SpaceToDepth(Shuffling):
         )
 
 
-@register("DepthToSpace")
+@register("DepthToSpace", fork=Fork.OPENCV)
 class DepthToSpace(Shuffling):
     """The inverse of SpaceToDepth. With mode CRD, the channels of a block lie together instead."""
 

@@ -7,6 +7,7 @@ import numpy as np
 from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.layers.base import HostLayer, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir.evaluate import compute
 from isobrew.ir.functions import exp, sigmoid
 from isobrew.ir.types import Array
@@ -16,7 +17,7 @@ from isobrew.nn.suppression import most_confident, suppress
 BOX = 5  # centre x, centre y, width, height, objectness
 
 
-@register("Region")
+@register("Region", fork=Fork.OPENCV)
 class Region(HostLayer):
     """Decodes a YOLO head, whose channels come last, to a row for each anchor of each cell: a box and class scores.
 

@@ -8,10 +8,11 @@ import numpy as np
 from isobrew.errors import ModelError
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
-from isobrew.frontends.caffe.layers.core import batch_norm, eltwise, reshaping, scale
+from isobrew.frontends.caffe.layers.core import batch_norm, eltwise, reshape, scale
 from isobrew.frontends.caffe.layers.forks.faster_rcnn import proposal
 from isobrew.frontends.caffe.layers.forks.faster_rcnn.roi_pooling import ROI
 from isobrew.frontends.caffe.layers.forks.ssd import prior_box
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array
@@ -27,9 +28,11 @@ class ForwardOnly(DeviceLayer):
         raise ModelError(f"{self.type} has no gradient")
 
 
-@register("opencv::MVN")
+@register("opencv::MVN", fork=Fork.OPENCV)
 class MVN(ForwardOnly):
     """eps is added under the root."""
+
+    keeps_positions = True
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         settings = self.spec.mvn_param
@@ -37,7 +40,7 @@ class MVN(ForwardOnly):
         return [standardized(call.bottoms[0], 1 if settings.across_channels else 2, eps)]
 
 
-@register("opencv::BatchNorm")
+@register("opencv::BatchNorm", fork=Fork.OPENCV)
 class BatchNorm(ForwardOnly, batch_norm.BatchNorm):
     """Without use_global_stats, each sample is normalized by itself, and then by a mean of 0 and a variance of 1."""
 
@@ -55,7 +58,7 @@ class BatchNorm(ForwardOnly, batch_norm.BatchNorm):
         return batch_norm.BatchNorm.forward(self, call)
 
 
-@register("opencv::Eltwise")
+@register("opencv::Eltwise", fork=Fork.OPENCV)
 class Eltwise(ForwardOnly, eltwise.Eltwise):
     """A bottom with one number for each channel is repeated over the others' pixels."""
 
@@ -66,7 +69,7 @@ class Eltwise(ForwardOnly, eltwise.Eltwise):
         return eltwise.Eltwise.forward(self, dataclasses.replace(call, bottoms=bottoms))
 
 
-@register("opencv::Scale")
+@register("opencv::Scale", fork=Fork.OPENCV)
 class Scale(ForwardOnly, scale.Scale):
     """A second bottom needs only the right count."""
 
@@ -77,8 +80,8 @@ class Scale(ForwardOnly, scale.Scale):
         return scale.Scale.forward(self, call)
 
 
-@register("opencv::Reshape")
-class Reshape(reshaping.Reshape):
+@register("opencv::Reshape", fork=Fork.OPENCV)
+class Reshape(reshape.Reshape):
     """Positive dims replace only the last axes that hold as many numbers. A second bottom gives the shape itself."""
 
     bottom_count = (1, 2)
@@ -98,7 +101,7 @@ class Reshape(reshaping.Reshape):
         return [primitives.reshape(x, like[0].shape if like else self.top_shape(x.shape))]
 
 
-@register("opencv::PriorBox")
+@register("opencv::PriorBox", fork=Fork.OPENCV)
 class PriorBox(prior_box.PriorBox):
     """It clips by default, does not truncate sizes, and takes the image's size from its bottom alone."""
 
@@ -110,7 +113,7 @@ class PriorBox(prior_box.PriorBox):
         return ()
 
 
-@register("opencv::Proposal")
+@register("opencv::Proposal", fork=Fork.OPENCV)
 class Proposal(proposal.Proposal):
     """No box is too small, and rows of zeros fill the tops up to post_nms_topn."""
 

@@ -1,3 +1,3 @@
 """SegNet."""
 
-from . import upsample  # noqa: F401
+from . import bn, upsample  # noqa: F401

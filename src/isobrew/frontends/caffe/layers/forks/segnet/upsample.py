@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.primitives import merged
 from isobrew.ir.reduction import total
@@ -27,7 +28,7 @@ def unpooled_gradient(call: Call, dy: Tensor) -> Tensor:
     return unpool_gradient(dy, call.saved["places"], call.bottoms[0].shape[2:])
 
 
-@register("Upsample")
+@register("Upsample", fork=Fork.YOLO_OR_SEGNET)
 class Upsample(DeviceLayer):
     """With one bottom, as in the ports of YOLO, each pixel becomes a block of `scale` by `scale` copies.
 

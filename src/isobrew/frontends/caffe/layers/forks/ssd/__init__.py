@@ -1,3 +1,3 @@
 """SSD."""
 
-from . import detection_output, normalize, prior_box  # noqa: F401
+from . import detection_output, normalize, permute, prior_box, relu6, training  # noqa: F401

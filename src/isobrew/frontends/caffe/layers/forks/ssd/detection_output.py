@@ -8,6 +8,7 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import HostLayer, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
 from isobrew.nn.boxes import LAST_PIXEL, clipped, decoded
@@ -26,7 +27,7 @@ def _decode(code_type: int, offsets: Array, priors: Array) -> Array:
     return np.asarray(priors + moves)
 
 
-@register("DetectionOutput")
+@register("DetectionOutput", fork=Fork.SSD)
 class DetectionOutput(HostLayer):
     """Decodes locations against priors, and keeps each class's confident boxes that no better one overlaps."""
 

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.normalization import l2_normalize, l2_normalize_gradients
 
 
-@register("Normalize")
+@register("Normalize", fork=Fork.SSD)
 class Normalize(DeviceLayer):
     """y = scale * x / sqrt(sum(x^2) + eps), the sum being over each sample or over the channels at each position."""
+
+    keeps_positions = True
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.settings = self.spec.norm_param

@@ -7,6 +7,7 @@ import numpy as np
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_ELEMENTS
@@ -14,7 +15,7 @@ from isobrew.nn.boxes import LAST_PIXEL, clipped, grid_cells
 from isobrew.nn.shapes import require_images
 
 
-@register("PriorBox")
+@register("PriorBox", fork=Fork.SSD)
 class PriorBox(DeviceLayer):
     """Boxes of fixed shapes around each cell of a feature map, as fractions of the image, and their variances.
 

@@ -1,4 +1,4 @@
-"""Layers that keep every number and rearrange them: Flatten, Reshape, SSD's Permute, and ShuffleChannel."""
+"""Flatten and Reshape."""
 
 import math
 from collections.abc import Sequence
@@ -7,14 +7,14 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
-from isobrew.nn.indexing import shuffled_channels
 from isobrew.nn.shapes import axis_of, count
 
 
-class Renaming(DeviceLayer):
+class Reshaping(DeviceLayer):
     """The bottom's own data and diff under another shape."""
 
     shares, works_in_place = "data and diff", False
+    sign = "kept"
 
     def top_shape(self, shape: Shape) -> Shape:
         raise NotImplementedError
@@ -27,7 +27,7 @@ class Renaming(DeviceLayer):
 
 
 @register("Flatten")
-class Flatten(Renaming):
+class Flatten(Reshaping):
     """Joins the axes from `axis` to `end_axis` into one."""
 
     def top_shape(self, shape: Shape) -> Shape:
@@ -38,7 +38,7 @@ class Flatten(Renaming):
 
 
 @register("Reshape")
-class Reshape(Renaming):
+class Reshape(Reshaping):
     """Replaces `num_axes` axes from `axis` on by `shape`, in which 0 keeps an extent and -1 takes what is left."""
 
     def top_shape(self, shape: Shape) -> Shape:
@@ -57,39 +57,3 @@ class Reshape(Renaming):
         known = -math.prod(new)
         require(known and count(shape) % known == 0, f"no value for the -1 in {new} fits an input of shape {shape}")
         return tuple(count(shape) // known if dim == -1 else dim for dim in new)
-
-
-@register("Permute")
-class Permute(DeviceLayer):
-    """Axis i of the top is axis order[i] of the bottom. Axes left out come last."""
-
-    def order(self, shape: Shape) -> list[int]:
-        order = list(self.spec.permute_param.order)
-        require(len(set(order)) == len(order), f"order {order} repeats an axis")
-        require(all(axis < len(shape) for axis in order), f"order {order} is out of range for shape {shape}")
-        return order + [axis for axis in range(len(shape)) if axis not in order]
-
-    def forward(self, call: Call) -> Sequence[Tensor]:
-        (x,) = call.bottoms
-        return [x.transpose(*self.order(x.shape))]
-
-    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        order = self.order(call.bottoms[0].shape)
-        return [top_diffs[0].transpose(*map(order.index, range(len(order))))]
-
-
-@register("ShuffleChannel")
-class ShuffleChannel(DeviceLayer):
-    """Views the channels as a matrix with `group` rows, and transposes it."""
-
-    def forward(self, call: Call) -> Sequence[Tensor]:
-        (x,), groups = call.bottoms, self.spec.shuffle_channel_param.group
-        require(
-            x.ndim >= 2 and groups and x.shape[1] % groups == 0,
-            f"group {groups} must divide the channels of its input of shape {x.shape}",
-        )
-        return [shuffled_channels(x, groups, x.shape[1] // groups)]
-
-    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        (dy,), groups = top_diffs, self.spec.shuffle_channel_param.group
-        return [shuffled_channels(dy, dy.shape[1] // groups, groups)]

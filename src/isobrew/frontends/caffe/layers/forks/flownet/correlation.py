@@ -1,18 +1,18 @@
-"""FlowNet2's Correlation, ChannelNorm and DataAugmentation."""
+"""FlowNet2's Correlation."""
 
 from collections.abc import Sequence
 
 from isobrew.errors import ModelError, require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.primitives import number
-from isobrew.ir.reduction import sum_of, total
-from isobrew.ir.scalar import fma, from_bits, select, sqrt
+from isobrew.ir.scalar import fma, from_bits
 from isobrew.ir.tensor import Shape, Tensor
-from isobrew.nn.shapes import require_images
+from isobrew.nn.shapes import count, require_images
 
 
-@register("Correlation")
+@register("Correlation", fork=Fork.FLOWNET)
 class Correlation(DeviceLayer):
     """For each displacement, a channel: the mean product of a window of one bottom and the other's displaced one."""
 
@@ -52,42 +52,5 @@ class Correlation(DeviceLayer):
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         raise ModelError("isobrew has no gradient for Correlation; the layers before it cannot learn")
 
-
-@register("ChannelNorm")
-class ChannelNorm(DeviceLayer):
-    """y = sqrt(sum(x^2)) over the channels."""
-
-    def forward(self, call: Call) -> Sequence[Tensor]:
-        require_images(*call.bottoms)
-        return [primitives.map(sqrt, sum_of(lambda x: x * x, call.bottoms[0], axes=[1]))]
-
-    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        return [primitives.map(lambda x, y, dy: select(y > 0, dy * x / y, 0.0), *call.bottoms, *call.tops, *top_diffs)]
-
-
-@register("DataAugmentation")
-class DataAugmentation(DeviceLayer):
-    """y = x - the batch's mean of each channel, or of each pixel. As in OpenCV, the stored means are not used."""
-
-    ignores_weights = True
-
-    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
-        settings = self.settings = self.spec.augmentation_param
-        require(settings.recompute_mean, "recompute_mean must be positive")
-        self.axes = [0] if settings.mean_per_pixel else [0, 2, 3]
-        return ()
-
-    def _centred(self, x: Tensor) -> Tensor:
-        whole = total(x, self.axes)
-        return primitives.map(
-            lambda x, whole, n: x - whole / from_bits(n), x, whole, number(x.size // max(whole.size, 1))
-        )
-
-    def forward(self, call: Call) -> Sequence[Tensor]:
-        (x,), crop = call.bottoms, (self.settings.crop_height, self.settings.crop_width)
-        require_images(x)
-        require(crop in ((0, 0), x.shape[2:]), f"it cannot crop an input of size {x.shape[2:]} to {crop}")
-        return [self._centred(x)]
-
-    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        return [self._centred(top_diffs[0])]
+    def flops(self, inputs: Sequence[Shape], parameters: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return int(2 * count(outputs[0]) * self.settings.kernel_size**2 * inputs[0][1])

@@ -1,13 +1,14 @@
-"""Layers that join blobs or cut them: Concat, Slice, Tile, Crop, and waifu2x's CropCenter."""
+"""Concat, and its inverse, Slice."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.coordinates import IDENTITY, CoordinateMap
 from isobrew.ir import primitives
-from isobrew.ir.reduction import total
 from isobrew.ir.tensor import Shape, Tensor, replaced
 from isobrew.nn.indexing import parts
 from isobrew.nn.shapes import axis_of
@@ -25,6 +26,7 @@ class Concat(DeviceLayer):
     """Joins the bottoms along `axis`."""
 
     bottom_count = (1, MANY)
+    sign = "kept"
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         self.shares = "data and diff" if len(bottoms) == 1 else "nothing"
@@ -44,12 +46,21 @@ class Concat(DeviceLayer):
         axis = joining_axis(self.spec.concat_param, "concat_dim", top_diffs[0].shape)
         return parts(top_diffs[0], axis, (x.shape[axis] for x in call.bottoms))
 
+    @classmethod
+    def coordinate_map(cls, settings: Mapping[str, Any]) -> CoordinateMap:
+        return (
+            IDENTITY
+            if settings.get("concat_dim", settings.get("axis", 1)) in (0, 1)
+            else super().coordinate_map(settings)
+        )
+
 
 @register("Slice")
 class Slice(DeviceLayer):
     """Cuts the bottom along `axis`, at each slice_point or else into equal parts."""
 
     top_count = (1, MANY)
+    sign = "kept"
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         self.points, self.tops = list(self.spec.slice_param.slice_point), len(self.spec.top)
@@ -76,65 +87,10 @@ class Slice(DeviceLayer):
             primitives.concatenate(top_diffs, joining_axis(self.spec.slice_param, "slice_dim", call.bottoms[0].shape))
         ]
 
-
-@register("Tile")
-class Tile(DeviceLayer):
-    """Repeats the bottom `tiles` times along `axis`."""
-
-    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
-        self.tiles = self.spec.tile_param.tiles
-        require(self.tiles > 0, "tiles must be given and positive")
-        return ()
-
-    def forward(self, call: Call) -> Sequence[Tensor]:
-        (x,) = call.bottoms
-        axis = axis_of(x.shape, self.spec.tile_param.axis)
-        shape = replaced(x.shape, axis, self.tiles, x.shape[axis])
-        return [primitives.merged(x.arranged(shape, [*range(axis), None, *range(axis, x.ndim)]), axis, 2)]
-
-    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        (x,), (dy,) = call.bottoms, top_diffs
-        axis = axis_of(x.shape, self.spec.tile_param.axis)
-        return [total(dy.split(axis, self.tiles, x.shape[axis]), [axis]).at(axis, 0)]
-
-
-class Cutout(DeviceLayer):
-    """A box out of the first bottom."""
-
-    def box(self, *bottoms: Shape) -> tuple[Shape, Shape]:
-        """Its origin and shape."""
-        raise NotImplementedError
-
-    def forward(self, call: Call) -> Sequence[Tensor]:
-        return [call.bottoms[0].crop(*self.box(*(x.shape for x in call.bottoms)))]
-
-    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        origin, _ = self.box(*(x.shape for x in call.bottoms))
-        return [primitives.copy(primitives.pad(top_diffs[0], origin, call.bottoms[0].shape))]
-
-
-@register("Crop")
-class Crop(Cutout):
-    """Cuts the first bottom to the second's shape, from `axis` on, starting at `offset`."""
-
-    bottom_count = (2, 2)
-
-    def box(self, *bottoms: Shape) -> tuple[Shape, Shape]:
-        (shape, wanted), settings = bottoms, self.spec.crop_param
-        require(len(shape) == len(wanted), f"its bottoms of shapes {shape} and {wanted} need the same number of axes")
-        axis, offsets = axis_of(shape, settings.axis), tuple(settings.offset) or (0,)
-        cropped = len(shape) - axis
-        require(len(offsets) in (1, cropped), f"offset has {len(offsets)} values for {cropped} axes")
-        return (0,) * axis + offsets * (cropped // len(offsets)), shape[:axis] + wanted[axis:]
-
-
-@register("CropCenter")
-class CropCenter(Cutout):
-    """Cuts crop_size[k] entries from both ends of each axis k."""
-
-    def box(self, *bottoms: Shape) -> tuple[Shape, Shape]:
-        (shape,), margins = bottoms, tuple(self.spec.crop_center_param.crop_size)
-        require(len(margins) == len(shape), f"crop_size has {len(margins)} values for {len(shape)} axes")
-        left = tuple(n - 2 * margin for n, margin in zip(shape, margins, strict=True))
-        require(min(left, default=0) >= 0, f"crop_size {margins} is more than half of shape {shape}")
-        return margins, left
+    @classmethod
+    def coordinate_map(cls, settings: Mapping[str, Any]) -> CoordinateMap:
+        return (
+            IDENTITY
+            if settings.get("slice_dim", settings.get("axis", 1)) in (0, 1)
+            else super().coordinate_map(settings)
+        )

@@ -3,17 +3,15 @@
 import warnings
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from isobrew.errors import ModelError, ModelWarning
-
-from .schema import Message
-
-_KEEP_PIXELS = """
-    AbsVal BatchNorm Bias BN BNLL Clip Concat Dropout Eltwise ELU Exp Log LRN MVN Normalize Power PReLU ReLU ReLU6
-    Scale Sigmoid Slice Softmax Split Swish TanH Threshold
-"""
-_CONVOLUTIONS = ("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", "Deconvolution")
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.layers.base import LAYER_TYPES, Layer
+from isobrew.frontends.caffe.layers.coordinates import CoordinateMap, NoCoordinateMap
+from isobrew.frontends.caffe.layers.core.crop import Crop
 
 
 class _Place(NamedTuple):
@@ -44,7 +42,7 @@ def align_crops(net: Message, where: Callable[[int], str]) -> None:
 
 
 def _is_bare_crop(layer: Message) -> bool:
-    return bool(layer.type == "Crop" and len(layer.bottom) == 2 and not layer.HasField("crop_param"))
+    return bool(LAYER_TYPES.get(layer.type) is Crop and len(layer.bottom) == 2 and not layer.HasField("crop_param"))
 
 
 def _bare_crops(net: Message) -> Iterator[tuple[int, list[int]]]:
@@ -58,30 +56,22 @@ def _bare_crops(net: Message) -> Iterator[tuple[int, list[int]]]:
             offsets = [(b.start - a.start) / a.step for a, b in pairs]
             whole = [int(offset) for offset in offsets if offset >= 0 and offset.denominator == 1]
             yield index, whole if len(whole) == 2 else []
-        tops = [_moved(place, layer, axis) or unknown[axis] for axis, place in enumerate(bottoms[0])]
+        try:
+            found = LAYER_TYPES.get(layer.type, Layer).coordinate_map(_settings(layer))
+            tops = [_moved(place, found, axis) for axis, place in enumerate(bottoms[0])]
+        except NoCoordinateMap:
+            tops = unknown
         places.update(dict.fromkeys(layer.top, tops))
 
 
-def _moved(place: _Place, layer: Message, axis: int) -> _Place | None:
-    """Where a layer's top lies, given where its first bottom does."""
-    if layer.type == "Crop":
-        offsets = list(layer.crop_param.offset) or [0]
-        offset = 0 if layer.crop_param.axis in (3, -1) and axis == 0 else (offsets * 2)[axis - 2]
-        return place._replace(start=place.start + offset * place.step)
-    if layer.type not in (*_CONVOLUTIONS, "Pooling"):
-        return place if layer.type in _KEEP_PIXELS.split() else None
-    settings = layer.pooling_param if layer.type == "Pooling" else layer.convolution_param
+def _settings(layer: Message) -> dict[str, Any]:
+    blocks = (block for field, block in layer.ListFields() if field.name.endswith("_param"))
+    return {field.name: value for block in blocks for field, value in block.ListFields()}
 
-    def read(field: str, prefix: str | None, default: int) -> int:
-        if prefix and settings.HasField(side := f"{prefix}_{'hw'[axis]}"):
-            return int(getattr(settings, side))
-        values = getattr(settings, field, default)
-        return values if isinstance(values, int) else int((2 * list(values or [default]))[axis])
 
-    kernel, stride = read("kernel_size", "kernel", 0), read("stride", "stride", 1)
-    if not kernel or not stride or settings.HasField("pad_mode") or settings.HasField("pad_t"):
-        return None
-    centre = Fraction((kernel - 1) * read("dilation", None, 1), 2) - read("pad", "pad", 0)  # of the first window
-    if layer.type == "Deconvolution":
-        return _Place(place.root, place.start - centre * place.step / stride, place.step / stride)
-    return _Place(place.root, place.start + centre * place.step, place.step * stride)
+def _moved(place: _Place, found: CoordinateMap, axis: int) -> _Place:
+    """Where a layer's top lies along the rows (0) or the columns (1), given where its first bottom does."""
+    if axis == 0 and found.axis in (2, -2):  # only the columns come after that axis
+        return place
+    scale, shift = (Fraction((np.ravel(values).tolist() * 2)[axis - 2]) for values in found[1:])
+    return _Place(place.root, place.start - shift * place.step / scale, place.step / scale)

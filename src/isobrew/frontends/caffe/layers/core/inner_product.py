@@ -1,0 +1,66 @@
+"""The InnerProduct layer."""
+
+from collections.abc import Sequence
+
+from isobrew.errors import require
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Drawing, Parameter, register
+from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
+from isobrew.ir import primitives
+from isobrew.ir.primitives import matmul, reshape
+from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn.broadcasting import bias_gradient, with_bias
+from isobrew.nn.convolution import without_subnormals
+from isobrew.nn.matrices import matrix_gradient, product_flops
+from isobrew.nn.shapes import axis_of, count
+
+
+@register("InnerProduct")
+class InnerProduct(DeviceLayer):
+    """y = x weights^T + bias, where a row of x is everything from `axis` on."""
+
+    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
+        settings = self.settings = self.spec.inner_product_param
+        require(settings.num_output, "num_output must be given and positive")
+        self.relu = FusedReLU(settings.relu, settings.negative_slope)
+        self.inputs = count(bottoms[0], axis_of(bottoms[0], settings.axis))
+        shape = (self.inputs, settings.num_output) if settings.transpose else (settings.num_output, self.inputs)
+        weights = Parameter(shape, settings.weight_filler)
+        return [weights, Parameter((settings.num_output,), settings.bias_filler)] if settings.bias_term else [weights]
+
+    def _matrix(self, call: Call) -> Tensor:
+        """Inputs by outputs."""
+        weights = without_subnormals(call.params[0])
+        return weights if self.settings.transpose else weights.transpose(1, 0)
+
+    def forward(self, call: Call) -> Sequence[Tensor]:
+        (x,) = call.bottoms
+        axis = axis_of(x.shape, self.settings.axis)
+        require(
+            count(x.shape, axis) == self.inputs,
+            f"its weights take {self.inputs} inputs, but an input of shape {x.shape} gives {count(x.shape, axis)}",
+        )
+        y = matmul(reshape(x, (*x.shape[:axis], self.inputs)), self._matrix(call))
+        return [self.relu.forward(with_bias(y, axis, *call.params[1:]))]
+
+    def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
+        (x,), dy = call.bottoms, self.relu.backward(call.tops[0], top_diffs[0])
+        rows = count(dy.shape, 0, -1)
+        flat_x, flat_dy = reshape(x, (rows, self.inputs)), reshape(dy, (rows, dy.shape[-1]))
+        dx = matmul(flat_dy, self._matrix(call).transpose(1, 0))
+        pair = (flat_dy, flat_x) if self.settings.transpose else (flat_x, flat_dy)
+        dw = matrix_gradient(*pair)
+        dx = reshape(dx, x.shape)
+        if x.ndim > 2 and dy.ndim == 2:  # back to the layout that the layers over images work in
+            dx = primitives.copy(dx, inner=1)
+        return [dx, dw, *(bias_gradient(flat_dy, 1) for _ in call.params[1:])]
+
+    def flops(self, inputs: Sequence[Shape], parameters: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return product_flops(inputs[0], parameters[0], outputs[0])
+
+    def max_norm_axes(self) -> Sequence[int] | None:
+        return [int(self.settings.transpose)]
+
+    @classmethod
+    def drawing(cls, spec: Message) -> Drawing:
+        return Drawing("#CC33FF", edge_label=str(spec.inner_product_param.num_output), shows_rates=True)

@@ -1,0 +1,28 @@
+"""Where the layer types and fields that BVLC's release 1.0 lacks come from."""
+
+import enum
+
+
+class Fork(enum.StrEnum):
+    """Many forks have copied from the one named here."""
+
+    MASTER = "BVLC's master, after 1.0"
+    SSD = "SSD (weiliu89/caffe)"
+    MOBILENET_SSD = "SSD with ReLU6 (chuanqi305/ssd)"
+    FAST_RCNN = "Fast R-CNN (rbgirshick/caffe-fast-rcnn)"
+    RFCN = "R-FCN (daijifeng001/caffe-rfcn)"
+    PVANET = "PVANet (sanghoon/caffe)"
+    DEEPLAB = "DeepLab or PSPNet (hszhao/PSPNet)"
+    SEGNET = "SegNet (alexgkendall/caffe-segnet)"
+    SEGNET_OR_PSPNET = "SegNet or PSPNet"
+    YOLO_OR_SEGNET = "a YOLO port (ChenYingpeng/darknet2caffe) or SegNet"
+    SHUFFLENET = "ShuffleNet (farmingyard/ShuffleNet)"
+    MOBILENET = "yonghenglh6/DepthwiseConvolution"
+    SENET = "SENet (hujie-frank/SENet)"
+    WAIFU2X = "waifu2x (lltcggie/caffe)"
+    VIDEO_CAFFE = "video-caffe (chuckcho/video-caffe)"
+    PULL_REQUEST_3057 = "BVLC's pull request 3057"
+    INTEL = "Intel Caffe (intel/caffe)"
+    NVCAFFE = "NVCaffe (NVIDIA/caffe)"
+    FLOWNET = "FlowNet2 (lmb-freiburg/flownet2)"
+    OPENCV = "OpenCV's DNN module"
