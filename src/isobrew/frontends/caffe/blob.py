@@ -1,9 +1,12 @@
 """Caffe's Blob."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from isobrew.devices.base import Buffer, Device
 from isobrew.errors import InputError
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
@@ -13,6 +16,8 @@ from isobrew.runtime.variable import Variable
 
 class Blob(Variable):
     """An array and its gradient. `data` and `diff` are live: writes reach the next pass, which overwrites them."""
+
+    device: Callable[[], Device]  # its net's
 
     def __init__(
         self,
@@ -31,6 +36,26 @@ class Blob(Variable):
     @property
     def diff(self) -> Array:
         return self.diff_storage.view(self.shape)
+
+    @property
+    def _gpu_data_ptr(self) -> int:
+        return self._cuda_address(self.storage)
+
+    @property
+    def _gpu_diff_ptr(self) -> int:
+        return self._cuda_address(self.diff_storage)
+
+    def _cuda_address(self, storage: Storage) -> int:
+        """Where the numbers lie on the GPU, in row-major order, for other CUDA code to read or write."""
+        device = self.device()
+        if not device.name.startswith("cuda"):
+            raise AttributeError(f"a blob has a GPU address only under CUDA, and the device is {device.name}")
+        if storage.is_leased:
+            warnings.warn("writes to a blob's GPU address are lost while a NumPy view of it exists", stacklevel=3)
+        storage.send(device, storage.peek(self.shape))
+        buffer = storage.place(device, self.shape).buffer
+        assert isinstance(buffer, Buffer)
+        return int(buffer.handle.data.ptr)
 
     def _legacy_extent(self, axis: int) -> int:
         if len(self.shape) > 4:

@@ -18,7 +18,7 @@ from isobrew.runtime.variable import Variable
 
 from .checking import CheckedModel
 from .folding import Folded, as_type
-from .operator import OPERATORS, NodeCall, OnnxNode
+from .operator import OPERATORS, NodeCall, NodeTraits, OnnxNode
 
 STARTING_SIZES = (224, 256, 640)  # for dynamic axes after the first: the earliest that the graph can take
 
@@ -43,7 +43,7 @@ class NodeStep(Step):
         self.name, self.type, self.where = node.name, f"onnx::{node.type}", node.where
         self.input_names, self.output_names = folded.variables_behind(node.inputs), node.outputs
         self.inputs, self.outputs = ([variables[name] for name in names] for names in (self.input_names, node.outputs))
-        self.traits = Traits()
+        self.traits = NodeTraits(node, list(constants))
 
     @property
     def parameters(self) -> list[Variable]:

@@ -9,11 +9,11 @@ import os
 import sys
 from types import ModuleType, SimpleNamespace
 
-import isobrew.mode
 import numpy as np
 import pycaffe_job
 from train_support import Card
 
+import caffe._mode
 from isobrew.devices.base import Buffer
 from isobrew.devices.cpu.isa import choose
 from isobrew.frontends.caffe.train.workers.local import LocalLink
@@ -111,7 +111,7 @@ def work(*arguments):
         groupEnd=group_end,
     )
     sys.modules.update({"cupy": cupy, "cupy.cuda": cuda})
-    isobrew.mode.open_device = lambda name, threads: card
+    caffe._mode.open_device = lambda name, threads: card
     pycaffe_job.work(*arguments)
 
 

@@ -81,6 +81,7 @@ class Builder:
                     f'its top "{name}" already exists; to work in place, a layer must be that blob\'s only reader',
                 )
                 self.blobs[name] = Blob((), self._graph.dtype)
+                self.blobs[name].device = self._graph.device
             step.tops.append(self.blobs[name])
         step.loss_weights = list(spec.loss_weight) or [float(layer.is_loss and k == 0) for k in range(len(names))]
         step.is_input = isinstance(layer, Input)
@@ -130,6 +131,7 @@ class Builder:
             require(array.size == blob.count, f"it lists a blob of shape {array.shape} where it needs {blob.shape}")
             blob.storage.write(array)
         for index, blob in enumerate(blobs):
+            blob.device = self._graph.device
             settings = spec.param[index] if index < len(spec.param) else pb.ParamSpec()
             if settings.name in self._shared:
                 learnable = self._share(blob, settings)

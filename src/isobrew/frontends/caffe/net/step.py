@@ -239,7 +239,7 @@ def _copy(blob: Blob) -> Blob:
     """A blob with a copy of the data, and the very same diff."""
     copy = Blob(blob.shape, blob.storage.dtype)
     copy.storage.write(blob.storage.peek(blob.shape))
-    copy.diff_storage = blob.diff_storage
+    copy.diff_storage, copy.device = blob.diff_storage, blob.device
     return copy
 
 

@@ -1,20 +1,14 @@
 """Convolutions and pooling, over any number of axes. ONNX may pad the two ends of an axis differently."""
 
-import functools
-import math
-
-import numpy as np
-
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
-from isobrew.ir.scalar import select
 from isobrew.ir.tensor import Shape, Tensor
-from isobrew.nn.convolution import convolve, input_gradient
-from isobrew.nn.sliding import Sliding, fold_taps, patches
-
-from .indexing import along
-from .shapes import checked
+from isobrew.nn.broadcasting import with_bias
+from isobrew.nn.convolution import convolution_flops, convolve, input_gradient
+from isobrew.nn.pooling import dilated_average_pool, dilated_max_pool
+from isobrew.nn.shapes import checked_shape
+from isobrew.nn.sliding import Sliding
 
 GEOMETRY = "kernel_shape strides dilations pads"
 AUTO_PAD = {"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")}
@@ -58,7 +52,7 @@ def _windows(call: NodeCall, x: Tensor, kernel: Shape) -> tuple[Sliding, Shape, 
         steps = (n + first + last - span + (stride - 1 if call["ceil_mode"] else 0)) // stride
         grid.append(steps if call["ceil_mode"] and steps * stride >= n + first else steps + 1)
     require(min(grid) > 0, f"a kernel that spans {sliding.span} does not fit an input of size {size} and its padding")
-    checked((*x.shape[:2], *sliding.covered(grid)))
+    checked_shape((*x.shape[:2], *sliding.covered(grid)))
     return sliding, after, tuple(grid)
 
 
@@ -66,7 +60,7 @@ def _with_bias(call: NodeCall, y: Tensor) -> Tensor:
     if not (bias := call.optional(2)):
         return y
     require(bias.shape == y.shape[1:2], f"its bias has shape {bias.shape}, but there are {y.shape[1]} filters")
-    return primitives.add(y, bias.broadcast(y.shape, 1))
+    return with_bias(y, 1, bias)
 
 
 def _check_groups(x: Tensor, weights: Tensor, groups: int, channels: int) -> None:
@@ -76,7 +70,7 @@ def _check_groups(x: Tensor, weights: Tensor, groups: int, channels: int) -> Non
     )
 
 
-@operator("Conv", f"{GEOMETRY} group", choices=AUTO_PAD)
+@operator("Conv", f"{GEOMETRY} group", choices=AUTO_PAD, flops=lambda shapes, y: convolution_flops(y, shapes[1]))
 def convolution(call: NodeCall) -> Tensor:
     (x, weights), groups = call.tensors[:2], call["group"]
     sliding, _, grid = _windows(call, x, weights.shape[2:])
@@ -87,7 +81,12 @@ def convolution(call: NodeCall) -> Tensor:
     return _with_bias(call, convolve(x, weights, sliding, groups))
 
 
-@operator("ConvTranspose", f"{GEOMETRY} group output_padding output_shape", choices=AUTO_PAD)
+@operator(
+    "ConvTranspose",
+    f"{GEOMETRY} group output_padding output_shape",
+    choices=AUTO_PAD,
+    flops=lambda shapes, y: convolution_flops(*shapes[:2]),
+)
 def transposed_convolution(call: NodeCall) -> Tensor:
     (x, weights), groups = call.tensors[:2], call["group"]
     sliding, after = _sliding(call, x, weights.shape[2:])
@@ -102,27 +101,22 @@ def transposed_convolution(call: NodeCall) -> Tensor:
     else:
         size = tuple(n - first - last for n, first, last in zip(full, sliding.pad, after, strict=True))
     require(min(size) > 0, f"its pads leave nothing of an input of size {x.shape[2:]}")
-    checked((x.shape[0], weights.shape[1] * groups, *map(max, full, size)))
+    checked_shape((x.shape[0], weights.shape[1] * groups, *map(max, full, size)))
     return _with_bias(call, input_gradient(x, weights, sliding, size, groups))
 
 
-@operator("MaxPool", f"{GEOMETRY} ceil_mode storage_order", choices=AUTO_PAD)
+@operator("MaxPool", f"{GEOMETRY} ceil_mode storage_order", choices=AUTO_PAD, sign="kept")
 def max_pool(call: NodeCall) -> Tensor:
     """NaN is passed over, as by Pooling."""
     (x,) = call.tensors
     sliding, _, grid = _windows(call, x, call.ints("kernel_shape"))
-    taps = patches(x, sliding, grid, -math.inf)
-    return fold_taps(lambda best, x: [select(x > best, x, best)], [-math.inf], taps, axes=sliding.rank)[0]
+    return dilated_max_pool(x, sliding, grid)
 
 
-@operator("AveragePool", f"{GEOMETRY} ceil_mode count_include_pad", choices=AUTO_PAD)
+@operator(
+    "AveragePool", f"{GEOMETRY} ceil_mode count_include_pad", choices=AUTO_PAD, sign="kept", averages_windows=True
+)
 def average_pool(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     sliding, after, grid = _windows(call, x, call.ints("kernel_shape"))
-    sums = fold_taps(lambda so_far, x: [so_far + x], [0.0], patches(x, sliding, grid), axes=sliding.rank)[0]
-    counts = []
-    for k, (kernel, stride, first, dilation) in enumerate(zip(*sliding, strict=True)):
-        taps = np.arange(grid[k])[:, None] * stride + np.arange(kernel) * dilation - first
-        low, high = (-first, x.shape[2 + k] + after[k]) if call["count_include_pad"] else (0, x.shape[2 + k])
-        counts.append(along(((taps >= low) & (taps < high)).sum(axis=1), x.ndim, 2 + k))
-    return primitives.map(lambda y, *counts: y / functools.reduce(lambda a, b: a * b, counts), sums, *counts)
+    return dilated_average_pool(x, sliding, grid, after, call["count_include_pad"])

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from isobrew.errors import require
 from isobrew.frontends.onnx.file import Type
-from isobrew.frontends.onnx.operator import NodeCall, operator, through_layer
+from isobrew.frontends.onnx.operator import Constants, NodeCall, operator
+from isobrew.frontends.traits import Power, Sign
 from isobrew.ir import primitives
 from isobrew.ir.functions import (
     ceil,
@@ -22,6 +23,7 @@ from isobrew.ir.functions import (
     power,
     sigmoid,
     smaller,
+    softplus,
     tanh,
     truncate,
 )
@@ -41,6 +43,7 @@ from isobrew.ir.scalar import (
     to_int,
 )
 from isobrew.ir.tensor import Tensor
+from isobrew.nn.activations import elu, leaky_relu, mish, softsign, swish, thresholded_relu
 
 
 def held_as(x: Scalar, dtype: Type) -> Scalar:
@@ -66,10 +69,12 @@ def _apply(call: NodeCall, function: Function, *tensors: Tensor) -> Tensor:
     return primitives.map(typed, *(tensors or call.tensors))
 
 
-def _function(name: str, function: Function, attributes: str = "") -> None:
+def _function(
+    name: str, function: Function, attributes: str = "", sign: Sign = "any", is_pointwise: bool = True
+) -> None:
     """The function takes the elements, and then the attributes."""
 
-    @operator(name, attributes)
+    @operator(name, attributes, sign=sign, is_pointwise=is_pointwise)
     def rule(call: NodeCall) -> Tensor:
         return _apply(call, lambda *elements: function(*elements, *(call[key] for key in attributes.split())))
 
@@ -78,48 +83,50 @@ def _chain(function: Callable[[Scalar, Scalar], Scalar]) -> Function:
     return lambda *elements: functools.reduce(function, elements)
 
 
-FUNCTIONS: dict[str, Function] = {
-    "Abs": abs,
-    "Add": Scalar.__add__,
-    "And": lambda a, b: (a > 0) & (b > 0),
-    "Ceil": ceil,
-    "Div": Scalar.__truediv__,
-    "Equal": Scalar.equals,
-    "Erf": erf,
-    "Exp": exp,
-    "Floor": floor,
-    "Greater": Scalar.__gt__,
-    "GreaterOrEqual": Scalar.__ge__,
-    "HardSwish": hard_swish,
-    "IsNaN": lambda x: ~x.equals(x),
-    "Less": Scalar.__lt__,
-    "LessOrEqual": Scalar.__le__,
-    "Log": log,
-    "Max": _chain(larger),
-    "Mean": lambda *xs: functools.reduce(Scalar.__add__, xs) / len(xs),
-    "Min": _chain(smaller),
-    "Mul": Scalar.__mul__,
-    "Neg": Scalar.__neg__,
-    "Not": lambda x: x.equals(0),
-    "Or": lambda a, b: (a > 0) | (b > 0),
-    "PRelu": lambda x, slope: select(x < 0, x * slope, x),
-    "Reciprocal": lambda x: 1 / x,
-    "Relu": lambda x: maximum(x, 0.0),
-    "Round": nearest,
-    "Sigmoid": sigmoid,
-    "Sign": sign,
-    "Softsign": lambda x: x / (1 + abs(x)),
-    "Sqrt": sqrt,
-    "Sub": Scalar.__sub__,
-    "Sum": _chain(Scalar.__add__),
-    "Tanh": tanh,
-    "Where": lambda condition, a, b: select(condition > 0, a, b),
-    "Xor": lambda a, b: ~a.equals(b),
-}
-for _name, _plain in FUNCTIONS.items():
-    _function(_name, _plain)
-_function("HardSigmoid", hard_sigmoid, "alpha beta")
-_function("ThresholdedRelu", lambda x, alpha: select(x > alpha, x, 0.0), "alpha")
+_function("Abs", abs, sign="never negative")
+_function("Add", Scalar.__add__, sign="kept")
+_function("And", lambda a, b: (a > 0) & (b > 0))
+_function("Ceil", ceil)
+_function("Div", Scalar.__truediv__, sign="kept")
+_function("Equal", Scalar.equals)
+_function("Erf", erf)
+_function("Exp", exp, sign="never negative")
+_function("Floor", floor)
+_function("Greater", Scalar.__gt__)
+_function("GreaterOrEqual", Scalar.__ge__)
+_function("HardSwish", hard_swish)
+_function("IsNaN", lambda x: ~x.equals(x))
+_function("Less", Scalar.__lt__)
+_function("LessOrEqual", Scalar.__le__)
+_function("Log", log)
+_function("Max", _chain(larger))
+_function("Mean", lambda *xs: functools.reduce(Scalar.__add__, xs) / len(xs), is_pointwise=False)
+_function("Min", _chain(smaller))
+_function("Mish", mish)
+_function("Mul", Scalar.__mul__, sign="kept")
+_function("Neg", Scalar.__neg__)
+_function("Not", lambda x: x.equals(0))
+_function("Or", lambda a, b: (a > 0) | (b > 0))
+_function("PRelu", lambda x, slope: select(x < 0, x * slope, x))
+_function("Reciprocal", lambda x: 1 / x)
+_function("Relu", lambda x: maximum(x, 0.0), sign="never negative")
+_function("Round", nearest)
+_function("Sigmoid", sigmoid, sign="never negative")
+_function("Sign", sign)
+_function("Softplus", softplus)
+_function("Softsign", softsign)
+_function("Sqrt", sqrt, sign="never negative")
+_function("Sub", Scalar.__sub__)
+_function("Sum", _chain(Scalar.__add__), is_pointwise=False)
+_function("Tanh", tanh)
+_function("Where", lambda condition, a, b: select(condition > 0, a, b))
+_function("Xor", lambda a, b: ~a.equals(b))
+_function("Elu", elu, "alpha")
+_function("Selu", elu, "alpha gamma")
+_function("LeakyRelu", leaky_relu, "alpha")
+_function("Swish", swish, "alpha")
+_function("HardSigmoid", hard_sigmoid, "alpha beta", sign="never negative")
+_function("ThresholdedRelu", thresholded_relu, "alpha")
 _function(
     "IsInf",
     lambda x, below, above: ~is_finite(x) & (((x < 0) & bool(below)) | ((x > 0) & bool(above))),
@@ -145,7 +152,7 @@ def dropout(call: NodeCall) -> Tensor:
     return call.tensors[0]
 
 
-@operator("Clip", "min max")
+@operator("Clip", "min max", is_pointwise=True)
 def clip(call: NodeCall) -> Tensor:
     if call.node.version < 11:
         return _apply(call, lambda x: minimum(maximum(x, call["min"]), call["max"]))
@@ -157,7 +164,14 @@ def clip(call: NodeCall) -> Tensor:
     return y
 
 
-@operator("Pow")
+def _fixed_power(constant: Constants) -> Power | None:
+    exponent = constant(1)
+    if exponent is None or exponent.size != 1 or exponent.item() in (0, 1):
+        return None
+    return Power(float(exponent.item()))
+
+
+@operator("Pow", is_pointwise=True, power=_fixed_power)
 def raised(call: NodeCall) -> Tensor:
     known, is_whole = call.known(1), call.node.result_type.kind != "f"
     fixed = float(known.item()) if known is not None and known.size == 1 else None
@@ -170,7 +184,7 @@ def raised(call: NodeCall) -> Tensor:
     return _apply(call, function)
 
 
-@operator("Mod", "fmod")
+@operator("Mod", "fmod", is_pointwise=True)
 def remainder(call: NodeCall) -> Tensor:
     """It has the sign of the dividend with `fmod`, and else of the divisor."""
 
@@ -183,33 +197,6 @@ def remainder(call: NodeCall) -> Tensor:
     return _apply(call, function)
 
 
-@operator("Gelu", choices={"approximate": ("none", "tanh")})
+@operator("Gelu", choices={"approximate": ("none", "tanh")}, is_pointwise=True)
 def gaussian_unit(call: NodeCall) -> Tensor:
     return _apply(call, gelu_by_tanh if call["approximate"] == "tanh" else gelu)
-
-
-@operator("LeakyRelu", "alpha")
-def leaky_relu(call: NodeCall) -> Tensor:
-    return through_layer("ReLU", call.tensors[0], relu_param={"negative_slope": call["alpha"]})
-
-
-@operator("Elu", "alpha")
-@operator("Selu", "alpha gamma")
-def elu(call: NodeCall) -> Tensor:
-    y = through_layer("ELU", call.tensors[0], elu_param={"alpha": call["alpha"]})
-    return y if call["gamma"] is None else primitives.map(lambda y: y * call["gamma"], y)
-
-
-@operator("Swish", "alpha")
-def swish(call: NodeCall) -> Tensor:
-    return through_layer("Swish", call.tensors[0], swish_param={"beta": call["alpha"]})
-
-
-@operator("Softplus")
-def softplus(call: NodeCall) -> Tensor:
-    return through_layer("BNLL", call.tensors[0])
-
-
-@operator("Mish")
-def mish(call: NodeCall) -> Tensor:
-    return primitives.map(lambda x, soft: x * tanh(soft), call.tensors[0], through_layer("BNLL", call.tensors[0]))

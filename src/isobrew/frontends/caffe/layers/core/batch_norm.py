@@ -1,51 +1,34 @@
-"""BatchNorm, and the two layers that forks call BN."""
+"""BatchNorm, and what it shares with the forks' BN."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from isobrew.errors import require
-from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
+from isobrew.frontends.traits import Statistics
 from isobrew.ir import primitives
 from isobrew.ir.primitives import number, reshape
-from isobrew.ir.reduction import sums
-from isobrew.ir.scalar import Scalar, fma, from_bits, maximum, select, sqrt
+from isobrew.ir.scalar import Scalar, from_bits, select
 from isobrew.ir.tensor import Shape, Tensor
-
-from .activations import FusedReLU
+from isobrew.ir.types import Array
+from isobrew.nn.batch_norm import (
+    batch_norm_gradient,
+    channel_moments,
+    channel_size,
+    channel_sums,
+    normalize_channels,
+    scale_channels,
+)
 
 
 def _with_channels(x: Tensor) -> Tensor:
     return x if x.ndim > 1 else reshape(x, (x.size, 1))
 
 
-def _channel_sums(terms: primitives.Functions, *tensors: Tensor) -> list[Tensor]:
-    shape = tensors[0].shape
-    return [reshape(found, shape[1:2]) for found in sums(terms, *tensors, axes=[0, *range(2, len(shape))])]
-
-
-def _population(x: Tensor) -> int:
-    """How many numbers each channel holds."""
-    return x.size // x.shape[1]
-
-
-def _moments(x: Tensor) -> list[Tensor]:
-    """Each channel's mean and variance, in one pass over the batch.
-
-    Sums are taken about the first sample's mean, which is near enough to the batch's that little cancels.
-    """
-    first = x.part(0, 0, min(x.shape[0], 1))
-    (first_sum,) = _channel_sums(lambda x: [x], first)
-    centre = primitives.map(lambda total, n: total / from_bits(n), first_sum, number(_population(first)))
-    totals = _channel_sums(lambda x, c: [x - c, (x - c) * (x - c)], x, centre.broadcast(x.shape, 1))
-
-    def finish(total: Scalar, squares: Scalar, centre: Scalar, n: Scalar) -> list[Scalar]:
-        offset = total / from_bits(n)
-        return [centre + offset, maximum(fma(-offset, offset, squares / from_bits(n)), 0.0)]
-
-    return primitives.map_many(finish, *totals, centre, number(_population(x)))
-
-
-def _average(call: Call, index: int, new: Tensor, decay: float) -> None:
+def moving_average(call: Call, index: int, new: Tensor, decay: float) -> None:
     call.accumulate(index, decay, primitives.map(lambda x: x * (1 - decay), new))
 
 
@@ -61,6 +44,7 @@ class Normalization(DeviceLayer):
     uses_stored: bool
     affine = range(0)  # which parameters are the scale and the bias
     relu = FusedReLU()
+    keeps_positions = True
 
     def read_channels(self, shape: Shape) -> int:
         self.channels = shape[1] if len(shape) > 1 else 1
@@ -74,22 +58,17 @@ class Normalization(DeviceLayer):
     def record(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
         """Takes a batch's statistics into the stored ones."""
 
-    def _spread(self, x: Tensor, *by_channel: Tensor) -> list[Tensor]:
-        return [reshape(tensor, (self.channels,)).broadcast(x.shape, 1) for tensor in by_channel]
-
     def forward(self, call: Call) -> Sequence[Tensor]:
         y = x = _with_channels(call.bottoms[0])
         require(x.shape[1] == self.channels, f"its input has shape {x.shape}, but must have {self.channels} channels")
-        statistics = self.stored(call) if self.uses_stored else _moments(x)
+        statistics = self.stored(call) if self.uses_stored else channel_moments(x)
         if not self.uses_stored and x.size:
-            self.record(call, statistics[0], statistics[1], _population(x))
+            self.record(call, statistics[0], statistics[1], channel_size(x))
         if statistics:
-            factor = call.saved["factor"] = primitives.map(lambda v: 1 / sqrt(v + self.eps), statistics[1])
-            y = primitives.map(lambda x, m, f: (x - m) * f, x, *self._spread(x, statistics[0], factor))
+            y, call.saved["factor"] = normalize_channels(x, statistics[0], statistics[1], self.eps)
         if self.affine:
             call.saved["normalized"] = y
-            factors = self._spread(x, *(call.params[k] for k in self.affine))
-            y = primitives.map(fma if len(factors) == 2 else lambda y, scale: y * scale, y, *factors)
+            y = scale_channels(y, *(call.params[k] for k in self.affine))
         extras = [reshape(found, (1, self.channels, 1, 1)) for found in statistics[: len(self.spec.top) - 1]]
         return [reshape(self.relu.forward(y), call.bottoms[0].shape), *extras]
 
@@ -100,21 +79,16 @@ class Normalization(DeviceLayer):
         for_params: list[Tensor | None] = [None] * len(call.params)
         if self.affine:
             y = call.saved["normalized"]
-            for k, total in zip(self.affine, _channel_sums(lambda y, dy: [dy * y, dy], y, dy), strict=False):
+            for k, total in zip(self.affine, channel_sums(lambda y, dy: [dy * y, dy], y, dy), strict=False):
                 for_params[k] = reshape(total, call.params[k].shape)
-            dy = primitives.map(lambda dy, scale: dy * scale, dy, *self._spread(y, call.params[self.affine[0]]))
-        dx = self._normalized_back(y, dy, *self._spread(y, call.saved["factor"])) if "factor" in call.saved else dy
-        return [reshape(dx, call.bottoms[0].shape), *for_params]
+            dy = scale_channels(dy, call.params[self.affine[0]])
+        if factor := call.saved.get("factor"):
+            dy = scale_channels(dy, factor) if self.uses_stored else batch_norm_gradient(y, dy, factor)
+        return [reshape(dy, call.bottoms[0].shape), *for_params]
 
-    def _normalized_back(self, y: Tensor, dy: Tensor, factor: Tensor) -> Tensor:
-        if self.uses_stored:
-            return primitives.map(lambda dy, f: dy * f, dy, factor)
-        totals = _channel_sums(lambda y, dy: [dy, dy * y], y, dy)
-        means = primitives.map_many(
-            lambda a, b, n: [a / from_bits(n), b / from_bits(n)], *totals, number(_population(y))
-        )
-        level, trend = self._spread(y, *means)
-        return primitives.map(lambda y, dy, a, b, f: fma(-y, b, dy - a) * f, y, dy, level, trend, factor)
+    @property
+    def is_pointwise(self) -> bool:
+        return self.uses_stored
 
 
 @register("BatchNorm")
@@ -150,49 +124,17 @@ class BatchNorm(Normalization):
     def record(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
         decay = self.settings.moving_average_fraction
         if self.is_nvidia:
-            _average(call, 0, mean, decay)
-            _average(call, 1, variance, decay)
+            moving_average(call, 0, mean, decay)
+            moving_average(call, 1, variance, decay)
             return
         unbiased = primitives.map(lambda v, c: v * from_bits(c), variance, number(population / max(population - 1, 1)))
         for index, term in enumerate((mean, unbiased, primitives.full((1,), 1.0))):
             call.accumulate(index, decay, term)
 
-
-@register("BN")
-class BN(Normalization):
-    """SegNet's has a scale and a shift and stores no statistics. PSPNet's has slope, bias, mean and variance.
-
-    In SegNet's LEARN mode, a second and a third top give the batch's mean and variance, and take no gradient.
-    """
-
-    top_count, affine = (1, 3), range(2)
-
-    def _is_segnet(self) -> bool:
-        given = {field.name for field, _ in self.settings.ListFields()}
-        segnet = given & {"scale_filler", "shift_filler", "bn_mode"}
-        require(not segnet or segnet == given, "bn_param mixes the fields of SegNet's BN with those of PSPNet's")
-        require(
-            given or len(self.spec.param) > 2,
-            "two forks have a BN layer, and nothing says which this is: in bn_param, give bn_mode for SegNet's, "
-            "whose weights are two blobs, or frozen for PSPNet's, whose weights are four",
-        )
-        return bool(segnet)
-
-    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
-        settings = self.settings = self.spec.bn_param
-        shape, is_segnet = (1, self.read_channels(bottoms[0]), 1, 1), self._is_segnet()
-        is_learning = is_segnet and settings.bn_mode == pb.BNParameter.LEARN
-        require(is_learning or len(self.spec.top) == 1, "only SegNet's LEARN mode has more than one top")
-        if is_segnet:
-            self.eps, self.uses_stored = 1e-9, not is_learning
-            return [Parameter(shape, settings.scale_filler), Parameter(shape, settings.shift_filler)]
-        self.eps, self.uses_stored = settings.eps, settings.frozen or not self.is_training
-        learned = [Parameter(shape, f, not settings.frozen) for f in (settings.slope_filler, settings.bias_filler)]
-        return [*learned, Parameter(shape, learns=False), Parameter(shape, float(settings.frozen), learns=False)]
-
-    def stored(self, call: Call) -> list[Tensor]:
-        return call.params[2:]
-
-    def record(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
-        for index, new in zip(range(2, len(call.params)), (mean, variance), strict=False):
-            _average(call, index, new, self.settings.momentum)
+    def statistics(self, parameters: Sequence[Array]) -> Statistics | None:
+        if not self.uses_stored:
+            return None
+        (weight,) = parameters[2].astype(np.float64)
+        share = 1.0 if self.is_nvidia else 1 / weight if weight else 0.0
+        mean, variance = (parameters[k].astype(np.float64) * share for k in range(2))
+        return Statistics(mean, variance, self.eps)

@@ -17,6 +17,9 @@ class Dropout(DeviceLayer):
     Without scale_train, both are multiplied by 1 - dropout_ratio. With sample_weights_test, testing is like training.
     """
 
+    is_pointwise = keeps_positions = True
+    sign = "kept"
+
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.spec.dropout_param
         self.ratio, self.is_random = settings.dropout_ratio, self.is_training or settings.sample_weights_test
@@ -27,7 +30,7 @@ class Dropout(DeviceLayer):
             self.factor = 1 if self.is_random else 1 - self.ratio
         return ()
 
-    def _thinned(self, call: Call, x: Tensor) -> Tensor:
+    def _dropped(self, call: Call, x: Tensor) -> Tensor:
         def thin(words: Words, element: Scalar) -> Scalar:
             return select(uniform(words) < self.ratio, 0.0, element * self.factor)
 
@@ -36,7 +39,7 @@ class Dropout(DeviceLayer):
         return x if self.factor == 1 else primitives.map(lambda x: x * self.factor, x)
 
     def forward(self, call: Call) -> Sequence[Tensor]:
-        return [self._thinned(call, call.bottoms[0])]
+        return [self._dropped(call, call.bottoms[0])]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        return [self._thinned(call, top_diffs[0])]
+        return [self._dropped(call, top_diffs[0])]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, Parameter, register
 from isobrew.frontends.caffe.layers.formula import Formula
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.functions import (
     ceil,
@@ -18,12 +19,11 @@ from isobrew.ir.functions import (
     nearest,
     sigmoid,
     softplus,
-    tanh,
 )
 from isobrew.ir.scalar import Operand, Scalar, fma, select, sign, sqrt
 from isobrew.ir.tensor import Shape, Tensor
-
-from .trigonometry import acos, acosh, asin, asinh, atan, atanh, cos, cosh, cosine_from, sin, sinh
+from isobrew.nn.activations import elu, mish, softsign, thresholded_relu
+from isobrew.nn.trigonometry import acos, acosh, asin, asinh, atan, atanh, cos, cosh, cosine_from, sin, sinh
 
 # A function takes x, then by name the fields of its type's block in BLOCKS.
 FUNCTIONS: dict[str, Callable[..., Operand]] = {
@@ -44,20 +44,20 @@ FUNCTIONS: dict[str, Callable[..., Operand]] = {
     "HardSigmoid": hard_sigmoid,
     "HardSwish": hard_swish,
     "Identity": lambda x: x,
-    "Mish": lambda x: x * tanh(softplus(x)),
+    "Mish": mish,
     "Not": lambda x: floor(1 - x),
     "Reciprocal": lambda x: 1 / x,
     "Round": nearest,
-    "Selu": lambda x, alpha, gamma: select(x > 0, x, (exp(x) - 1) * alpha) * gamma,
+    "Selu": elu,
     "Shrink": lambda x, bias, lambd: select(x > lambd, x - bias, select(x < -lambd, x + bias, 0.0)),
     "Sign": sign,
     "Sin": sin,
     "Sinh": sinh,
     "Softplus": softplus,
-    "Softsign": lambda x: x / (1 + abs(x)),
+    "Softsign": softsign,
     "Sqrt": sqrt,
     "Tan": lambda x: sin(x) / cos(x),
-    "ThresholdedRelu": lambda x, alpha: select(x > alpha, x, 0.0),
+    "ThresholdedRelu": thresholded_relu,
 }
 BLOCKS = {
     "Celu": "celu_param",
@@ -87,6 +87,7 @@ class Activation(Formula):
     """y = FUNCTIONS[type](x)."""
 
     has_settings = False
+    keeps_positions = True
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         block = getattr(self.spec, BLOCKS[self.type]) if self.type in BLOCKS else None
@@ -100,5 +101,7 @@ class Activation(Formula):
         return [primitives.map(lambda x, dy: dy * SLOPES[self.type](x), call.bottoms[0], top_diffs[0])]
 
 
-for _name, _function in FUNCTIONS.items():
-    register(_name)(type(_name, (Activation,), {"formula": _function, "__module__": __name__}))
+ACTIVATIONS: dict[str, type[Activation]] = {
+    name: register(name, fork=Fork.OPENCV)(type(name, (Activation,), {"formula": function, "__module__": __name__}))
+    for name, function in FUNCTIONS.items()
+}
