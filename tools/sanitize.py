@@ -38,7 +38,7 @@ def check_tiles(device, count):
             return [primitives.add(primitives.matmul(a.transpose(1, 0) if transposed else a, b), c)]
 
         (expected,) = run("reference", record, *arrays)
-        for tile, split in itertools.product([*tiles.PACES, tiles.SMALL][:count], [False, True]):
+        for tile, split in itertools.product([*tiles.TILE_COSTS, tiles.SMALL][:count], [False, True]):
             with mock.patch.object(device, "choose_tile", return_value=tiles.Choice(tile, split)):
                 assert_same_bits(*run(device, record, *arrays), expected)
 

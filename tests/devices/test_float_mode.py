@@ -11,7 +11,7 @@ from support import assert_same_bits, digest, open_or_skip, run
 
 import caffe
 import isobrew
-from isobrew.devices.cpu.ir import Function
+from isobrew.devices.cpu.builder import IrBuilder
 from isobrew.devices.cpu.isa import choose
 from isobrew.devices.cpu.jit import address_of
 from isobrew.devices.gpu import self_test
@@ -32,7 +32,7 @@ else:
 
 def swap_register(value):
     """Sets the processor's register itself, as a library built with -ffast-math does, and gives its old value."""
-    f = Function(ISA, "ptr %word")
+    f = IrBuilder(ISA, "ptr %word")
     if ISA.is_x86:
         wanted = f.variable("i32")
         f.store("i32", f.load("i32", "%word"), wanted)

@@ -144,7 +144,7 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_program_can_be_printed_and_printing_changes_no_kernel(seed, monkeypatch, capsys):
     case = RandomProgram(seed)
-    inputs = {value: Buffer(None, value.size).plain(value.shape) for value in case.arrays}
+    inputs = {value: Buffer(None, value.size).row_major(value.shape) for value in case.arrays}
 
     def planned(setting):
         monkeypatch.setenv("ISOBREW_DUMP", setting)

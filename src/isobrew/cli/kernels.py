@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import click
 
-from isobrew.devices.base import Timing
+from isobrew.devices.base import KernelTiming
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.trace import Pass
@@ -18,7 +18,7 @@ from isobrew.runtime.function import Recording
 from .results import printable
 
 
-def profile(recordings: Iterable[Recording], repeats: int) -> list[tuple[str, Timing]]:
+def profile(recordings: Iterable[Recording], repeats: int) -> list[tuple[str, KernelTiming]]:
     """Each kernel's timing, with the first of the layers that are fused in it."""
     return [
         (recording.label(timing.serial) if isinstance(recording, Pass) else "(solver)", timing)
@@ -57,7 +57,7 @@ def _show(title: str, net: Net, work: Callable[[], None], repeats: int) -> None:
     timings = [timing for _, timing in found]
     sums = sum(t.seconds for t in timings), sum(t.operations for t in timings), sum(t.bytes for t in timings)
     rows = [["Layer", "Kernel", "ms", "Share", "GFLOP/s", "GB/s"]]
-    for label, timing in (*found, ("Total", Timing(0, f"{len(found)} kernels", *sums))):
+    for label, timing in (*found, ("Total", KernelTiming(0, f"{len(found)} kernels", *sums))):
         flops = f"{timing.operations / timing.seconds / 1e9:.1f}" if timing.operations else "-"
         figures = f"{1000 * timing.seconds:.4f}", f"{timing.seconds / sums[0]:.1%}", flops
         rows.append([printable(label), timing.kind, *figures, f"{timing.bytes / timing.seconds / 1e9:.1f}"])

@@ -15,10 +15,10 @@ import numpy as np
 from isobrew.errors import explaining_memory
 from isobrew.ir.dump import dump, requested_dumps
 from isobrew.ir.float_mode import default_float_mode
-from isobrew.ir.tensor import Shape, plain_strides
+from isobrew.ir.tensor import Shape, row_major_strides
 from isobrew.ir.types import Array
 from isobrew.limits import require_memory
-from isobrew.plan.kernels import Kernel, Region, in_runs
+from isobrew.plan.kernels import Kernel, Region, in_pipelines
 from isobrew.plan.planner import make_plan
 from isobrew.plan.printing import kernel_title
 from isobrew.plan.program import Placed, Program
@@ -50,11 +50,11 @@ class Buffer:
     def __init__(self, handle: Any, size: int) -> None:
         self.handle, self.size = handle, size
 
-    def plain(self, shape: Shape) -> Placed:
-        return Placed(self, 0, shape, plain_strides(shape))
+    def row_major(self, shape: Shape) -> Placed:
+        return Placed(self, 0, shape, row_major_strides(shape))
 
 
-class Timing(NamedTuple):
+class KernelTiming(NamedTuple):
     serial: int  # when the kernel's first operation was recorded
     kind: str
     seconds: float
@@ -78,7 +78,7 @@ class Executable(abc.ABC):
     def run(self, stamp: Hashable = ()) -> None:
         """Starts the program. `stamp` must change whenever a constant parameter has."""
 
-    def profile(self, repeats: int) -> list[Timing]:
+    def profile(self, repeats: int) -> list[KernelTiming]:
         """Times each kernel of a program that has run. Its outputs stay valid; updates are repeated."""
         return []
 
@@ -121,7 +121,7 @@ class Device(abc.ABC):
     def upload(self, array: Array) -> Placed:
         buffer = self.allocate(array.size)
         self.write(buffer, np.ravel(array).astype(self.dtype, copy=False))
-        return buffer.plain(array.shape)
+        return buffer.row_major(array.shape)
 
     def download(self, placed: Placed) -> Array:
         array = np.empty(placed.shape, self.dtype)
@@ -258,21 +258,23 @@ class _Planned(Executable):
 
     def _cut(self, cuts: Sequence[frozenset[Hashable]]) -> list[Launch]:
         kernels, ends = self._stage.kernels, [0]
-        runs = in_runs(kernels)
-        run_ends = zip(runs, itertools.accumulate(map(len, runs)), strict=True)
-        last_use = {buffer: end for run, end in run_ends for kernel in run for buffer in kernel.buffers}
+        pipelines = in_pipelines(kernels)
+        pipeline_ends = zip(pipelines, itertools.accumulate(map(len, pipelines)), strict=True)
+        last_use = {buffer: end for pipeline, end in pipeline_ends for kernel in pipeline for buffer in kernel.buffers}
         for buffers in cuts:
             ends.append(max([ends[-1], *(last_use.get(buffer, 0) for buffer in buffers)]))
         return [self._device.bind(kernels[a:b], self._resolve) for a, b in itertools.pairwise([*ends, len(kernels)])]
 
-    def profile(self, repeats: int) -> list[Timing]:
+    def profile(self, repeats: int) -> list[KernelTiming]:
         seconds = self._device.time_kernels(self._stage.kernels, self._resolve, repeats)
         timings = []
         for kernel, work, taken in zip(self._stage.kernels, self._stage.work, seconds, strict=True):
             shape = "x".join(map(str, kernel.extents))
-            kind = "contract" if kernel.product else "fold" if kernel.form.depth else "map"
-            operations = 2 * kernel.outputs * kernel.steps if kernel.product else 0
+            kind = "contract" if kernel.matmul else "fold" if kernel.spec.depth else "map"
+            operations = 2 * kernel.outputs * kernel.steps if kernel.matmul else 0
             over = "" if kind == "map" else f" over {kernel.steps}"
             sliced = f", {kernel.slices.number} slices" if kernel.slices else ""
-            timings.append(Timing(work.serial, f"{kind} {shape}{over}{sliced}", taken, operations, 4 * work.elements))
+            timings.append(
+                KernelTiming(work.serial, f"{kind} {shape}{over}{sliced}", taken, operations, 4 * work.elements)
+            )
         return timings

@@ -34,7 +34,7 @@ class _Interpreted(Executable):
     def __init__(self, device: ReferenceDevice, program: Program) -> None:
         self.device, self.program = device, program
         self.nodes = nodes_behind([*program.outputs, *program.updates.values()])
-        self.outputs = [device.allocate(tensor.size).plain(tensor.shape) for tensor in program.outputs]
+        self.outputs = [device.allocate(tensor.size).row_major(tensor.shape) for tensor in program.outputs]
         self.size = sum(tensor.size for tensor in program.outputs)
 
     @default_float_mode()
@@ -53,7 +53,7 @@ def _coordinates(tensor: Tensor, rank: int, step: Shape = ()) -> list[Array]:
     """For each axis of the value, where the tensor's first `rank` axes point with the others held at `step`."""
     indices: list[Any] = [*np.indices(tensor.shape[:rank], sparse=True), *step]
     found = [np.full((1,) * rank, start) for start in tensor.origin]
-    for index, (axis, distance) in zip(indices, tensor.moves, strict=False):
+    for index, (axis, distance) in zip(indices, tensor.axis_steps, strict=False):
         if distance:
             found[axis] = found[axis] + index * distance
     return found

@@ -2,12 +2,14 @@
 
 from . import primitives
 from .nodes import Loop
-from .primitives import Functions
+from .primitives import ScalarFunctions
 from .scalar import Scalar, constant, node
 from .tensor import Tensor
 
 
-def map_with_lookups(function: Functions, source: Tensor, axis: int, *tensors: Tensor, inner: int) -> list[Tensor]:
+def map_with_lookups(
+    function: ScalarFunctions, source: Tensor, axis: int, *tensors: Tensor, inner: int
+) -> list[Tensor]:
     """Maps `function(read, *elements)`. `read(i)` is the source's entry i along the axis, or 0 if there is none.
 
     The source's other axes broadcast with the tensors.

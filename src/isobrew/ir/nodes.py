@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from isobrew.limits import MAX_STEPS, within
 
 from .scalar import Scalar, leaves
-from .tensor import SERIALS, Node, Shape, Tensor, Value
+from .tensor import SERIAL_NUMBERS, Node, Shape, Tensor, Value
 from .types import Array
 
 CHAIN = 256  # products in one fma chain of a contraction
@@ -30,7 +30,7 @@ class Loop(Node):
     steps: tuple[Scalar, ...] = ()
     lookups: dict[int, int] = field(default_factory=dict)  # operand -> the axis of its value that data indexes
     inner: int | None = None  # the axis that readers would like contiguous; it changes no result
-    serial: int = field(default_factory=lambda: next(SERIALS))  # when it was recorded, to find its layer
+    serial: int = field(default_factory=lambda: next(SERIAL_NUMBERS))  # when it was recorded, to find its layer
 
     def __post_init__(self) -> None:
         within(math.prod(self.shape) * math.prod(self.depth), MAX_STEPS, "the number of terms to compute")

@@ -10,10 +10,10 @@ from isobrew.errors import ModelError
 
 from .nodes import Assembly, Contraction, Literal, Loop, Reshape, Scatter
 from .scalar import Operand, Scalar, constant, from_bits, load, node, state, to_int
-from .tensor import INTEGERS, STILL, Move, Node, Shape, Tensor, Value, overhanging, plain_strides, replaced
+from .tensor import BROADCAST, INTEGERS, AxisStep, Node, Shape, Tensor, Value, axes_outside, replaced, row_major_strides
 
-Function = Callable[..., Operand]
-Functions = Callable[..., Sequence[Operand]]
+ScalarFunction = Callable[..., Operand]
+ScalarFunctions = Callable[..., Sequence[Operand]]
 
 
 def loads(operands: Sequence[Tensor], first: int = 0) -> list[Scalar]:
@@ -35,7 +35,7 @@ def common_shape(tensors: Sequence[Tensor]) -> Shape:
     return tuple(max(column) if 0 not in column else 0 for column in columns)
 
 
-def map_many(function: Functions, *tensors: Tensor, inner: int | None = None) -> list[Tensor]:
+def map_many(function: ScalarFunctions, *tensors: Tensor, inner: int | None = None) -> list[Tensor]:
     """Applies a function with several results to each element, broadcasting as NumPy does."""
     shape = common_shape(tensors)
     results = tuple(constant(result) for result in function(*loads(tensors)))
@@ -43,7 +43,7 @@ def map_many(function: Functions, *tensors: Tensor, inner: int | None = None) ->
     return produce(loop, shape, len(results))
 
 
-def map(function: Function, *tensors: Tensor, inner: int | None = None) -> Tensor:
+def map(function: ScalarFunction, *tensors: Tensor, inner: int | None = None) -> Tensor:
     return map_many(lambda *xs: [function(*xs)], *tensors, inner=inner)[0]
 
 
@@ -70,7 +70,7 @@ def coordinate(shape: Sequence[int], axis: int) -> Tensor:
 
 def positions(shape: Sequence[int]) -> Tensor:
     """Each element's row-major position."""
-    return integers(shape, plain_strides(shape))
+    return integers(shape, row_major_strides(shape))
 
 
 def number(value: float) -> Tensor:
@@ -101,16 +101,19 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     return produce(Reshape(x), shape)[0]
 
 
-def window(x: Tensor, shape: Sequence[int], moves: Sequence[Move], origin: Sequence[int], fill: float = 0.0) -> Tensor:
+def window(
+    x: Tensor, shape: Sequence[int], axis_steps: Sequence[AxisStep], origin: Sequence[int], fill: float = 0.0
+) -> Tensor:
     """Like `x.view`, but whatever lies outside x reads as `fill`."""
-    if 0 in shape or not overhanging(x.shape, shape, moves, origin):
-        return x.view(shape, moves, origin)
+    if 0 in shape or not axes_outside(x.shape, shape, axis_steps, origin):
+        return x.view(shape, axis_steps, origin)
     if not x.is_whole:  # outside a part of a value lie its neighbours, not the fill
         x = copy(x)
-    moves = [
-        STILL if extent == 1 or not step else (axis, step) for extent, (axis, step) in zip(shape, moves, strict=True)
+    axis_steps = [
+        BROADCAST if extent == 1 or not step else (axis, step)
+        for extent, (axis, step) in zip(shape, axis_steps, strict=True)
     ]
-    return Tensor(x.value, tuple(shape), tuple(origin), tuple(moves), fill)
+    return Tensor(x.value, tuple(shape), tuple(origin), tuple(axis_steps), fill)
 
 
 def pad(x: Tensor, before: Sequence[int], shape: Sequence[int], fill: float = 0.0) -> Tensor:
@@ -151,7 +154,7 @@ def merged(x: Tensor, axis: int, count: int) -> Tensor:
 
 
 def fold(
-    step: Functions, initial: Sequence[float], *tensors: Tensor, axes: int, inner: int | None = None
+    step: ScalarFunctions, initial: Sequence[float], *tensors: Tensor, axes: int, inner: int | None = None
 ) -> list[Tensor]:
     """Runs `states = step(*states, *elements)` over the last `axes` axes, in row-major order."""
     spanned = common_shape(tensors)
@@ -175,7 +178,7 @@ def contract(
     """Sums left * right over the last `axes` axes into the view `place` of a new tensor; see `Contraction`."""
     if 0 in left.shape:
         return full(shape, 0.0)
-    if left.overhangs() or right.overhangs():
+    if left.out_of_bounds_axes() or right.out_of_bounds_axes():
         raise ValueError("a contraction's factors must be padded by copying")
     outer, depth = left.shape[: left.ndim - axes], left.shape[left.ndim - axes :]
     product = Contraction(
@@ -200,7 +203,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def gather(source: Tensor, axis: int, indices: Tensor, fill: float = 0.0) -> Tensor:
     """NumPy's take_along_axis, with broadcasting. Indices are truncated; one out of range gives `fill`."""
     source = source if source.is_whole else copy(source)
-    line = Tensor(source.value, replaced(source.shape, axis, 1), source.origin, _without(source.moves, axis), fill)
+    line = Tensor(source.value, replaced(source.shape, axis, 1), source.origin, _without(source.axis_steps, axis), fill)
     shape = common_shape([line, indices])
     loop = Loop(
         shape=shape,
@@ -228,5 +231,5 @@ def scatter_add(updates: Tensor, axis: int, indices: Tensor, extent: int) -> Ten
     return result
 
 
-def _without(moves: tuple[Move, ...], axis: int) -> tuple[Move, ...]:
-    return (*moves[:axis], STILL, *moves[axis + 1 :])
+def _without(axis_steps: tuple[AxisStep, ...], axis: int) -> tuple[AxisStep, ...]:
+    return (*axis_steps[:axis], BROADCAST, *axis_steps[axis + 1 :])

@@ -119,7 +119,7 @@ class Printer:
         self, tensor: Tensor, names: Indices, lookup: tuple[int, str] | None = None, store: bool = False
     ) -> str:
         """`lookup` is an axis of the value, and the index along it that comes from data."""
-        terms = list(zip(tensor.moves, names, strict=False))
+        terms = list(zip(tensor.axis_steps, names, strict=False))
         indices = [
             affine_text(start, [(step, name) for (along, step), name in terms if along == axis])
             for axis, start in enumerate(tensor.origin)
@@ -129,7 +129,7 @@ class Printer:
         if lookup:
             indices[lookup[0]] = lookup[1]
         outside = "skip" if store else constant_text(constant(tensor.fill))
-        fill = f" else {outside}" if lookup or tensor.overhangs() else ""
+        fill = f" else {outside}" if lookup or tensor.out_of_bounds_axes() else ""
         return f"{self.name(tensor.value)}[{', '.join(indices)}{fill}]"
 
     def view(self, tensor: Tensor) -> str:

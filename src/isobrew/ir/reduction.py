@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from . import primitives
-from .primitives import Function, Functions, common_shape, coordinate, fold, integers
+from .primitives import ScalarFunction, ScalarFunctions, common_shape, coordinate, fold, integers
 from .scalar import Scalar, select, to_float
 from .tensor import Shape, Tensor
 
@@ -19,7 +19,7 @@ def _same(*elements: Scalar) -> Sequence[Scalar]:
 
 
 def reduce(
-    combine: Combine, identity: float, terms: Functions, tensors: Sequence[Tensor], axes: Iterable[int]
+    combine: Combine, identity: float, terms: ScalarFunctions, tensors: Sequence[Tensor], axes: Iterable[int]
 ) -> list[Tensor]:
     """Combines each result of `terms(*elements)` over the axes, which stay in the shape with extent 1.
 
@@ -39,7 +39,7 @@ def reduce(
 
 
 def _level(
-    combine: Combine, identity: float, terms: Functions, count: int, tensors: Sequence[Tensor], kept: int
+    combine: Combine, identity: float, terms: ScalarFunctions, count: int, tensors: Sequence[Tensor], kept: int
 ) -> list[Tensor]:
     shape = tensors[0].shape
     axes = 0
@@ -56,20 +56,20 @@ def _level(
         return fold(step, [identity] * count, *tensors, axes=axes)
     last, folds = len(shape) - 1, -(-shape[-1] // FAN_IN)
     interleaved = (*shape[:-1], folds, -(-shape[-1] // folds))
-    moves = [*((axis, 1) for axis in range(len(shape))), (last, folds)]
+    axis_steps = [*((axis, 1) for axis in range(len(shape))), (last, folds)]
     # The last round may run past the end: what it reads there is safe to load, and `uneven_step` ignores it.
-    tensors = [tensor.view(interleaved, moves) for tensor in tensors]
+    tensors = [tensor.view(interleaved, axis_steps) for tensor in tensors]
     if shape[-1] % folds == 0:
         return fold(step, [identity] * count, *tensors, axes=1)
     past_end = integers(interleaved, [0] * last + [1, folds], -shape[-1])
     return fold(uneven_step, [identity] * count, *tensors, past_end, axes=1)
 
 
-def sums(terms: Functions, *tensors: Tensor, axes: Iterable[int]) -> list[Tensor]:
+def sums(terms: ScalarFunctions, *tensors: Tensor, axes: Iterable[int]) -> list[Tensor]:
     return reduce(lambda total, term: total + term, 0.0, terms, tensors, axes)
 
 
-def sum_of(term: Function, *tensors: Tensor, axes: Iterable[int]) -> Tensor:
+def sum_of(term: ScalarFunction, *tensors: Tensor, axes: Iterable[int]) -> Tensor:
     return sums(lambda *elements: [term(*elements)], *tensors, axes=axes)[0]
 
 
@@ -82,7 +82,7 @@ def largest(x: Tensor, axes: Iterable[int]) -> Tensor:
     return reduce(lambda best, term: select(term > best, term, best), -math.inf, _same, [x], axes)[0]
 
 
-def last_where(condition: Function, *tensors: Tensor, axis: int) -> Tensor:
+def last_where(condition: ScalarFunction, *tensors: Tensor, axis: int) -> Tensor:
     """The highest index along the axis at which the condition holds, or minus infinity."""
 
     def term(index: Scalar, *elements: Scalar) -> list[Scalar]:
@@ -92,7 +92,7 @@ def last_where(condition: Function, *tensors: Tensor, axis: int) -> Tensor:
     return reduce(lambda best, found: select(found > best, found, best), -math.inf, term, operands, [axis])[0]
 
 
-def blocked(pixels: Shape, outputs: int) -> tuple[int, int]:
+def choose_blocks(pixels: Shape, outputs: int) -> tuple[int, int]:
     """Where to cut a sum over pixels into blocks: an axis, and how many of its entries make a block."""
     wanted = max(MIN_BLOCK, math.prod(pixels) * outputs // PARTIAL_SUMS)
     for axis in reversed(range(len(pixels))):

@@ -13,9 +13,9 @@ from isobrew.limits import MAX_ELEMENTS
 
 Shape = tuple[int, ...]
 # (axis, step): one step along an axis of a view is `step` steps along `axis` of what it views.
-Move = tuple[int, int]
-STILL: Move = (0, 0)
-SERIALS = itertools.count()  # numbers values and loops in the order they are traced
+AxisStep = tuple[int, int]
+BROADCAST: AxisStep = (0, 0)
+SERIAL_NUMBERS = itertools.count()  # numbers values and loops in the order they are traced
 
 
 class Node:
@@ -40,7 +40,7 @@ class Value:
     __slots__ = ("node", "serial", "shape", "size")
 
     def __init__(self, shape: Sequence[int], node: Node | None = None) -> None:
-        self.shape, self.node, self.serial, self.size = tuple(shape), node, next(SERIALS), math.prod(shape)
+        self.shape, self.node, self.serial, self.size = tuple(shape), node, next(SERIAL_NUMBERS), math.prod(shape)
         if self.size > MAX_ELEMENTS:
             raise ModelError(f"an array of shape {self.shape} has more than the limit of {MAX_ELEMENTS} elements")
 
@@ -53,12 +53,12 @@ INTEGERS = Value((MAX_ELEMENTS,))
 
 
 @functools.lru_cache(maxsize=1024)
-def _identity(shape: Shape) -> tuple[Move, ...]:
-    return tuple([(axis, 1) if extent != 1 else STILL for axis, extent in enumerate(shape)])
+def _identity(shape: Shape) -> tuple[AxisStep, ...]:
+    return tuple([(axis, 1) if extent != 1 else BROADCAST for axis, extent in enumerate(shape)])
 
 
 class Tensor(NamedTuple):
-    """Element i of the tensor is the value's element at `origin` plus i[k] times `moves[k]`, for every axis k.
+    """Element i of the tensor is the value's element at `origin` plus i[k] times `axis_steps[k]`, for every axis k.
 
     Transposes, slices, broadcasts and sliding windows all have this form. Where it points outside the
     value, the element is `fill`.
@@ -67,10 +67,10 @@ class Tensor(NamedTuple):
     value: Value
     shape: Shape
     origin: tuple[int, ...]
-    moves: tuple[Move, ...]
+    axis_steps: tuple[AxisStep, ...]
     fill: float = 0.0
     # The value's axes that get a bounds check even if this size needs none, so that one kernel serves all sizes.
-    guarded: tuple[int, ...] = ()
+    always_checked: tuple[int, ...] = ()
 
     @property
     def ndim(self) -> int:
@@ -82,39 +82,45 @@ class Tensor(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return self.shape == self.value.shape and not any(self.origin) and self.moves == _identity(self.shape)
+        return self.shape == self.value.shape and not any(self.origin) and self.axis_steps == _identity(self.shape)
 
-    def overhangs(self) -> list[int]:
-        """The value's axes along which some element lies outside it, and those that are `guarded`."""
+    def out_of_bounds_axes(self) -> list[int]:
+        """The value's axes along which some element lies outside it, and those that are `always_checked`."""
         if self.value is INTEGERS or 0 in self.shape:
             return []
-        found = overhanging(self.value.shape, self.shape, self.moves, self.origin)
-        return sorted({*found, *self.guarded}) if self.guarded else found
+        found = axes_outside(self.value.shape, self.shape, self.axis_steps, self.origin)
+        return sorted({*found, *self.always_checked}) if self.always_checked else found
 
-    def view(self, shape: Sequence[int], moves: Sequence[Move], origin: Sequence[int] = ()) -> Tensor:
+    def view(self, shape: Sequence[int], axis_steps: Sequence[AxisStep], origin: Sequence[int] = ()) -> Tensor:
         """A view in terms of this tensor's axes. To reach outside them, use `primitives.window`."""
         start = list(self.origin)
-        for (axis, step), offset in zip(self.moves, origin, strict=False):
+        for (axis, step), offset in zip(self.axis_steps, origin, strict=False):
             if step:
                 start[axis] += step * offset
         composed = []
-        for extent, (own, count) in zip(shape, moves, strict=True):
-            axis, step = self.moves[own] if count and extent != 1 else STILL
-            composed.append((axis, step * count) if step else STILL)
-        return Tensor(self.value, tuple(shape), tuple(start), tuple(composed), self.fill, self.guarded)
+        for extent, (own, count) in zip(shape, axis_steps, strict=True):
+            axis, step = self.axis_steps[own] if count and extent != 1 else BROADCAST
+            composed.append((axis, step * count) if step else BROADCAST)
+        return Tensor(self.value, tuple(shape), tuple(start), tuple(composed), self.fill, self.always_checked)
 
     def through(self, view: Tensor) -> Tensor:
         """Applies `view` to this tensor in place of its own value, which has this tensor's shape."""
-        found = self.view(view.shape, view.moves, view.origin)
-        return found._replace(guarded=self.guarding(*view.guarded).guarded) if view.guarded else found
+        found = self.view(view.shape, view.axis_steps, view.origin)
+        return (
+            found._replace(always_checked=self.with_checks(*view.always_checked).always_checked)
+            if view.always_checked
+            else found
+        )
 
-    def guarding(self, *axes: int) -> Tensor:
-        moves = (self.moves[axis] for axis in axes)
-        return self._replace(guarded=tuple(sorted({*self.guarded, *(along for along, step in moves if step)})))
+    def with_checks(self, *axes: int) -> Tensor:
+        axis_steps = (self.axis_steps[axis] for axis in axes)
+        return self._replace(
+            always_checked=tuple(sorted({*self.always_checked, *(along for along, step in axis_steps if step)}))
+        )
 
     def arranged(self, shape: Sequence[int], axes: Sequence[int | None]) -> Tensor:
         """A view whose axis k is this tensor's `axes[k]`, or repeats where that is None."""
-        return self.view(shape, [STILL if axis is None else (axis, 1) for axis in axes])
+        return self.view(shape, [BROADCAST if axis is None else (axis, 1) for axis in axes])
 
     def transpose(self, *order: int) -> Tensor:
         return self.arranged([self.shape[axis] for axis in order], order)
@@ -130,7 +136,7 @@ class Tensor(NamedTuple):
         return self.arranged(shape, [k - first if 0 <= k - first < self.ndim else None for k in range(len(shape))])
 
     def crop(self, origin: Sequence[int], shape: Sequence[int]) -> Tensor:
-        if overhanging(self.shape, shape, _identity(tuple(shape)), origin) and 0 not in shape:
+        if axes_outside(self.shape, shape, _identity(tuple(shape)), origin) and 0 not in shape:
             raise ModelError(f"a part of shape {tuple(shape)} at {tuple(origin)} lies outside shape {self.shape}")
         return self.view(shape, _identity(tuple(shape)), origin)
 
@@ -143,14 +149,16 @@ class Tensor(NamedTuple):
 
     def split(self, axis: int, *extents: int) -> Tensor:
         """Views one axis as several."""
-        parts = [(axis, step) for step in plain_strides(extents)]
-        moves = _identity(self.shape)
-        return self.view(replaced(self.shape, axis, *extents), [*moves[:axis], *parts, *moves[axis + 1 :]])
+        parts = [(axis, step) for step in row_major_strides(extents)]
+        axis_steps = _identity(self.shape)
+        return self.view(replaced(self.shape, axis, *extents), [*axis_steps[:axis], *parts, *axis_steps[axis + 1 :]])
 
 
-def overhanging(bounds: Shape, shape: Sequence[int], moves: Sequence[Move], origin: Sequence[int]) -> list[int]:
+def axes_outside(
+    bounds: Shape, shape: Sequence[int], axis_steps: Sequence[AxisStep], origin: Sequence[int]
+) -> list[int]:
     low, high = list(origin), list(origin)
-    for extent, (axis, step) in zip(shape, moves, strict=True):
+    for extent, (axis, step) in zip(shape, axis_steps, strict=True):
         if step:
             (high if step > 0 else low)[axis] += (extent - 1) * step
     return [axis for axis, bound in enumerate(bounds) if low[axis] < 0 or high[axis] >= bound]
@@ -160,7 +168,7 @@ def replaced(shape: Sequence[int], axis: int, *extents: int) -> Shape:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 
 
-def plain_strides(shape: Sequence[int]) -> Shape:
+def row_major_strides(shape: Sequence[int]) -> Shape:
     strides, stride = [], 1
     for extent in reversed(shape):
         strides.append(stride)

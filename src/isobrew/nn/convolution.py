@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from isobrew.ir import primitives
-from isobrew.ir.reduction import blocked, sums, total
+from isobrew.ir.reduction import choose_blocks, sums, total
 from isobrew.ir.scalar import Scalar, flush, fma
-from isobrew.ir.tensor import STILL, Move, Shape, Tensor
+from isobrew.ir.tensor import BROADCAST, AxisStep, Shape, Tensor
 
 from . import winograd
 from .sliding import Sliding, fold_taps, patches
@@ -29,12 +29,12 @@ def without_subnormals(weights: Tensor, inner: int | None = None) -> Tensor:
 def _padded_patches(x: Tensor, sliding: Sliding, count: Shape) -> Tensor:
     """`patches` over a copy that holds the padding, so that a contraction needs no bounds checks."""
     padded = primitives.pad(x, (0, 0, *sliding.pad), (*x.shape[:2], *sliding.covered(count)))
-    if padded.overhangs():
+    if padded.out_of_bounds_axes():
         padded = primitives.copy(padded)
     return patches(padded, sliding._replace(pad=(0,) * sliding.rank), count)
 
 
-def _axes(first: int, count: int) -> list[Move]:
+def _axes(first: int, count: int) -> list[AxisStep]:
     return [(axis, 1) for axis in range(first, first + count)]
 
 
@@ -43,19 +43,19 @@ def _correlate(x: Tensor, filters: Tensor, sliding: Sliding, size: Shape) -> Ten
     rank, batch = sliding.rank, x.shape[0]
     (groups, width, channels), phases = filters.shape[:3], filters.shape[3 + rank :]
     result_shape = (batch, groups * width, *size, *phases)
-    still_phases, still_pixels = [STILL] * len(phases), [STILL] * rank
+    still_phases, still_pixels = [BROADCAST] * len(phases), [BROADCAST] * rank
     if channels == width == 1:  # depthwise: there is no matrix, only a short chain for each output
         shape = (*result_shape, *sliding.kernel)
         pixels = patches(x, sliding, size).view(shape, [*_axes(0, 2 + rank), *still_phases, *_axes(2 + rank, rank)])
-        moves = [STILL, (0, 1), *still_pixels, *_axes(3 + rank, len(phases)), *_axes(3, rank)]
-        taps = without_subnormals(filters, inner=0).view(shape, moves)
+        axis_steps = [BROADCAST, (0, 1), *still_pixels, *_axes(3 + rank, len(phases)), *_axes(3, rank)]
+        taps = without_subnormals(filters, inner=0).view(shape, axis_steps)
         return fold_taps(lambda chain, a, w: [fma(a, w, chain)], [0.0], pixels, taps, axes=rank)[0]
     shape = (*phases, groups, batch, *size, width, *sliding.kernel, channels)
     left = _padded_patches(x, sliding, size).view(
-        shape, [*still_phases, (1, channels), (0, 1), *_axes(2, rank), STILL, *_axes(2 + rank, rank), (1, 1)]
+        shape, [*still_phases, (1, channels), (0, 1), *_axes(2, rank), BROADCAST, *_axes(2 + rank, rank), (1, 1)]
     )
     right = without_subnormals(filters).view(
-        shape, [*_axes(3 + rank, len(phases)), (0, 1), STILL, *still_pixels, (1, 1), *_axes(3, rank), (2, 1)]
+        shape, [*_axes(3 + rank, len(phases)), (0, 1), BROADCAST, *still_pixels, (1, 1), *_axes(3, rank), (2, 1)]
     )
     place = [*_axes(2 + rank, len(phases)), (1, width), (0, 1), *_axes(2, rank), (1, 1)]
     return primitives.contract(
@@ -142,10 +142,13 @@ def _interleave(pieces: list[Tensor], starts: list[list[int]], sliding: Sliding,
         for k in range(rank):
             reach = (piece.shape[2 + k] - 1) * sliding.stride[k] + (piece.shape[2 + rank + k] - 1) * sliding.dilation[k]
             room[k] = max(room[k], before[k] + start[k] + reach + 1)
-    moves = [*_axes(0, 2), *enumerate(sliding.stride, 2), *enumerate(sliding.dilation, 2)]
+    axis_steps = [*_axes(0, 2), *enumerate(sliding.stride, 2), *enumerate(sliding.dilation, 2)]
     places = [
         functools.partial(
-            Tensor.view, shape=piece.shape, moves=moves, origin=[0, 0, *map(sum, zip(start, before, strict=True))]
+            Tensor.view,
+            shape=piece.shape,
+            axis_steps=axis_steps,
+            origin=[0, 0, *map(sum, zip(start, before, strict=True))],
         )
         for piece, start in zip(pieces, starts, strict=True)
     ]
@@ -162,16 +165,16 @@ def weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding, groups: int = 1) ->
         return _depthwise_weight_gradient(x, dy, sliding)
     if side := winograd.tile_side(sliding, channels, width, size):
         return winograd.weight_gradient(x, dy, sliding, groups, side)
-    pixels, pixel_moves = (dy.shape[0], *size), [(0, 1), *_axes(2, rank)]
-    cut, length = blocked(pixels, math.prod(weight_shape))
+    pixels, pixel_steps = (dy.shape[0], *size), [(0, 1), *_axes(2, rank)]
+    cut, length = choose_blocks(pixels, math.prod(weight_shape))
     blocks, depth = (*pixels[:cut], pixels[cut] // length), (length, *pixels[cut + 1 :])
-    block_moves, depth_moves = [*pixel_moves[:cut], (pixel_moves[cut][0], length)], pixel_moves[cut:]
+    block_moves, depth_steps = [*pixel_steps[:cut], (pixel_steps[cut][0], length)], pixel_steps[cut:]
 
     # The planner may copy the right factor, so the windows, which repeat each pixel, go on the left. Without
     # taps the sides can swap, and the result then comes out in the weights' own layout.
     first = len(blocks)
-    by_channel = [*_axes(2 + rank, rank), (1, 1)], [STILL] * (rank + 1), [*_axes(first + 2, rank), (first + 1, 1)]
-    by_filter = [STILL], [(1, 1)], [(first, 1)]
+    by_channel = [*_axes(2 + rank, rank), (1, 1)], [BROADCAST] * (rank + 1), [*_axes(first + 2, rank), (first + 1, 1)]
+    by_filter = [BROADCAST], [(1, 1)], [(first, 1)]
     pointwise = math.prod(sliding.kernel) == 1
     if pointwise:
         matrix, (x_moves, dy_moves, place) = (
@@ -185,8 +188,8 @@ def weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding, groups: int = 1) ->
         )
     outer = (*blocks, groups, *matrix)
     factors = [
-        _padded_patches(x, sliding, size).view(outer + depth, [*block_moves, (1, channels), *x_moves, *depth_moves]),
-        dy.view(outer + depth, [*block_moves, (1, width), *dy_moves, *depth_moves]),
+        _padded_patches(x, sliding, size).view(outer + depth, [*block_moves, (1, channels), *x_moves, *depth_steps]),
+        dy.view(outer + depth, [*block_moves, (1, width), *dy_moves, *depth_steps]),
     ]
     left, right = factors[::-1] if pointwise else factors
     single = math.prod(blocks) == 1
@@ -213,5 +216,7 @@ def _depthwise_weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding) -> Tenso
     taps = list(itertools.product(*(range(extent) for extent in sliding.kernel)))
     shifted = [windows.view(dy.shape, _axes(0, dy.ndim), (0,) * dy.ndim + tap) for tap in taps]
     found_by_tap = [primitives.reshape(t, (x.shape[1],)) for t in sums(products, dy, *shifted, axes=pixel_axes)]
-    places = [functools.partial(Tensor.view, shape=x.shape[1:2], moves=[(0, 1)], origin=(0, 0, *tap)) for tap in taps]
+    places = [
+        functools.partial(Tensor.view, shape=x.shape[1:2], axis_steps=[(0, 1)], origin=(0, 0, *tap)) for tap in taps
+    ]
     return primitives.assemble(weight_shape, found_by_tap, places)

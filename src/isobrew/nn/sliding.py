@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from isobrew.ir import primitives
 from isobrew.ir.nodes import Loop
-from isobrew.ir.primitives import Function, Functions, integers, window
+from isobrew.ir.primitives import ScalarFunction, ScalarFunctions, integers, window
 from isobrew.ir.scalar import Operand, Scalar, constant, load, select
-from isobrew.ir.tensor import STILL, Shape, Tensor, Value
+from isobrew.ir.tensor import BROADCAST, Shape, Tensor, Value
 
 MAX_UNROLLED = 49  # taps; the arithmetic is the same either way
 
@@ -44,20 +44,20 @@ class Sliding(NamedTuple):
 def patches(x: Tensor, sliding: Sliding, count: Sequence[int], fill: float = 0.0) -> Tensor:
     """Views (..., *size) as (..., *count, *kernel)."""
     first = x.ndim - sliding.rank
-    moves = [*enumerate((1,) * first + sliding.stride), *enumerate(sliding.dilation, first)]
+    axis_steps = [*enumerate((1,) * first + sliding.stride), *enumerate(sliding.dilation, first)]
     origin = [0] * first + [-pad for pad in sliding.pad]
-    return window(x, (*x.shape[:first], *count, *sliding.kernel), moves, origin, fill)
+    return window(x, (*x.shape[:first], *count, *sliding.kernel), axis_steps, origin, fill)
 
 
 def fold_taps(
-    step: Functions, initial: Sequence[float], *tensors: Tensor, axes: int, inner: int | None = None
+    step: ScalarFunctions, initial: Sequence[float], *tensors: Tensor, axes: int, inner: int | None = None
 ) -> list[Tensor]:
     """`fold` for axes whose extent the model fixes, written out tap by tap when that is short."""
     spanned = primitives.common_shape(tensors)
     shape, kernel = spanned[: len(spanned) - axes], spanned[len(spanned) - axes :]
     if math.prod(kernel) > MAX_UNROLLED:
         return primitives.fold(step, initial, *tensors, axes=axes, inner=inner)
-    moves = [(axis, 1) for axis in range(len(shape))]
+    axis_steps = [(axis, 1) for axis in range(len(shape))]
     taps = [(0,) * len(shape) + tap for tap in itertools.product(*(range(k) for k in kernel))]
     tensors = tuple(tensor.broadcast(spanned) for tensor in tensors)
 
@@ -67,11 +67,13 @@ def fold_taps(
             states = step(*(constant(state) for state in states), *elements[start : start + len(tensors)])
         return states
 
-    return primitives.map_many(unrolled, *(t.view(shape, moves, tap) for tap in taps for t in tensors), inner=inner)
+    return primitives.map_many(
+        unrolled, *(t.view(shape, axis_steps, tap) for tap in taps for t in tensors), inner=inner
+    )
 
 
 def sum_over_windows(
-    term: Function, sliding: Sliding, size: Shape, outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()
+    term: ScalarFunction, sliding: Sliding, size: Shape, outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()
 ) -> Tensor:
     """For each pixel, the sum of `term(*outputs, *inputs)` over the undilated windows that hold it, last first.
 
@@ -87,11 +89,11 @@ def sum_over_windows(
     shape = (*lead, *blocks, *sliding.stride)
     spanned, same = (*shape, *reach), [(axis, 1) for axis in range(first)]
 
-    window_moves = [*same, *((a, 1) for a in spatial), *[STILL] * rank, *((a, -1) for a in spatial)]
-    operands = [window(t, spanned, window_moves, [0] * first + skipped) for t in outputs]
-    pixel_moves = [*same, *zip(spatial, sliding.stride, strict=True), *((a, 1) for a in spatial)]
+    window_steps = [*same, *((a, 1) for a in spatial), *[BROADCAST] * rank, *((a, -1) for a in spatial)]
+    operands = [window(t, spanned, window_steps, [0] * first + skipped) for t in outputs]
+    pixel_steps = [*same, *zip(spatial, sliding.stride, strict=True), *((a, 1) for a in spatial)]
     pixel_origin = [0] * first + [-(pad % stride) for pad, stride in zip(sliding.pad, sliding.stride, strict=True)]
-    operands += [t.view(spanned, pixel_moves + [STILL] * rank, pixel_origin) for t in inputs]
+    operands += [t.view(spanned, pixel_steps + [BROADCAST] * rank, pixel_origin) for t in inputs]
     given = len(operands)
     for k, (kernel, stride) in enumerate(zip(sliding.kernel, sliding.stride, strict=True)):
         if kernel % stride:  # negative while the tap is inside the kernel
@@ -108,5 +110,5 @@ def sum_over_windows(
     (phased,) = fold_taps(step, [0.0], *operands, axes=rank)
     interleave = Loop(shape=shape, operands=(phased,), results=(load(0),))
     result = Value((*lead, *size), interleave).whole()
-    interleave.targets = (window(result, shape, pixel_moves, pixel_origin),)
+    interleave.targets = (window(result, shape, pixel_steps, pixel_origin),)
     return result

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from isobrew.ir import primitives
 from isobrew.ir.nodes import Loop
-from isobrew.ir.reduction import blocked, total
+from isobrew.ir.reduction import choose_blocks, total
 from isobrew.ir.scalar import Scalar
-from isobrew.ir.tensor import STILL, Shape, Tensor, Value
+from isobrew.ir.tensor import BROADCAST, Shape, Tensor, Value
 
 from .sliding import Sliding
 from .winograd_transforms import transforms
@@ -46,18 +46,18 @@ def _grid(size: Shape, dilation: Shape, step: int) -> Shape:
 def _square(tiles: Tensor) -> tuple[Tensor, ...]:
     """The slices along the last two axes."""
     shape = tiles.shape[:-2]
-    moves = [(axis, 1) for axis in range(len(shape))]
+    axis_steps = [(axis, 1) for axis in range(len(shape))]
     corners = itertools.product(range(tiles.shape[-1]), repeat=2)
-    return tuple(tiles.view(shape, moves, (0,) * len(shape) + corner) for corner in corners)
+    return tuple(tiles.view(shape, axis_steps, (0,) * len(shape) + corner) for corner in corners)
 
 
 def _tiles(image: Tensor, grid: Shape, dilation: Shape, step: int, side: int, pad: Shape = (0, 0)) -> Tensor:
     """(batch, channels, *grid, side, side)."""
     down, across = dilation
-    moves = [(0, 1), (1, 1), (2, step * down), (2, 1), (3, step * across), (3, 1), (2, down), (3, across)]
-    return primitives.window(image, (*image.shape[:2], *grid, side, side), moves, (0, 0, -pad[0], -pad[1])).guarding(
-        6, 7
-    )
+    axis_steps = [(0, 1), (1, 1), (2, step * down), (2, 1), (3, step * across), (3, 1), (2, down), (3, across)]
+    return primitives.window(
+        image, (*image.shape[:2], *grid, side, side), axis_steps, (0, 0, -pad[0], -pad[1])
+    ).with_checks(6, 7)
 
 
 def _transformed(
@@ -95,8 +95,8 @@ def convolve(x: Tensor, weights: Tensor, sliding: Sliding, size: Shape, groups: 
     )
     shape, rows = (points, groups, batch, *grid, width, channels), [(axis, 1) for axis in (0, 2, 3, 4, 5)]
     products = primitives.contract(
-        inputs.view(shape, [(6, 1), (1, channels), *rows, STILL, (1, 1)]),
-        taps.view(shape, [(0, 1), (1, width), *[STILL] * len(rows), (1, 1), (2, 1)]),
+        inputs.view(shape, [(6, 1), (1, channels), *rows, BROADCAST, (1, 1)]),
+        taps.view(shape, [(0, 1), (1, width), *[BROADCAST] * len(rows), (1, 1), (2, 1)]),
         groups=2,
         axes=1,
         shape=stack(filters),
@@ -127,11 +127,11 @@ def weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding, groups: int, side: 
     taps = _transformed(
         _tiles(dy, grid, sliding.dilation, step, step), to_filter, 1, (points, count, filters), as_squares
     )
-    _, length = blocked((count,), points * filters * channels)
+    _, length = choose_blocks((count,), points * filters * channels)
     shape = (points, count // length, groups, width, channels, length)
     partial = primitives.contract(
-        taps.view(shape, [(0, 1), (1, length), (2, width), (2, 1), STILL, (1, 1)]),
-        inputs.view(shape, [(0, 1), (1, length), (2, channels), STILL, (2, 1), (1, 1)]),
+        taps.view(shape, [(0, 1), (1, length), (2, width), (2, 1), BROADCAST, (1, 1)]),
+        inputs.view(shape, [(0, 1), (1, length), (2, channels), BROADCAST, (2, 1), (1, 1)]),
         groups=3,
         axes=1,
         shape=(*shape[:2], filters, channels),

@@ -132,12 +132,12 @@ def _columns(old: int, new: int, rule: Linear, zoom: float | None, across: int, 
 def _kernel(rule: Linear) -> Callable[..., None]:
     """Compiled, since NumPy takes longer to resize a picture than to decode it. The call releases the GIL."""
     from isobrew.devices.cpu import open_cpu
-    from isobrew.devices.cpu.ir import Function, Int
+    from isobrew.devices.cpu.builder import Int, IrBuilder
     from isobrew.devices.cpu.jit import address_of
 
     isa = open_cpu(threads=1).isa
     pointers = [f"ptr noalias %{name}" for name in ("image", "sizes", "rows", "columns", "blends", "planes")]
-    f = Function(isa._replace(lanes=LANES), ", ".join(pointers))
+    f = IrBuilder(isa._replace(lanes=LANES), ", ".join(pointers))
     for position, name in enumerate(("down", "deep", "channels", "height", "pitch")):
         f.do(f"%{name} = load i64, ptr {f.at('%sizes', position, 'i64')}")
 

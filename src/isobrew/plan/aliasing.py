@@ -26,7 +26,7 @@ def _copy(source: Tensor, target: Tensor) -> Loop:
 
 def _covers(tensor: Tensor) -> bool:
     """Whether a tensor is all of its value, at most transposed or with other axes of extent 1."""
-    axes = [axis for axis, step in tensor.moves if step == 1]
+    axes = [axis for axis, step in tensor.axis_steps if step == 1]
     shape = [extent for extent in tensor.shape if extent != 1]
     fits = [tensor.value.shape[axis] for axis in axes] == shape and len(set(axes)) == len(axes)
     return fits and tensor.size == tensor.value.size and not any(tensor.origin)
@@ -117,7 +117,7 @@ class Aliasing:
         if value in self._embedded:
             tensor, target = self._embedded[value]
             outer, strides = self._found[target.value], [0] * len(value.shape)
-            for (axis, step), stride in zip(tensor.moves, strides_through(target, outer.strides), strict=True):
+            for (axis, step), stride in zip(tensor.axis_steps, strides_through(target, outer.strides), strict=True):
                 if step:
                     strides[axis] = stride
             return Alias(outer.root, outer.offset + offset_through(target, outer.strides), tuple(strides))

@@ -78,15 +78,15 @@ def _join(producer: Node, consumer: Node) -> Loop | None:
         return None
     stored: dict[Value, dict[tuple[object, ...], tuple[Tensor, Scalar]]] = {}
     for target, result in zip(producer.targets, producer.results, strict=True):
-        stored.setdefault(target.value, {})[target.origin, target.moves] = target, result
+        stored.setdefault(target.value, {})[target.origin, target.axis_steps] = target, result
     reads = {i: consumer.operands[i] for i in consumer.live_operands()}
     inside = {i: stored[tensor.value] for i, tensor in reads.items() if tensor.value in stored}
     sites = next(iter(inside.values()))
     if not all(reads[i].is_whole and places.keys() == sites.keys() for i, places in inside.items()):
         return None
-    if isinstance(producer, Contraction) and any(t.overhangs() for t in (*reads.values(), *consumer.targets)):
+    if isinstance(producer, Contraction) and any(t.out_of_bounds_axes() for t in (*reads.values(), *consumer.targets)):
         return None
-    checked_extents = [site.value.shape[axis] for site, _ in sites.values() for axis in site.overhangs()]
+    checked_extents = [site.value.shape[axis] for site, _ in sites.values() for axis in site.out_of_bounds_axes()]
     # A view does not move along an axis of extent 1, so through it a store outside the value would land inside.
     if checked_extents and (1 in checked_extents or not all(t.is_whole for t in consumer.targets)):
         return None

@@ -54,7 +54,7 @@ def _reads_once(user: Node, value: Value) -> bool:
     if isinstance(user, Contraction) and value in (user.left.value, user.right.value):
         return False
     view, *others = {tensor for tensor in user.reads() if tensor.value is value}
-    return not others and view.size <= value.size and not view.overhangs()
+    return not others and view.size <= value.size and not view.out_of_bounds_axes()
 
 
 def _substituted(node: Loop, inlined: dict[Value, Loop]) -> Loop:

@@ -115,17 +115,6 @@ class Kernel(NamedTuple):
     def value(self, number: Number) -> int:
         return number if isinstance(number, int) else self.numbers[number.position]
 
-    # BEGIN former names
-    @property
-    def form(self) -> KernelSpec:
-        return self.spec
-
-    @property
-    def product(self) -> Matmul | None:
-        return self.matmul
-
-    # END former names
-
     @property
     def extents(self) -> list[int]:
         return [self.value(extent) for extent in self.spec.extents]
@@ -146,7 +135,7 @@ class Kernel(NamedTuple):
         return self.matmul.depth if self.matmul else math.prod(self.value(extent) for extent in self.spec.depth)
 
 
-def in_runs(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
+def in_pipelines(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
     """The kernels of each pipeline together, and each unsliced kernel alone."""
     pipelines: list[list[Kernel]] = []
     for kernel in kernels:

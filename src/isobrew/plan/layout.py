@@ -11,7 +11,7 @@ from collections.abc import Callable
 from isobrew.ir import primitives
 from isobrew.ir.nodes import Assembly, Contraction, Loop, Reshape, values_read, values_written
 from isobrew.ir.scalar import load
-from isobrew.ir.tensor import INTEGERS, STILL, Node, Shape, Tensor, Value, plain_strides
+from isobrew.ir.tensor import BROADCAST, INTEGERS, Node, Shape, Tensor, Value, row_major_strides
 
 from .program import Program, same_strides
 
@@ -20,14 +20,14 @@ PanelWidth = Callable[[int], int]  # how many of a right factor's columns a devi
 
 def dense_strides(shape: Shape, inner: int | None) -> Shape:
     if inner is None:
-        return plain_strides(shape)
-    outer = [stride * shape[inner] for stride in plain_strides(shape[:inner] + shape[inner + 1 :])]
+        return row_major_strides(shape)
+    outer = [stride * shape[inner] for stride in row_major_strides(shape[:inner] + shape[inner + 1 :])]
     return (*outer[:inner], 1, *outer[inner:])
 
 
 def strides_through(tensor: Tensor, strides: Shape) -> Shape:
     """A tensor's strides, given its value's."""
-    return tuple([strides[axis] * step if step else 0 for axis, step in tensor.moves])
+    return tuple([strides[axis] * step if step else 0 for axis, step in tensor.axis_steps])
 
 
 def offset_through(tensor: Tensor, strides: Shape) -> int:
@@ -65,7 +65,7 @@ class Layouts:
         self.nodes.append(node)
         for target in [model] if model else node.targets:
             if target.value not in self.strides:
-                inner, step = STILL if axis is None else target.moves[axis]
+                inner, step = BROADCAST if axis is None else target.axis_steps[axis]
                 self.strides[target.value] = dense_strides(target.value.shape, inner if step else None)
 
     def _contiguous_axis(self, shape: Shape, reads: list[Tensor]) -> int | None:
@@ -81,8 +81,8 @@ class Layouts:
         strides = None if source.value is INTEGERS else strides_through(source, self.strides[source.value])
         if (
             strides is None
-            or source.overhangs()
-            or not same_strides(source.shape, strides, plain_strides(source.shape))
+            or source.out_of_bounds_axes()
+            or not same_strides(source.shape, strides, row_major_strides(source.shape))
         ):
             source = primitives.copy(source)
             assert isinstance(source.value.node, Loop)
@@ -103,16 +103,16 @@ class Layouts:
         if (
             width == columns
             and right.value not in self.reshapes
-            and same_strides(right.shape[column:], strides[column:], (1, *plain_strides((*node.depth, width))[:-1]))
+            and same_strides(right.shape[column:], strides[column:], (1, *row_major_strides((*node.depth, width))[:-1]))
             and math.gcd(start, *strides[:groups]) % 4 == 0
         ):
             self.pinned.add(right.value)
             return right
 
         shape = (*node.shape[:groups], -(-columns // width), *node.depth, width)
-        group_moves = [(axis, 1) for axis in range(groups)]
-        depth_moves = [(axis, 1) for axis in range(column + 1, right.ndim)]
-        source = right.view(shape, [*group_moves, (column, width), *depth_moves, (column, 1)])
+        group_steps = [(axis, 1) for axis in range(groups)]
+        depth_steps = [(axis, 1) for axis in range(column + 1, right.ndim)]
+        source = right.view(shape, [*group_steps, (column, width), *depth_steps, (column, 1)])
         if self._readers[right.value] == 1 and (maker := self._maps.get(right.value)):
             operands = tuple(operand.through(source) for operand in maker.operands)
             pack = Loop(shape=shape, operands=operands, results=maker.results, serial=node.serial)
@@ -121,4 +121,4 @@ class Layouts:
         (packed,) = primitives.produce(pack, shape)
         self._add(pack, None)
         self.pinned.add(packed.value)
-        return packed.view(right.shape, group_moves + [STILL] * (right.ndim - groups))
+        return packed.view(right.shape, group_steps + [BROADCAST] * (right.ndim - groups))

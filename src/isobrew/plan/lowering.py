@@ -80,11 +80,11 @@ class _Builder:
         region, offset, layout = self.locate(tensor.value)
         strides, checks = strides_through(tensor, layout), []
         self.traffic[self._padded(strides)] += weight
-        start, checked = offset + offset_through(tensor, layout), tensor.overhangs()
+        start, checked = offset + offset_through(tensor, layout), tensor.out_of_bounds_axes()
         if checked:
             _require_reach(abs(start) + sum(abs(step) * (n - 1) for step, n in zip(strides, tensor.shape, strict=True)))
         for axis in checked:
-            steps = tuple([step if moved == axis else 0 for moved, step in tensor.moves])
+            steps = tuple([step if moved == axis else 0 for moved, step in tensor.axis_steps])
             check = self._stride_set(steps), tensor.origin[axis], tensor.value.shape[axis]
             checks.append(self.checks.setdefault(check, len(self.checks)))
         return Access(

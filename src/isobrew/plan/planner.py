@@ -73,7 +73,7 @@ def _detached(tensor: Tensor) -> Tensor:
     while isinstance(source.node, Reshape):
         source = source.node.source.value
     is_input = source.node is None and source is not INTEGERS
-    return primitives.copy(tensor) if is_input or tensor.overhangs() else tensor
+    return primitives.copy(tensor) if is_input or tensor.out_of_bounds_axes() else tensor
 
 
 def _constants(nodes: list[Node], program: Program) -> set[Value]:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from isobrew.ir.tensor import Shape, Tensor, Value, plain_strides
+from isobrew.ir.tensor import Shape, Tensor, Value, row_major_strides
 
 
 def same_strides(shape: Shape, a: Shape, b: Shape) -> bool:
@@ -20,8 +20,8 @@ class Placed(NamedTuple):
     strides: Shape
 
     @property
-    def is_plain(self) -> bool:
-        return same_strides(self.shape, self.strides, plain_strides(self.shape))
+    def is_row_major(self) -> bool:
+        return same_strides(self.shape, self.strides, row_major_strides(self.shape))
 
 
 @dataclass

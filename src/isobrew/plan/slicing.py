@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from isobrew.ir.nodes import Contraction, Loop, Scatter, values_read, values_written
-from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value, overhanging, replaced
+from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value, axes_outside, replaced
 
 from .aliasing import Aliasing
 
@@ -47,8 +47,10 @@ class Pipeline:
         extent = loop.shape[axis] // self.count
 
         def cut(tensor: Tensor) -> Tensor:
-            along, step = tensor.moves[axis]
-            part = tensor._replace(shape=replaced(tensor.shape, axis, extent), guarded=tuple(tensor.overhangs()))
+            along, step = tensor.axis_steps[axis]
+            part = tensor._replace(
+                shape=replaced(tensor.shape, axis, extent), always_checked=tuple(tensor.out_of_bounds_axes())
+            )
             if tensor.value in self.private:
                 return part._replace(value=self.private[tensor.value].value)
             if not step:
@@ -64,11 +66,11 @@ class Pipeline:
 
 def _slab_axis(tensor: Tensor, axis: int) -> int | None:
     """The value's axis that `axis` cuts into equal slabs, if position i along `axis` touches only slab i."""
-    along, step = tensor.moves[axis]
+    along, step = tensor.axis_steps[axis]
     if step <= 0 or step * tensor.shape[axis] != tensor.value.shape[along]:
         return None
     slab, first = replaced(tensor.value.shape, along, step), replaced(tensor.shape, axis, 1)
-    return None if along in overhanging(slab, first, tensor.moves, tensor.origin) else along
+    return None if along in axes_outside(slab, first, tensor.axis_steps, tensor.origin) else along
 
 
 class _Accesses(NamedTuple):
@@ -117,8 +119,8 @@ class Slicer:
         if isinstance(loop, Scatter) or loop.lookups or 0 in loop.shape:
             return []
         strides = self._aliasing[loop.targets[0].value].strides
-        moves = enumerate(loop.targets[0].moves[: len(loop.shape) - isinstance(loop, Contraction)])
-        return [axis for axis, (along, step) in moves if step and strides[along] != 1 and loop.shape[axis] > 1]
+        axis_steps = enumerate(loop.targets[0].axis_steps[: len(loop.shape) - isinstance(loop, Contraction)])
+        return [axis for axis, (along, step) in axis_steps if step and strides[along] != 1 and loop.shape[axis] > 1]
 
     def _grown(self, last: Loop, axis: int, earlier: list[Loop]) -> Pipeline:
         pipeline, passed = Pipeline({last: axis}), list[Loop]()
@@ -181,7 +183,7 @@ class Slicer:
     def _sizes(self, loop: Loop, axis: int) -> tuple[int, int]:
         """The elements of the values that are cut along with the loop, and of those that each slice needs whole."""
         tensors = [t for t in (*self._accesses[loop].reads, *loop.targets) if t.value is not INTEGERS]
-        cut = {tensor.value for tensor in tensors if tensor.moves[axis][1]}
+        cut = {tensor.value for tensor in tensors if tensor.axis_steps[axis][1]}
         return sum(value.size for value in cut), sum(value.size for value in {t.value for t in tensors} - cut)
 
     def _private(self, pipeline: Pipeline) -> dict[Value, SliceBuffer]:
@@ -191,7 +193,7 @@ class Slicer:
             for value, target in {target.value: target for target in loop.targets}.items():
                 root, _, strides = self._aliasing[value]
                 if root is value and value not in self._lasting and 1 < inside[value] == self._users[value]:
-                    private[value] = _slice_buffer(value.shape, strides, target.moves[axis][0], pipeline.count)
+                    private[value] = _slice_buffer(value.shape, strides, target.axis_steps[axis][0], pipeline.count)
         return private
 
 

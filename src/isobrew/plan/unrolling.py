@@ -33,29 +33,29 @@ def unrolled(loop: Loop, strides: Shape) -> Loop:
         return loop
 
     shape = tuple(-(-extent // 2) if axis in axes else extent for axis, extent in enumerate(loop.shape))
-    moves = [(axis, 1 + (axis in axes)) for axis in range(len(shape))]
+    axis_steps = [(axis, 1 + (axis in axes)) for axis in range(len(shape))]
     paired = dataclasses.replace(loop, shape=shape, operands=(), targets=(), results=())
     operands = Operands(paired)
-    for corner in itertools.product(*(range(step) for _, step in moves)):
-        loads = {i: operands.load(tensor.view(shape, moves, corner)) for i, tensor in reads.items()}
+    for corner in itertools.product(*(range(step) for _, step in axis_steps)):
+        loads = {i: operands.load(tensor.view(shape, axis_steps, corner)) for i, tensor in reads.items()}
         paired.results += substitute(loop.results, loads)
-        paired.targets += tuple(target.view(shape, moves, corner) for target in loop.targets)
+        paired.targets += tuple(target.view(shape, axis_steps, corner) for target in loop.targets)
     paired.operands = tuple(operands.tensors)
     return paired if len(paired.operands) <= MAX_OPERANDS else loop
 
 
 def _overlap(taps: set[Tensor], axis: int) -> bool:
     """Whether one step along the axis takes some tap to where another was."""
-    return any(tap.moves[axis][1] and tap._replace(origin=_moved(tap, axis, 1)) in taps for tap in taps)
+    return any(tap.axis_steps[axis][1] and tap._replace(origin=_moved(tap, axis, 1)) in taps for tap in taps)
 
 
 def _ends_with_value(target: Tensor, axis: int) -> bool:
-    along = target.moves[axis][0]
+    along = target.axis_steps[axis][0]
     return _moved(target, axis, target.shape[axis])[along] >= target.value.shape[along] and all(
-        step >= 0 for _, step in target.moves
+        step >= 0 for _, step in target.axis_steps
     )
 
 
 def _moved(tensor: Tensor, axis: int, steps: int) -> tuple[int, ...]:
-    along, step = tensor.moves[axis]
+    along, step = tensor.axis_steps[axis]
     return tuple(start + steps * step * (k == along) for k, start in enumerate(tensor.origin))

@@ -74,7 +74,7 @@ class Storage:
             device.write(buffer, array.reshape(-1))
         else:
             device.write_borrowed(buffer, array)
-        self.adopt(device, buffer.plain(array.shape))
+        self.adopt(device, buffer.row_major(array.shape))
 
     def place(self, device: Device, shape: Shape) -> Placed:
         """The contents on a device: as the program that made them left them, or else row-major in that shape."""
@@ -85,12 +85,12 @@ class Storage:
             self._fetch(math.prod(shape))
             buffer = self._buffer(device, math.prod(shape))
             device.write(buffer, self._host if buffer.handle is self._host else self._host[: math.prod(shape)])
-            self._device, self._placed = device, buffer.plain(shape)
+            self._device, self._placed = device, buffer.row_major(shape)
             self._changed()
             if self.is_parameter and self.is_leased:
                 self._seen = self._host.view(np.uint32).copy()
         elif self._placed.shape != shape and self._own and self._placed.buffer is self._own[1]:
-            self._placed = self._own[1].plain(shape)
+            self._placed = self._own[1].row_major(shape)
         return self._placed
 
     def adopt(self, device: Device, placed: Placed) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from isobrew.ir.scalar import Scalar
 from isobrew.plan.kernels import Access, KernelSpec, Number, Stride, TableRef
 
+from .builder import Int, IrBuilder
 from .expressions import emit, literal
-from .ir import Function, Int
 
 STRIP = 512  # elements of the innermost loop; an access that fails a check is diverted to this much spare memory
 PARAMETERS = "ptr noalias %arguments, i64 %task, i64 %thread"
@@ -15,7 +15,7 @@ PARAMETERS = "ptr noalias %arguments, i64 %task, i64 %thread"
 class Arguments:
     """Reads a record of 64-bit words: the spec's regions, tables and numbers, then what the schedule adds."""
 
-    def __init__(self, f: Function, spec: KernelSpec) -> None:
+    def __init__(self, f: IrBuilder, spec: KernelSpec) -> None:
         self.f, self.spec, self._next = f, spec, 0
         self.sink = f.variable(f"[{STRIP} x float]")
         self.regions = self.take("ptr", spec.region_count)

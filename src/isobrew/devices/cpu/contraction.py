@@ -10,7 +10,7 @@ from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Kernel, KernelSpec, TableRef
 
 from .access import PARAMETERS, Arguments, Position
-from .ir import Function, Int
+from .builder import Int, IrBuilder
 from .isa import InstructionSet
 from .tile import LINE, RegisterTile, unroll_factor
 
@@ -84,7 +84,7 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
 
 
 def source(spec: KernelSpec, variant: Variant, isa: InstructionSet) -> str:
-    f, width = Function(isa, PARAMETERS), variant.vectors * isa.lanes
+    f, width = IrBuilder(isa, PARAMETERS), variant.vectors * isa.lanes
     arguments, tile_size = Arguments(f, spec), isa.tile_rows[variant.vectors - 1] * width
     short, tall, left, left_groups, left_rows, left_depth, right, right_groups = arguments.take("ptr", 8)
     depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands = arguments.take("i64", 9)

@@ -12,7 +12,7 @@ import numpy as np
 
 from isobrew.devices.base import Buffer, HostDevice, KernelDevice, Launch, Resolve
 from isobrew.ir.types import Array
-from isobrew.plan.kernels import Axes, Kernel, Region, in_runs, offset_table
+from isobrew.plan.kernels import Axes, Kernel, Region, in_pipelines, offset_table
 from isobrew.plan.slicing import Cores
 from isobrew.plan.stages import Arena
 
@@ -97,7 +97,7 @@ class _Bound:
         self._tables: dict[Axes, Array] = {}
         self._memory: dict[object, tuple[Array, int]] = {}
         self._arguments, self._records = array("q"), []
-        pipelines, steps = in_runs(kernels), []
+        pipelines, steps = in_pipelines(kernels), []
         for pipeline in pipelines:
             function, words, tasks = (
                 self._sliced(pipeline) if pipeline[0].slices else self._dispatch(pipeline[0], device.threads)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from isobrew.ir.functions import expanded
 from isobrew.ir.scalar import Scalar, ordered
 
-from .ir import Function, float_literal
+from .builder import IrBuilder, float_literal
 
 _FLOAT = {
     "add": "fadd",
@@ -26,7 +26,7 @@ def literal(node: Scalar) -> str:
     return f"splat ({'i32' if node.kind == 'int' else 'i1'} {int(node.detail)})"
 
 
-def emit(f: Function, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> list[str]:
+def emit(f: IrBuilder, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> list[str]:
     """`leaf(node, *arguments)` supplies operands and states."""
     types = {"float": f.floats, "int": f.ints, "bool": f.bools}
     roots = expanded(roots)
@@ -60,7 +60,7 @@ def emit(f: Function, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> li
     return [names[root] for root in roots]
 
 
-def fma(f: Function, a: str, b: str, c: str) -> str:
+def fma(f: IrBuilder, a: str, b: str, c: str) -> str:
     if f.isa.has_fma:
         return f.call(f.floats, f"llvm.fma.v{f.lanes}f32", *((f.floats, arg) for arg in (a, b, c)))
     # In float64, rounding to an odd last bit, as `ir.evaluate.fused_multiply_add` does.

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 
 from isobrew.devices.cache import cached
 
-from .ir import ENTRY_POINT
+from .builder import ENTRY_POINT
 from .isa import InstructionSet
 
 _lock = threading.Lock()

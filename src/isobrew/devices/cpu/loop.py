@@ -6,8 +6,8 @@ import math
 from isobrew.plan.kernels import Kernel, KernelSpec
 
 from .access import PARAMETERS, STRIP, Arguments, Position
+from .builder import Int, IrBuilder
 from .expressions import literal
-from .ir import Function, Int
 from .isa import InstructionSet
 
 TASK_ACCESSES = 6000  # vector loads and stores that make a task worth handing to another thread
@@ -29,7 +29,7 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> tuple[bool, l
 
 
 def source(spec: KernelSpec, has_tail: bool, isa: InstructionSet) -> str:
-    f = Function(isa, PARAMETERS)
+    f = IrBuilder(isa, PARAMETERS)
     arguments, last = Arguments(f, spec), len(spec.extents) - 1
     extents = [arguments[extent] for extent in spec.extents]
     outer_parts, middle_parts, last_parts = arguments.take("i64", 3)

@@ -5,7 +5,7 @@ what the next slice and the next thread add to them.
 """
 
 from .access import PARAMETERS
-from .ir import Function
+from .builder import IrBuilder
 from .isa import InstructionSet
 
 
@@ -24,7 +24,7 @@ def ticks(record: int, count: int) -> slice:
 
 
 def source(isa: InstructionSet) -> str:
-    f = Function(isa, PARAMETERS)
+    f = IrBuilder(isa, PARAMETERS)
 
     def word(pointer: str, index: str | int) -> str:
         return f.load("i64", f.at(pointer, index, "i64"))

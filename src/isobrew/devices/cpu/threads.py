@@ -12,8 +12,8 @@ import sys
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 
+from .builder import Int, IrBuilder
 from .helpers import helpers
-from .ir import Function, Int
 from .isa import InstructionSet
 from .jit import address_of
 
@@ -23,7 +23,7 @@ SPINS_BEFORE_SLEEP = 3000  # about a millisecond
 
 
 @contextlib.contextmanager
-def _default_float_mode(f: Function) -> Iterator[None]:
+def _default_float_mode(f: IrBuilder) -> Iterator[None]:
     """Another library may have told this thread to flush subnormals, or to round another way."""
     if f.isa.is_x86:
         saved, wanted = f.variable("i32"), f.variable("i32")
@@ -47,7 +47,7 @@ def source(isa: InstructionSet) -> str:
     `counters` has a row for each thread's claims, one for the tasks done and one for the clock. Thread 0 stores
     `run_id` in `latest_run`. After their work the others spin until that changes, or for a moment, before they sleep.
     """
-    f = Function(
+    f = IrBuilder(
         isa,
         "ptr %steps, i64 %count, ptr %counters, i64 %row, i64 %threads, i64 %me,"
         " ptr %latest_run, i64 %run_id, ptr %yield",

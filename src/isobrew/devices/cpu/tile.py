@@ -9,8 +9,8 @@ from typing import NamedTuple
 from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Matmul
 
+from .builder import Int, IrBuilder
 from .expressions import fma
-from .ir import Function, Int
 from .isa import InstructionSet
 
 LINE = 64  # bytes
@@ -37,7 +37,7 @@ def unroll_factor(matmul: Matmul, isa: InstructionSet) -> int:
 
 def tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
     """after = before + one chain of `count` products. For each product it prefetches `pace` bytes from `ahead` on."""
-    f, width = Function(isa, _TILE_PARAMETERS), tile.vectors * isa.lanes
+    f, width = IrBuilder(isa, _TILE_PARAMETERS), tile.vectors * isa.lanes
     rows = [f.at("%left", f.table("%rows", row)) for row in range(tile.rows)]
     chains = [[f.variable(f.floats) for _ in range(tile.vectors)] for _ in rows]
     for line in chains:
@@ -58,7 +58,7 @@ def tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
     return f.text()
 
 
-def _prefetch_share(f: Function, tile: RegisterTile, k: Int) -> None:
+def _prefetch_share(f: IrBuilder, tile: RegisterTile, k: Int) -> None:
     """Asks for an iteration's part of the next chain, in several streams, which memory delivers faster than one."""
     streams = max(n for n in range(1, POINTERS - tile.rows + 1) if tile.prefetches % n == 0)
     pace = f.integer("udiv", f.add("%pace", streams - 1), streams)

@@ -54,7 +54,7 @@ class GpuDevice(KernelDevice):
         assert isinstance(placed.buffer, Buffer)
         if not out.size:
             return
-        if placed.is_plain:
+        if placed.is_row_major:
             self.read_span(placed.buffer, placed.offset, out)
             return
         reaches = [(extent - 1) * stride for extent, stride in zip(placed.shape, placed.strides, strict=True)]

@@ -36,7 +36,7 @@ class TileCost(NamedTuple):
 
 SMALL = BlockTile(32, 32, 8, 4, 4, 1)
 # Fitted to every tile's time on every contraction of the benchmark nets, on an H200.
-PACES = {
+TILE_COSTS = {
     BlockTile(64, 128, 16, 8, 8, 3, spills=True): TileCost(183, 52, 20),
     BlockTile(128, 64, 16, 8, 8, 3, spills=True): TileCost(183, 57, 23),
     BlockTile(64, 64, 16, 8, 4, 4): TileCost(155, 31, 16),
@@ -54,7 +54,7 @@ def choose(groups: int, rows: int, columns: int, depth: int, processors: int) ->
     partials = chains * groups * rows * columns
 
     def nanoseconds(choice: Choice) -> float:
-        (tile, split), cost = choice, PACES[choice.tile]
+        (tile, split), cost = choice, TILE_COSTS[choice.tile]
         blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * (chains if split else 1)
         steps = (CHAIN if split else -(-depth // tile.steps) * tile.steps) + cost.overhead
         full, rest = divmod(-(-blocks // processors), tile.resident)
@@ -66,4 +66,4 @@ def choose(groups: int, rows: int, columns: int, depth: int, processors: int) ->
         return full * wave(tile.resident) + (wave(rest) if rest else 0) + adding
 
     ways = (False, True) if chains > 1 and partials <= MAX_PARTIAL else (False,)
-    return min((Choice(tile, split) for tile in PACES for split in ways), key=nanoseconds)
+    return min((Choice(tile, split) for tile in TILE_COSTS for split in ways), key=nanoseconds)

@@ -174,6 +174,6 @@ def test_sizes_are_not_compiled_into_kernels(case):
         trace.backward([step])
         inputs = {source.value: source.placed for source in trace.sources.values()}
         plan = make_plan(Program(inputs, [*trace.current.values(), *trace.updates.values()]), lambda columns: 16)
-        return {kernel.form for kernel in plan.main.kernels}
+        return {kernel.spec for kernel in plan.main.kernels}
 
     assert forms(7, 4) == forms(9, 8)  # sizes whose trees of sums are equally deep

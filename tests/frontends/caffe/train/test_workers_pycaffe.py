@@ -61,7 +61,7 @@ def test_layer_wise_reduce_sends_gradients_before_the_backward_pass_ends(overlap
 
     def noting_bind(device, kernels, resolve):
         launch = bind(device, kernels, resolve)
-        return lambda: (events.extend("p" for kernel in kernels if kernel.product), launch())
+        return lambda: (events.extend("p" for kernel in kernels if kernel.matmul), launch())
 
     monkeypatch.setattr(CpuDevice, "bind", noting_bind)
     monkeypatch.setattr(HostTransport, "start", lambda *arguments: events.append("S") or start(*arguments))

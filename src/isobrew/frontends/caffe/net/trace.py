@@ -11,7 +11,7 @@ from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, IndexCheck
 from isobrew.ir import primitives
 from isobrew.ir.random import KEY_SHAPE
-from isobrew.ir.tensor import SERIALS, Shape, Tensor
+from isobrew.ir.tensor import SERIAL_NUMBERS, Shape, Tensor
 from isobrew.runtime.function import Recorder, Recording
 from isobrew.runtime.storage import Storage
 
@@ -70,7 +70,7 @@ class Trace(Recorder):
             states[name] = cells, self.read(cells.before if self._repeats else cells.now, shape)
             return states[name][1]
 
-        self.marks.append((next(SERIALS), layer.name))
+        self.marks.append((next(SERIAL_NUMBERS), layer.name))
         with error_context(step.where):
             bottoms, params = [self.data(blob) for blob in step.bottoms], [self.data(blob) for blob in layer.blobs]
             call = self.calls[step] = Call(layer, bottoms, params, lambda: self.read(self.key, KEY_SHAPE), carried)
@@ -106,7 +106,7 @@ class Trace(Recorder):
                 continue
             layer, call = step.layer, self.calls[step]
             assert isinstance(layer, DeviceLayer)
-            self.marks.append((next(SERIALS), f"{layer.name} (backward)"))
+            self.marks.append((next(SERIAL_NUMBERS), f"{layer.name} (backward)"))
             with error_context(step.where):
                 top_diffs = [self.held(top.diff_storage, t.shape) for top, t in zip(step.tops, call.tops, strict=True)]
                 found = layer.backward(call, *top_diffs)

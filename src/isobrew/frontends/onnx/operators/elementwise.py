@@ -25,7 +25,7 @@ from isobrew.ir.functions import (
     tanh,
     truncate,
 )
-from isobrew.ir.primitives import Function
+from isobrew.ir.primitives import ScalarFunction
 from isobrew.ir.scalar import (
     Operand,
     Scalar,
@@ -58,7 +58,7 @@ def held_as(x: Scalar, dtype: Type) -> Scalar:
     return to_float(((to_int(x) + offset) & (span - 1)) - offset)
 
 
-def _apply(call: NodeCall, function: Function, *tensors: Tensor) -> Tensor:
+def _apply(call: NodeCall, function: ScalarFunction, *tensors: Tensor) -> Tensor:
     def typed(*elements: Scalar) -> Scalar:
         result = function(*elements)
         return held_as(result if isinstance(result, Scalar) else constant(result), call.node.result_type)
@@ -66,7 +66,7 @@ def _apply(call: NodeCall, function: Function, *tensors: Tensor) -> Tensor:
     return primitives.map(typed, *(tensors or call.tensors))
 
 
-def _function(name: str, function: Function, attributes: str = "") -> None:
+def _function(name: str, function: ScalarFunction, attributes: str = "") -> None:
     """The function takes the elements, and then the attributes."""
 
     @operator(name, attributes)
@@ -74,11 +74,11 @@ def _function(name: str, function: Function, attributes: str = "") -> None:
         return _apply(call, lambda *elements: function(*elements, *(call[key] for key in attributes.split())))
 
 
-def _chain(function: Callable[[Scalar, Scalar], Scalar]) -> Function:
+def _chain(function: Callable[[Scalar, Scalar], Scalar]) -> ScalarFunction:
     return lambda *elements: functools.reduce(function, elements)
 
 
-FUNCTIONS: dict[str, Function] = {
+FUNCTIONS: dict[str, ScalarFunction] = {
     "Abs": abs,
     "Add": Scalar.__add__,
     "And": lambda a, b: (a > 0) & (b > 0),

@@ -6,7 +6,7 @@ from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
 from isobrew.ir.primitives import gather, literal, reshape
-from isobrew.ir.tensor import Tensor, plain_strides, replaced
+from isobrew.ir.tensor import Tensor, replaced, row_major_strides
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_ELEMENTS
 from isobrew.nn.shapes import EXACT_INTEGERS, axis_of, count
@@ -30,8 +30,8 @@ def sliced(call: NodeCall) -> Tensor:
     picks = [range(n) for n in x.shape]
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         picks[axis] = picks[axis][max(start, -x.shape[axis]) : end : step]
-    moves = [(axis, pick.step if len(pick) > 1 else 1) for axis, pick in enumerate(picks)]
-    return x.view([len(pick) for pick in picks], moves, [pick.start if pick else 0 for pick in picks])
+    axis_steps = [(axis, pick.step if len(pick) > 1 else 1) for axis, pick in enumerate(picks)]
+    return x.view([len(pick) for pick in picks], axis_steps, [pick.start if pick else 0 for pick in picks])
 
 
 @operator("Pad", "value", choices={"mode": PAD_MODES}, settings="pads constant_value axes")
@@ -81,7 +81,7 @@ def _assigned(x: Tensor, places: Array, updates: Tensor) -> Tensor:
     require(((places >= -extents) & (places < extents)).all(), f"an index is out of range for shape {x.shape}")
     require(rows + len(places) <= EXACT_INTEGERS, f"it indexes more than {EXACT_INTEGERS} rows")
     picks = np.arange(rows)
-    np.maximum.at(picks, places % extents @ plain_strides(x.shape[:depth]), rows + np.arange(len(places)))
+    np.maximum.at(picks, places % extents @ row_major_strides(x.shape[:depth]), rows + np.arange(len(places)))
     both = primitives.concatenate([reshape(x, (rows, length)), reshape(updates, (len(places), length))], 0)
     return reshape(gather(both, 0, along(picks, 2, 0)), x.shape)
 

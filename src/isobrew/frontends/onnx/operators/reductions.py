@@ -22,7 +22,7 @@ def _dropping(y: Tensor, axes: Sequence[int]) -> Tensor:
     return y.transpose(*(axis for axis in range(y.ndim) if axis not in axes))
 
 
-def _finished(function: primitives.Function, y: Tensor, axes: Sequence[int], *others: Tensor) -> Tensor:
+def _finished(function: primitives.ScalarFunction, y: Tensor, axes: Sequence[int], *others: Tensor) -> Tensor:
     """Without the axes of extent 1, the function joins the reduction's kernel."""
     return reshape(primitives.map(function, _dropping(y, axes), *others), y.shape)
 
@@ -81,8 +81,8 @@ def index_of_extreme(call: NodeCall) -> Tensor:
     if call["select_last_index"]:
         index = last_where(Scalar.equals, keys, best, axis=axis)
     else:
-        moves = [(k, -1 if k == axis else 1) for k in range(x.ndim)]
-        backwards = keys.view(x.shape, moves, replaced((0,) * x.ndim, axis, last - 1))
+        axis_steps = [(k, -1 if k == axis else 1) for k in range(x.ndim)]
+        backwards = keys.view(x.shape, axis_steps, replaced((0,) * x.ndim, axis, last - 1))
         from_end = last_where(Scalar.equals, backwards, best, axis=axis)
         index = _finished(lambda index, end: from_bits(end) - index, from_end, [axis], number(last - 1))
     return index if call["keepdims"] else _dropping(index, [axis])

@@ -18,7 +18,7 @@ def _with_channels(x: Tensor) -> Tensor:
     return x if x.ndim > 1 else reshape(x, (x.size, 1))
 
 
-def _channel_sums(terms: primitives.Functions, *tensors: Tensor) -> list[Tensor]:
+def _channel_sums(terms: primitives.ScalarFunctions, *tensors: Tensor) -> list[Tensor]:
     shape = tensors[0].shape
     return [reshape(found, shape[1:2]) for found in sums(terms, *tensors, axes=[0, *range(2, len(shape))])]
 

@@ -30,7 +30,7 @@ class LRN(DeviceLayer):
         self.weight = self.alpha / taps
         return ()
 
-    def _neighbourhood_sum(self, step: primitives.Function, x: Tensor) -> Tensor:
+    def _neighbourhood_sum(self, step: primitives.ScalarFunction, x: Tensor) -> Tensor:
         # Taps further off than the axis is long would only ever add zeros.
         reach = [min(self.size // 2, n) if axis in self.axes else 0 for axis, n in enumerate(x.shape)]
         shape, origin = (*x.shape, *(2 * reach[axis] + 1 for axis in self.axes)), [-far for far in reach]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
 from isobrew.ir import primitives
-from isobrew.ir.primitives import Function, integers, reshape
+from isobrew.ir.primitives import ScalarFunction, integers, reshape
 from isobrew.ir.reduction import sum_of
 from isobrew.ir.scalar import sqrt, to_float
 from isobrew.ir.tensor import Tensor
@@ -18,7 +18,7 @@ class MVN(DeviceLayer):
     As in Caffe, y is padded to four axes (but not in place), and the gradient takes eps to be negligible.
     """
 
-    def _mean(self, term: Function, *tensors: Tensor) -> Tensor:
+    def _mean(self, term: ScalarFunction, *tensors: Tensor) -> Tensor:
         shape, first = tensors[0].shape, 1 if self.spec.mvn_param.across_channels else 2
         amount = sum_of(term, *tensors, axes=range(first, len(shape)))
         return primitives.map(lambda a, n: a / to_float(n), amount, integers((), (), count(shape, first)))

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call
 from isobrew.ir import primitives
-from isobrew.ir.primitives import Functions, integers, number, reshape
+from isobrew.ir.primitives import ScalarFunctions, integers, number, reshape
 from isobrew.ir.random import uniform
 from isobrew.ir.reduction import total
 from isobrew.ir.scalar import FLOAT_MAX, Scalar, bits, fma, from_bits, maximum, minimum, select, to_float
-from isobrew.ir.tensor import Shape, Tensor, plain_strides
+from isobrew.ir.tensor import Shape, Tensor, row_major_strides
 from isobrew.limits import MAX_ELEMENTS
 from isobrew.nn.sliding import Sliding, fold_taps, patches, sum_over_windows
 
@@ -77,7 +77,7 @@ class Windows(NamedTuple):
             and not any(self.pad_end)
         )
 
-    def fold(self, step: Functions, initial: Sequence[float], *tensors: Tensor) -> list[Tensor]:
+    def fold(self, step: ScalarFunctions, initial: Sequence[float], *tensors: Tensor) -> list[Tensor]:
         """A window as large as the image changes with it, so its taps are not written out."""
         return (primitives.fold if self.is_global else fold_taps)(step, initial, *tensors, axes=self.sliding.rank)
 
@@ -86,11 +86,13 @@ class Windows(NamedTuple):
 
     def pixels(self) -> Tensor:
         """Each tap's row-major position in its plane."""
-        steps = plain_strides(self.image[2:])
+        steps = row_major_strides(self.image[2:])
         moves, start = map(operator.mul, self.sliding.stride, steps), -sum(map(operator.mul, self.sliding.pad, steps))
         return integers((*self.shape, *self.sliding.kernel), (0, 0, *moves, *steps), start)
 
-    def to_image(self, term: primitives.Function, outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()) -> Tensor:
+    def to_image(
+        self, term: primitives.ScalarFunction, outputs: Sequence[Tensor], inputs: Sequence[Tensor] = ()
+    ) -> Tensor:
         if self.is_global:
             return primitives.map(term, *(tensor.broadcast(self.image) for tensor in (*outputs, *inputs)))
         return sum_over_windows(term, self.sliding, self.image[2:], outputs, inputs)
@@ -127,7 +129,7 @@ def max_pool(x: Tensor, windows: Windows) -> list[Tensor]:
 
 def route_back(dy: Tensor, chosen: Tensor, windows: Windows) -> Tensor:
     """Gives each window's gradient to the pixel that it chose."""
-    pixels = integers(windows.image, (0, 0, *plain_strides(windows.image[2:])))
+    pixels = integers(windows.image, (0, 0, *row_major_strides(windows.image[2:])))
     return windows.to_image(lambda dy, chosen, own: select(bits(chosen).equals(own), dy, 0.0), [dy, chosen], [pixels])
 
 

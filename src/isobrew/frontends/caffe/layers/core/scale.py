@@ -6,7 +6,7 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.ir import primitives
-from isobrew.ir.primitives import Functions, reshape
+from isobrew.ir.primitives import ScalarFunctions, reshape
 from isobrew.ir.reduction import sums
 from isobrew.ir.scalar import fma, select
 from isobrew.ir.tensor import Shape, Tensor
@@ -23,7 +23,7 @@ def spread(small: Tensor, shape: Shape, axis: int) -> Tensor:
     return small.broadcast(shape, first)
 
 
-def collect(terms: Functions, *tensors: Tensor, like: Tensor, axis: int) -> list[Tensor]:
+def collect(terms: ScalarFunctions, *tensors: Tensor, like: Tensor, axis: int) -> list[Tensor]:
     """The transpose of `spread`: sums each of the terms over the axes along which `like` was repeated."""
     shape = tensors[0].shape
     first = axis_of(shape, axis) if like.ndim else 0

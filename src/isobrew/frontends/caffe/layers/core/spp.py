@@ -8,7 +8,7 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.ir import primitives
-from isobrew.ir.primitives import Functions, add, concatenate, number, reshape
+from isobrew.ir.primitives import ScalarFunctions, add, concatenate, number, reshape
 from isobrew.ir.scalar import from_bits
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.shapes import count
@@ -21,7 +21,7 @@ from .pooling_windows import Windows
 class _Bins(Windows):
     """Windows that tile the padded image. Their size changes with it, so it is kept out of the kernels' code."""
 
-    def fold(self, step: Functions, initial: Sequence[float], *tensors: Tensor) -> list[Tensor]:
+    def fold(self, step: ScalarFunctions, initial: Sequence[float], *tensors: Tensor) -> list[Tensor]:
         return primitives.fold(step, initial, *tensors, axes=2)
 
     def per_tap(self, y: Tensor) -> Tensor:

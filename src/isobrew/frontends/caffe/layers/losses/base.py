@@ -6,7 +6,7 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
 from isobrew.ir import primitives
-from isobrew.ir.primitives import Function, integers, reshape
+from isobrew.ir.primitives import ScalarFunction, integers, reshape
 from isobrew.ir.reduction import sum_of
 from isobrew.ir.scalar import Scalar, constant, maximum, to_float, to_int
 from isobrew.ir.tensor import Shape, Tensor, replaced
@@ -29,7 +29,7 @@ def class_labels(call: Call, scores: Shape, axis: int, ignored: int | None = Non
     return reshape(labels, shape)
 
 
-def grand_total(term: Function, *tensors: Tensor) -> Tensor:
+def grand_total(term: ScalarFunction, *tensors: Tensor) -> Tensor:
     """The sum of a term over every element, with no axes."""
     return reshape(sum_of(term, *tensors, axes=range(len(primitives.common_shape(tensors)))), ())
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 
 from isobrew.ir import primitives
-from isobrew.ir.tensor import Shape, Tensor, plain_strides
+from isobrew.ir.tensor import Shape, Tensor, row_major_strides
 
 
 def _piece(flat: Tensor, start: int, shape: Shape) -> Tensor:
-    return flat.view(shape, [(0, stride) for stride in plain_strides(shape)], [start])
+    return flat.view(shape, [(0, stride) for stride in row_major_strides(shape)], [start])
 
 
 def pack(tensors: Sequence[Tensor], size: int = 0) -> Tensor:

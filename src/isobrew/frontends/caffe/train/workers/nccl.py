@@ -75,7 +75,7 @@ class NcclTransport(Transport):
 
     def _address(self, rows: Rows, row: int) -> int:
         placed = rows.cell.place(self._device, rows.shape)
-        assert isinstance(placed.buffer, Buffer) and placed.is_plain
+        assert isinstance(placed.buffer, Buffer) and placed.is_row_major
         return int(placed.buffer.handle.data.ptr) + 4 * (placed.offset + row * rows.shape[1])
 
     def start(self, sends: Sends, target: Rows, senders: Sequence[int]) -> Finish:

@@ -11,7 +11,7 @@ from isobrew.ir import primitives
 from isobrew.ir.lookups import map_with_lookups
 from isobrew.ir.primitives import literal, merged, scatter_add
 from isobrew.ir.scalar import Scalar, fma, to_int
-from isobrew.ir.tensor import STILL, Shape, Tensor
+from isobrew.ir.tensor import BROADCAST, Shape, Tensor
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_COUNT, within
 
@@ -53,8 +53,8 @@ def resampled_back(dy: Tensor, axis: int, samples: Samples, given: int) -> Tenso
 def _zoomed(x: Tensor, zoom: Shape, size: Shape) -> Tensor:
     """Each pixel and its three neighbours give a block of outputs, so one kernel reads them with no lookup."""
     shape = (*x.shape[:3], zoom[0], x.shape[3], zoom[1])
-    moves = [(0, 1), (1, 1), (2, 1), STILL, (3, 1), STILL]
-    corners = [primitives.window(x, shape, moves, (0, 0, down, across)) for down in (0, 1) for across in (0, 1)]
+    axis_steps = [(0, 1), (1, 1), (2, 1), BROADCAST, (3, 1), BROADCAST]
+    corners = [primitives.window(x, shape, axis_steps, (0, 0, down, across)) for down in (0, 1) for across in (0, 1)]
     down, across = (
         literal(np.arange(n, dtype=np.float32) / n).broadcast(shape, a) for n, a in [(zoom[0], 3), (zoom[1], 5)]
     )

@@ -42,8 +42,8 @@ class Correlation(DeviceLayer):
 
         def windows(x: Tensor, first: int, step: int) -> Tensor:
             x = primitives.copy(primitives.pad(x, (0, 0, pad, pad), padded))
-            moves = [(0, 1), (2, step), (3, step), (2, stride), (3, stride), (2, 1), (3, 1), (1, 1)]
-            return x.view(shape, moves, (0, 0, start + first, start + first))
+            axis_steps = [(0, 1), (2, step), (3, step), (2, stride), (3, stride), (2, 1), (3, 1), (1, 1)]
+            return x.view(shape, axis_steps, (0, 0, start + first, start + first))
 
         pair = windows(a, 0, 0), windows(b, self.moves.start, self.moves.step)
         (products,) = primitives.fold(lambda so_far, a, b: [fma(a, b, so_far)], [0.0], *pair, axes=3)

@@ -39,7 +39,7 @@ class Bilinear:
             around, rows, columns, *(integers((), (), n) for n in x.shape[2:])
         )
 
-    def _map(self, function: primitives.Functions) -> list[Tensor]:
+    def _map(self, function: primitives.ScalarFunctions) -> list[Tensor]:
         def reading(read: Callable[[Scalar], Scalar], down: Scalar, across: Scalar, *at: Scalar) -> Sequence[Operand]:
             return function(*(read(to_int(pixel)) for pixel in at), down, across)
 

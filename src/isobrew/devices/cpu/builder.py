@@ -12,7 +12,7 @@ Int = str | int  # an i64
 ENTRY_POINT = "ENTRY_POINT"  # stands for the function's name, which is to be the hash of its text
 
 
-class Function:
+class IrBuilder:
     def __init__(self, isa: InstructionSet, parameters: str) -> None:
         self.isa, self.lanes, self._parameters = isa, isa.lanes, parameters
         self.floats, self.ints, self.bools = (f"<{isa.lanes} x {kind}>" for kind in ("float", "i32", "i1"))
