@@ -129,7 +129,7 @@ def correlation(g: GraphBuilder, use: ExportedLayer) -> Edge:
             "Slice", x, [start + m for m in move], [n - start + m for n, m in zip(size, move, strict=True)], [2, 3]
         )
 
-    a, moves = displaced(a, (0, 0)), itertools.product(use.layer.moves, repeat=2)
+    a, moves = displaced(a, (0, 0)), itertools.product(use.layer.axis_steps, repeat=2)
     means = g("Concat", *(g("ReduceMean", g("Mul", a, displaced(b, move)), axes=[1]) for move in moves), axis=1)
     return g("AveragePool", means, kernel_shape=[settings.kernel_size] * 2, strides=[settings.stride_1] * 2)
 

@@ -7,7 +7,7 @@ from isobrew.ir.scalar import Scalar, fma, from_bits, maximum, sqrt
 from isobrew.ir.tensor import Tensor
 
 
-def channel_sums(terms: primitives.Functions, *tensors: Tensor) -> list[Tensor]:
+def channel_sums(terms: primitives.ScalarFunctions, *tensors: Tensor) -> list[Tensor]:
     shape = tensors[0].shape
     return [reshape(found, shape[1:2]) for found in sums(terms, *tensors, axes=[0, *range(2, len(shape))])]
 

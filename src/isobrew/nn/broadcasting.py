@@ -2,7 +2,7 @@
 
 from isobrew.errors import require
 from isobrew.ir import primitives
-from isobrew.ir.primitives import Functions, reshape
+from isobrew.ir.primitives import ScalarFunctions, reshape
 from isobrew.ir.reduction import sums, total
 from isobrew.ir.tensor import Shape, Tensor
 
@@ -19,7 +19,7 @@ def spread(small: Tensor, shape: Shape, axis: int) -> Tensor:
     return small.broadcast(shape, first)
 
 
-def collect(terms: Functions, *tensors: Tensor, like: Tensor, axis: int) -> list[Tensor]:
+def collect(terms: ScalarFunctions, *tensors: Tensor, like: Tensor, axis: int) -> list[Tensor]:
     """The transpose of `spread`: sums each of the terms over the axes along which `like` was repeated."""
     shape = tensors[0].shape
     first = axis_of(shape, axis) if like.ndim else 0

@@ -10,7 +10,7 @@ from isobrew.ir import primitives
 from isobrew.ir.lookups import map_with_lookups
 from isobrew.ir.primitives import gather, literal, reshape
 from isobrew.ir.scalar import to_int
-from isobrew.ir.tensor import Shape, Tensor, plain_strides, replaced
+from isobrew.ir.tensor import Shape, Tensor, replaced, row_major_strides
 from isobrew.ir.types import Array
 
 from .shapes import EXACT_INTEGERS, checked_shape, count
@@ -28,7 +28,7 @@ def assigned(x: Tensor, places: Array, updates: Tensor) -> Tensor:
     require(((places >= -extents) & (places < extents)).all(), f"an index is out of range for shape {x.shape}")
     require(rows + len(places) <= EXACT_INTEGERS, f"it indexes more than {EXACT_INTEGERS} rows")
     picks = np.arange(rows)
-    np.maximum.at(picks, places % extents @ plain_strides(x.shape[:depth]), rows + np.arange(len(places)))
+    np.maximum.at(picks, places % extents @ row_major_strides(x.shape[:depth]), rows + np.arange(len(places)))
     both = primitives.concatenate([reshape(x, (rows, length)), reshape(updates, (len(places), length))], 0)
     return reshape(gather(both, 0, along(picks, 2, 0)), x.shape)
 

@@ -1,7 +1,7 @@
 """The sums and counts that losses are made of."""
 
 from isobrew.ir import primitives
-from isobrew.ir.primitives import Function, integers, reshape
+from isobrew.ir.primitives import ScalarFunction, integers, reshape
 from isobrew.ir.reduction import sum_of
 from isobrew.ir.scalar import Scalar, constant, maximum, to_float, to_int
 from isobrew.ir.tensor import Tensor
@@ -11,7 +11,7 @@ def is_counted(label: Scalar, ignored: int | None) -> Scalar:
     return constant(True, "bool") if ignored is None else ~to_int(label).equals(ignored)
 
 
-def grand_total(term: Function, *tensors: Tensor) -> Tensor:
+def grand_total(term: ScalarFunction, *tensors: Tensor) -> Tensor:
     """The sum of a term over every element, with no axes."""
     return reshape(sum_of(term, *tensors, axes=range(len(primitives.common_shape(tensors)))), ())
 

@@ -1,7 +1,7 @@
 """Normalization of each sample by its own statistics. The three standardizations round differently, so all stay."""
 
 from isobrew.ir import primitives
-from isobrew.ir.primitives import Function, integers, number
+from isobrew.ir.primitives import ScalarFunction, integers, number
 from isobrew.ir.reduction import sum_of, total
 from isobrew.ir.scalar import fma, from_bits, sqrt, to_float
 from isobrew.ir.tensor import Tensor
@@ -29,7 +29,7 @@ def standardized(x: Tensor, first: int, eps: float | None) -> Tensor:
     return primitives.map(lambda x, squares, n: x / sqrt(squares / from_bits(n) + eps), x, squares, population)
 
 
-def _mean_from(first: int, term: Function, *tensors: Tensor) -> Tensor:
+def _mean_from(first: int, term: ScalarFunction, *tensors: Tensor) -> Tensor:
     shape = tensors[0].shape
     amount = sum_of(term, *tensors, axes=range(first, len(shape)))
     return primitives.map(lambda a, n: a / to_float(n), amount, integers((), (), count(shape, first)))

@@ -14,7 +14,7 @@ def without_axes(y: Tensor, axes: Sequence[int]) -> Tensor:
     return y.transpose(*(axis for axis in range(y.ndim) if axis not in axes))
 
 
-def map_reduced(function: primitives.Function, y: Tensor, axes: Sequence[int], *others: Tensor) -> Tensor:
+def map_reduced(function: primitives.ScalarFunction, y: Tensor, axes: Sequence[int], *others: Tensor) -> Tensor:
     """Maps a reduction's result. Without its axes of extent 1, the function joins the reduction's kernel."""
     return reshape(primitives.map(function, without_axes(y, axes), *others), y.shape)
 
@@ -46,7 +46,7 @@ def arg_max(x: Tensor, axis: int, sign: int, takes_last: bool) -> Tensor:
     best, last = largest(keys, [axis]), x.shape[axis] - 1
     if takes_last:
         return last_where(Scalar.equals, keys, best, axis=axis)
-    moves = [(k, -1 if k == axis else 1) for k in range(x.ndim)]
-    backwards = keys.view(x.shape, moves, replaced((0,) * x.ndim, axis, last))
+    axis_steps = [(k, -1 if k == axis else 1) for k in range(x.ndim)]
+    backwards = keys.view(x.shape, axis_steps, replaced((0,) * x.ndim, axis, last))
     from_end = last_where(Scalar.equals, backwards, best, axis=axis)
     return map_reduced(lambda index, end: from_bits(end) - index, from_end, [axis], number(last))

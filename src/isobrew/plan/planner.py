@@ -72,7 +72,7 @@ def _detached(tensor: Tensor, program: Program) -> Tensor:
     source = tensor.value
     while source not in program.inputs and isinstance(source.node, Reshape):
         source = source.node.source.value
-    return primitives.copy(tensor) if source in program.inputs or tensor.overhangs() else tensor
+    return primitives.copy(tensor) if source in program.inputs or tensor.out_of_bounds_axes() else tensor
 
 
 def _constants(nodes: list[Node], program: Program) -> set[Value]:

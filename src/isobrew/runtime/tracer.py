@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from isobrew.devices.base import Device
 from isobrew.errors import Error
 from isobrew.ir import primitives
-from isobrew.ir.tensor import SERIALS, Shape, Tensor, Value
+from isobrew.ir.tensor import SERIAL_NUMBERS, Shape, Tensor, Value
 from isobrew.plan.program import Placed
 
 from .storage import Storage
@@ -59,7 +59,7 @@ class Tracer:
         self._reshaped: dict[tuple[Tensor, Shape], Tensor] = {}
 
     def label(self, name: str) -> None:
-        self.labels.append((next(SERIALS), name))
+        self.labels.append((next(SERIAL_NUMBERS), name))
 
     def read(self, storage: Storage, shape: Shape) -> Tensor:
         """What the storage holds when the program starts."""

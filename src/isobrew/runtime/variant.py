@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Generator, Sequence
 
-from isobrew.devices.base import Timing
+from isobrew.devices.base import KernelTiming
 from isobrew.errors import explaining_memory
 from isobrew.plan.program import Placed, Program
 
@@ -106,7 +106,7 @@ class Variant:
         for storage, placed in written:
             storage.adopt(self.device, placed)
 
-    def profile(self, repeats: int) -> list[tuple[str, Timing]]:
+    def profile(self, repeats: int) -> list[tuple[str, KernelTiming]]:
         """Runs the program again. Each kernel comes with the label of the first operation that is fused in it."""
         labels = [(-1, ""), *self._labels]
         timings = self.executable.profile(repeats)

@@ -14,7 +14,7 @@ from isobrew.ir import primitives
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.nodes import values_read
 from isobrew.ir.random import KEY_SHAPE
-from isobrew.ir.tensor import SERIALS, Shape, Tensor, Value
+from isobrew.ir.tensor import SERIAL_NUMBERS, Shape, Tensor, Value
 from isobrew.runtime.function import Operation
 from isobrew.runtime.storage import Storage
 from isobrew.runtime.tracer import Slot, Tracer
@@ -145,7 +145,7 @@ class DeviceStep(LayerStep):
         with error_context(self.where):
             bottoms, params = [tracer.get(blob) for blob in self.bottoms], [tracer.get(b) for b in self.layer.blobs]
             keys = [tracer.read(key, KEY_SHAPE)] if self.is_random else []
-            call, start = Call(self.layer, bottoms, params, lambda: keys[0], carried), next(SERIALS)
+            call, start = Call(self.layer, bottoms, params, lambda: keys[0], carried), next(SERIAL_NUMBERS)
             call.tops += self.layer.forward(call)[: len(self.tops)]
         return call, start
 
@@ -155,7 +155,7 @@ class DeviceStep(LayerStep):
         As in Caffe, the parameters and a loss's class labels are read as they stand then.
         """
         has_labels = self.layer.labels is not None
-        boundary = start if has_labels else next(SERIALS)  # what follows from the labels is computed again
+        boundary = start if has_labels else next(SERIAL_NUMBERS)  # what follows from the labels is computed again
         try:
             gradients = self._gradients(call, [Value(top.shape).whole() for top in call.tops])
         except ModelError:  # for a backward pass to raise, if one comes

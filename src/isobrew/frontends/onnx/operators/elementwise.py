@@ -27,7 +27,7 @@ from isobrew.ir.functions import (
     tanh,
     truncate,
 )
-from isobrew.ir.primitives import Function
+from isobrew.ir.primitives import ScalarFunction
 from isobrew.ir.scalar import (
     Operand,
     Scalar,
@@ -61,7 +61,7 @@ def held_as(x: Scalar, dtype: Type) -> Scalar:
     return to_float(((to_int(x) + offset) & (span - 1)) - offset)
 
 
-def _apply(call: NodeCall, function: Function, *tensors: Tensor) -> Tensor:
+def _apply(call: NodeCall, function: ScalarFunction, *tensors: Tensor) -> Tensor:
     def typed(*elements: Scalar) -> Scalar:
         result = function(*elements)
         return held_as(result if isinstance(result, Scalar) else constant(result), call.node.result_type)
@@ -70,7 +70,7 @@ def _apply(call: NodeCall, function: Function, *tensors: Tensor) -> Tensor:
 
 
 def _function(
-    name: str, function: Function, attributes: str = "", sign: Sign = "any", is_pointwise: bool = True
+    name: str, function: ScalarFunction, attributes: str = "", sign: Sign = "any", is_pointwise: bool = True
 ) -> None:
     """The function takes the elements, and then the attributes."""
 
@@ -79,7 +79,7 @@ def _function(
         return _apply(call, lambda *elements: function(*elements, *(call[key] for key in attributes.split())))
 
 
-def _chain(function: Callable[[Scalar, Scalar], Scalar]) -> Function:
+def _chain(function: Callable[[Scalar, Scalar], Scalar]) -> ScalarFunction:
     return lambda *elements: functools.reduce(function, elements)
 
 

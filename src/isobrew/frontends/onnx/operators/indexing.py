@@ -23,8 +23,8 @@ def sliced(call: NodeCall) -> Tensor:
     picks = [range(n) for n in x.shape]
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         picks[axis] = picks[axis][max(start, -x.shape[axis]) : end : step]
-    moves = [(axis, pick.step if len(pick) > 1 else 1) for axis, pick in enumerate(picks)]
-    return x.view([len(pick) for pick in picks], moves, [pick.start if pick else 0 for pick in picks])
+    axis_steps = [(axis, pick.step if len(pick) > 1 else 1) for axis, pick in enumerate(picks)]
+    return x.view([len(pick) for pick in picks], axis_steps, [pick.start if pick else 0 for pick in picks])
 
 
 @operator("Pad", "value", choices={"mode": PAD_MODES}, settings="pads constant_value axes")
