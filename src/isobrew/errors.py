@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 
 class Error(RuntimeError):
-    """Something the user can mend. Commands print its message without a traceback."""
+    """Something the user can fix. Commands print its message without a traceback."""
 
 
 class ModelError(Error, ValueError):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from isobrew.ir.types import Array
 
 from .findings import Comparison, Finding, Row, number
-from .flow import Arrays, Flow, Inputs, Value
+from .flow import Activation, Arrays, Flow, Inputs
 from .judge import Judge
 from .measure import fitted, gap, has_nan, same
 from .runtimes import Runtime
@@ -66,7 +66,7 @@ def _mark_inherited(flow: Flow, comparison: Comparison, limit: float) -> None:
                 row.verdict = "inherited"
 
 
-def _origins(flow: Flow, one: Arrays, other: Arrays) -> Iterator[tuple[Value, bool]]:
+def _origins(flow: Flow, one: Arrays, other: Arrays) -> Iterator[tuple[Activation, bool]]:
     """Each value whose bits differ between two runs, and whether they do so from the same bottoms."""
     shared = one.keys() & other.keys()
     differing = {value for value in shared if not same(one[value], other[value])}
@@ -108,7 +108,7 @@ def _examine_fusion(judge: Judge, runtime: Runtime, theirs: Arrays, fused: Array
     """Asking for every blob keeps a runtime from fusing layers, which is where it may go wrong."""
     flow, comparison = judge.ours, judge.comparison
 
-    def error(value: Value, array: Array) -> float:
+    def error(value: Activation, array: Array) -> float:
         return gap(flow.maker(value), fitted(array, theirs[value].shape), theirs[value])
 
     limit = 0 if runtime.keeps_bits else comparison.tolerance
@@ -118,7 +118,7 @@ def _examine_fusion(judge: Judge, runtime: Runtime, theirs: Arrays, fused: Array
     steps = judge.precise.behind(suspects, judge.inputs)[0]
     allowed = dict.fromkeys(suspects, 0.0) if runtime.keeps_bits else judge.allowances(steps, judge.inputs)
 
-    def is_wrong(value: Value) -> bool:
+    def is_wrong(value: Activation) -> bool:
         """Asked for alone, it is the last of a run that is fused up to there."""
         if value not in suspects:
             suspects.update(runtime.run_fused([value]))

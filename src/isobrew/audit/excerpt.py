@@ -9,13 +9,13 @@ from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.graph import Step
 from isobrew.ir.tensor import Shape
 
-from .flow import Flow, Value, layer_spec
+from .flow import Activation, Flow, layer_spec
 
 if TYPE_CHECKING:
     import onnx
 
 
-def distinct_names(flow: Flow) -> dict[Value, str]:
+def distinct_names(flow: Flow) -> dict[Activation, str]:
     """A blob's name goes to its final value, and each earlier one gets its layer's number too."""
     names, taken = {}, set(flow.net.variables)
     for value in flow.values:
@@ -27,7 +27,7 @@ def distinct_names(flow: Flow) -> dict[Value, str]:
     return names
 
 
-def caffe_excerpt(flow: Flow, steps: Sequence[Step], shapes: dict[Value, Shape]) -> Message:
+def caffe_excerpt(flow: Flow, steps: Sequence[Step], shapes: dict[Activation, Shape]) -> Message:
     """A NetParameter with inputs of these shapes, in which nothing works in place. It holds no weights."""
     names, net = distinct_names(flow), pb.NetParameter(name=flow.net.name)
     for value, shape in shapes.items():
@@ -42,7 +42,7 @@ def caffe_excerpt(flow: Flow, steps: Sequence[Step], shapes: dict[Value, Shape])
     return net
 
 
-def onnx_excerpt(flow: Flow, shapes: dict[Value, Shape], outputs: Sequence[Value]) -> "onnx.ModelProto":
+def onnx_excerpt(flow: Flow, shapes: dict[Activation, Shape], outputs: Sequence[Activation]) -> "onnx.ModelProto":
     """The file's own nodes between these tensors, with any external data taken in."""
     from onnx import TensorProto, helper, numpy_helper
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from isobrew.frontends.graph import Step
 
-from .flow import Arrays, Value
+from .flow import Activation, Arrays
 
 MAX_NAMED = 6
 HEADINGS = {
@@ -36,7 +36,7 @@ class Row:
 class Finding(NamedTuple):
     kind: str
     steps: list[Step]  # the layer at fault, or those among which it is
-    value: Value  # where it shows
+    value: Activation  # where it shows
     detail: str
     arrays: Arrays  # holds what those layers read, and the other runtime's value
 
@@ -54,7 +54,7 @@ class Comparison:
     model: str
     against: str
     tolerance: float
-    rows: dict[Value, Row]
+    rows: dict[Activation, Row]
     runs: int = 0
     findings: list[Finding] = field(default_factory=list)
 
@@ -66,7 +66,7 @@ class Comparison:
             if self.rows[value].verdict not in HEADINGS:
                 self.rows[value].verdict = verdict
 
-    def place(self, finding: Finding) -> Value:
+    def place(self, finding: Finding) -> Activation:
         """The row that bears the verdict: the faulty layer's, which may be an unseen one before the fault shows."""
         step = finding.steps[-1].index
         return finding.value if finding.value.step == step else next(v for v in self.rows if v.step == step)

@@ -15,7 +15,7 @@ from isobrew.ir.types import Array
 from isobrew.runtime.variable import Variable
 
 
-class Value(NamedTuple):
+class Activation(NamedTuple):
     """A blob as one layer leaves it. It means the same in every net that is opened from the same files."""
 
     step: int
@@ -23,7 +23,7 @@ class Value(NamedTuple):
     blob: str
 
 
-Arrays: TypeAlias = dict[Value, Array]
+Arrays: TypeAlias = dict[Activation, Array]
 Inputs: TypeAlias = dict[str, Array]
 
 
@@ -47,25 +47,29 @@ class Flow:
     def __init__(self, net: Graph) -> None:
         self.net, self.steps = net, [step for step in net.steps if step.type != "Split"]
         self.declared = {name: net.variables[name].shape for name in net.inputs}
-        self.reads: dict[int, list[Value]] = {}
-        self.writes: dict[int, list[Value]] = {}
-        held: dict[Variable, Value] = {}
+        self.reads: dict[int, list[Activation]] = {}
+        self.writes: dict[int, list[Activation]] = {}
+        held: dict[Variable, Activation] = {}
         for step in net.steps:
             self.reads[step.index] = [held[blob] for blob in step.inputs]
             if step.type == "Split":
                 held.update(dict.fromkeys(step.outputs, held[step.inputs[0]]))
             else:
-                self.writes[step.index] = [Value(step.index, top, name) for top, name in enumerate(step.output_names)]
+                self.writes[step.index] = [
+                    Activation(step.index, top, name) for top, name in enumerate(step.output_names)
+                ]
                 held.update(zip(step.outputs, self.writes[step.index], strict=True))
         self.values = [value for values in self.writes.values() for value in values]
         self.inputs = [value for value in self.values if self.maker(value).is_input]
         self.final = {name: held[blob] for name, blob in net.variables.items() if blob in held}
         self.outputs = list(dict.fromkeys(self.final[name] for name in net.outputs))
 
-    def maker(self, value: Value) -> Step:
+    def maker(self, value: Activation) -> Step:
         return self.net.steps[value.step]
 
-    def behind(self, values: Collection[Value], known: Collection[Value]) -> tuple[list[Step], list[Value]]:
+    def behind(
+        self, values: Collection[Activation], known: Collection[Activation]
+    ) -> tuple[list[Step], list[Activation]]:
         """The layers that compute these values from the nearest known ones, and those known ones."""
         indices, sources = {value.step for value in values}, set()
         waiting = [read for index in indices for read in self.reads[index]]
@@ -117,7 +121,7 @@ class Flow:
     def run(self, inputs: Inputs) -> Arrays:
         return {value: array for _, written in self.walk(inputs) for value, array in written.items()}
 
-    def run_fused(self, inputs: Inputs, wanted: Collection[Value]) -> Arrays:
+    def run_fused(self, inputs: Inputs, wanted: Collection[Activation]) -> Arrays:
         """As `isobrew.load` runs it. Only a blob's final value can be had this way."""
         self.feed(inputs)
         blobs = {value: self.maker(value).outputs[value.top] for value in wanted}

@@ -10,7 +10,7 @@ from isobrew.frontends.graph import Step
 
 from . import traits
 from .faults import CUDNN_EPS
-from .flow import Flow, Value, parameters
+from .flow import Activation, Flow, parameters
 from .measure import FLOAT32
 
 
@@ -21,7 +21,7 @@ class Hazard(NamedTuple):
 
 
 def hazards(flow: Flow, without_weights: Collection[Step], has_weights: bool) -> Iterator[Hazard]:
-    unsigned: set[Value] = set()
+    unsigned: set[Activation] = set()
     for step in flow.steps:
         reads_signed = not unsigned.issuperset(flow.reads[step.index])
         found = [*_in_settings(step, reads_signed)]

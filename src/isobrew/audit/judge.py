@@ -12,7 +12,7 @@ from isobrew.ir.types import Array
 
 from . import faults
 from .findings import Comparison, Finding, number
-from .flow import Arrays, Flow, Value
+from .flow import Activation, Arrays, Flow
 from .measure import fitted, gap, has_nan
 
 NOISE = 2.0**-10  # of the tolerance: float32's rounding, for the default one
@@ -43,7 +43,7 @@ class Judge:
         """Adds each layer's own error in one run, and the findings."""
         flow, known = self.precise, self.inputs | theirs
         state: Arrays = {}  # theirs where there is one, and else what follows from theirs
-        spoilt: set[Value] = set()  # runtimes may differ in what they make of a NaN, and cannot be followed there
+        spoilt: set[Activation] = set()  # runtimes may differ in what they make of a NaN, and cannot be followed there
         for step in flow.steps:
             is_input = step.is_input
             written = {v: self.inputs[v] for v in flow.writes[step.index]} if is_input else rerun(flow, [step], state)
@@ -75,25 +75,27 @@ class Judge:
                 elif error > self.comparison.tolerance and error > (allowed := self.allowances(steps, given)[value]):
                     self.comparison.add(self._wrong(steps, given, value, case, error, allowed))
 
-    def allowances(self, steps: Sequence[Step], given: Arrays) -> dict[Value, float]:
+    def allowances(self, steps: Sequence[Step], given: Arrays) -> dict[Activation, float]:
         """The error that rounding can explain. It exceeds the tolerance where layers magnify small changes."""
         tolerance, rng = self.comparison.tolerance, np.random.default_rng(0)
 
-        def shaken(array: Array) -> Array:
+        def perturbed(array: Array) -> Array:
             noise = rng.uniform(-1, 1, array.shape) * (NOISE * tolerance)
             return np.asarray(array * (1 + noise * (array != np.round(array))))  # a whole number may be an index
 
         exact = rerun(self.precise, steps, given)
-        noisy = rerun(self.precise, steps, {v: shaken(x) for v, x in given.items()}, lambda _, __, top: shaken(top))
+        noisy = rerun(
+            self.precise, steps, {v: perturbed(x) for v, x in given.items()}, lambda _, __, top: perturbed(top)
+        )
         single = rerun(self.ours, [self.ours.net.steps[step.index] for step in steps], given)
 
-        def allowance(value: Value) -> float:
+        def allowance(value: Activation) -> float:
             moved = (gap(self.ours.maker(value), run[value], exact[value]) for run in (noisy, single))
             return max(tolerance, NOISE_MARGIN * next(moved), FLOAT32_MARGIN * next(moved))
 
         return {value: allowance(value) for value in exact}
 
-    def _under_faults(self, steps: list[Step], given: Arrays, value: Value) -> Iterator[tuple[str, Step, Array]]:
+    def _under_faults(self, steps: list[Step], given: Arrays, value: Activation) -> Iterator[tuple[str, Step, Array]]:
         """For each known fault: its cause, the first layer that it spoils, and what the value then is."""
         omissions = map(faults.omission, steps if len(steps) <= MAX_OMISSIONS else ())
         for fault in (fault for fault in (*faults.KNOWN, *omissions) if any(map(fault.concerns, steps))):
@@ -117,7 +119,7 @@ class Judge:
                 yield fault.cause, max(harm, key=harm.__getitem__), result
 
     def _wrong(
-        self, steps: list[Step], given: Arrays, value: Value, case: Arrays, error: float, allowed: float
+        self, steps: list[Step], given: Arrays, value: Activation, case: Arrays, error: float, allowed: float
     ) -> Finding:
         detail = f'"{value.blob}" is off by {number(error)} of its scale, where rounding explains {number(allowed)}'
         for cause, culprit, result in self._under_faults(steps, given, value):
@@ -125,7 +127,7 @@ class Judge:
                 return Finding("wrong", [culprit], value, f"{cause}; {detail}", case)
         return Finding("wrong", steps, value, detail, case)
 
-    def _nan(self, steps: list[Step], given: Arrays, value: Value, case: Arrays) -> Finding:
+    def _nan(self, steps: list[Step], given: Arrays, value: Activation, case: Arrays) -> Finding:
         got = case[value]
         detail = f'{np.isnan(got).sum()} of the {got.size} numbers in "{value.blob}" are NaN'
         if steps[-1].is_input:

@@ -20,7 +20,7 @@ from isobrew.frontends.caffe.net.weights import save_weights
 from isobrew.model import is_onnx
 
 from .excerpt import caffe_excerpt, distinct_names, onnx_excerpt
-from .flow import Arrays, Flow, Inputs, Value, parameters
+from .flow import Activation, Arrays, Flow, Inputs, parameters
 from .runtimes import Runtime, layer_names
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def _failing_as(name: str) -> Iterator[None]:
         raise Error(f"{name} cannot run the model: {str(error).strip()}") from None
 
 
-def _with_outputs(flow: Flow, inputs: Inputs, wanted: Sequence[Value]) -> "onnx.ModelProto":
+def _with_outputs(flow: Flow, inputs: Inputs, wanted: Sequence[Activation]) -> "onnx.ModelProto":
     """The model as ONNX, with these values as its outputs. A Caffe model is exported with no layer in place."""
     shapes = {value: inputs[value.blob].shape for value in flow.inputs}
     if is_onnx(flow.net.path):
@@ -52,7 +52,7 @@ def _with_outputs(flow: Flow, inputs: Inputs, wanted: Sequence[Value]) -> "onnx.
         return export(net, [names[value] for value in wanted])
 
 
-def _exportable(flow: Flow) -> set[Value]:
+def _exportable(flow: Flow) -> set[Activation]:
     """What ONNX can compute from the inputs."""
     from isobrew.export import model as export  # noqa: F401  (it fills EXPORTERS)
     from isobrew.export.builder import exporter_of
@@ -89,7 +89,7 @@ class OnnxRuntime(Runtime):
     def run(self) -> Arrays:
         return self.run_fused(self._flow.values)
 
-    def run_fused(self, wanted: Sequence[Value]) -> Arrays:
+    def run_fused(self, wanted: Sequence[Activation]) -> Arrays:
         import onnxruntime
         from onnx.helper import tensor_dtype_to_np_dtype
 
@@ -124,10 +124,10 @@ class OpenCV(Runtime):
     def run(self) -> Arrays:
         return self._run([value for value in self._flow.values if value not in self._flow.inputs], fused=False)
 
-    def run_fused(self, wanted: Sequence[Value]) -> Arrays:
+    def run_fused(self, wanted: Sequence[Activation]) -> Arrays:
         return self._run(wanted, fused=True)
 
-    def _run(self, wanted: Sequence[Value], fused: bool) -> Arrays:
+    def _run(self, wanted: Sequence[Activation], fused: bool) -> Arrays:
         flow = self._flow
         with _failing_as(self.name):
             net = self._load(wanted)
@@ -141,7 +141,7 @@ class OpenCV(Runtime):
         pairs = (pair for name, arrays in zip(names, results, strict=True) for pair in zip(tops[name], arrays))  # noqa: B905
         return {value: np.array(array, np.float32) for value, array in pairs if value in wanted}
 
-    def _load(self, wanted: Sequence[Value]) -> Any:
+    def _load(self, wanted: Sequence[Activation]) -> Any:
         import cv2
 
         net, path = self._flow.net, self._flow.net.path

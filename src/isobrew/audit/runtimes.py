@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from isobrew.errors import InputError, ModelWarning
 from isobrew.ir.types import Array
 
-from .flow import Arrays, Flow, Inputs, Value
+from .flow import Activation, Arrays, Flow, Inputs
 
 MAX_NAMED = 5
 
@@ -25,7 +25,7 @@ class Runtime(abc.ABC):
     def run(self) -> Arrays:
         """As many values as it can give."""
 
-    def run_fused(self, wanted: Sequence[Value]) -> Arrays:
+    def run_fused(self, wanted: Sequence[Activation]) -> Arrays:
         """These values, from a run that is optimized as it would be in use."""
         return {}
 
@@ -39,7 +39,7 @@ class OwnDevice(Runtime):
     def run(self) -> Arrays:
         return self._load().run(self._inputs)
 
-    def run_fused(self, wanted: Sequence[Value]) -> Arrays:
+    def run_fused(self, wanted: Sequence[Activation]) -> Arrays:
         return {} if self.is_yardstick else self._load().run_fused(self._inputs, wanted)
 
 
@@ -54,7 +54,7 @@ class Saved(Runtime):
         return next(self._runs)
 
 
-def layer_names(flow: Flow) -> dict[str, list[Value]]:
+def layer_names(flow: Flow) -> dict[str, list[Activation]]:
     """The tops of each layer whose name is its own."""
     counts = Counter(step.name for step in flow.steps)
     return {step.name: flow.writes[step.index] for step in flow.steps if counts[step.name] == 1}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from isobrew.frontends.graph import Step
-from isobrew.frontends.traits import Power, Statistics
+from isobrew.frontends.traits import PowerFormula, Statistics
 from isobrew.ir.types import Array
 
 
@@ -22,7 +22,7 @@ class _Parameters(Sequence[Array]):
         return variable.storage.peek(variable.shape)
 
 
-def power(step: Step) -> Power | None:
+def power(step: Step) -> PowerFormula | None:
     return step.traits.power(_Parameters(step))
 
 

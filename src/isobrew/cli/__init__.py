@@ -28,10 +28,10 @@ COMMANDS: tuple[str, ...] = (
 )
 COMMANDS += ("convert_imageset", "compute_image_mean", "extract_features")
 COMMANDS += ("upgrade_net_proto_text", "upgrade_net_proto_binary", "upgrade_solver_proto_text")
-EXPLAINED = Error, OSError, MemoryError, UnicodeEncodeError  # what a user can mend, and so needs no traceback
+EXPLAINED = Error, OSError, MemoryError, UnicodeEncodeError  # what a user can fix, and so needs no traceback
 
 
-class Program(click.Command):
+class EntryPoint(click.Command):
     """A command that a process starts with, and so owns the standard streams."""
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
@@ -40,7 +40,7 @@ class Program(click.Command):
         return super().main(*args, **kwargs)
 
 
-class Commands(Program, click.Group):
+class Commands(EntryPoint, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

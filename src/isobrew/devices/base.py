@@ -55,7 +55,7 @@ class Buffer:
 
 
 class KernelTiming(NamedTuple):
-    serial: int  # when the kernel's first operation was recorded
+    serial: int  # when the kernel's first operation was traced
     kind: str
     seconds: float
     operations: int  # a contraction's multiplications and additions
@@ -220,8 +220,8 @@ class _Setup:
                     self._stamp = stamp
 
 
-def _resolver(stand_ins: dict[Hashable, Buffer]) -> Callable[[Region | Placed], Buffer]:
-    return lambda place: place.buffer if isinstance(place.buffer, Buffer) else stand_ins[place.buffer]
+def _resolver(buffers: dict[Hashable, Buffer]) -> Callable[[Region | Placed], Buffer]:
+    return lambda place: place.buffer if isinstance(place.buffer, Buffer) else buffers[place.buffer]
 
 
 class _Planned(Executable):
@@ -231,19 +231,19 @@ class _Planned(Executable):
         if plan.setup.kernels:  # or else all programs without one would share a lock
             device.setups[plan.setup.kernels] = setup
         self._setup = setup
-        stand_ins: dict[Hashable, Buffer] = {
+        buffers: dict[Hashable, Buffer] = {
             Arena.SETUP: setup.arena,
             Arena.MAIN: device.allocate(plan.main.arena_size),
         }
         if device.cores and plan.main.scratch_size:
-            stand_ins[Arena.SCRATCH] = device.allocate(device.cores.threads * plan.main.scratch_size)
+            buffers[Arena.SCRATCH] = device.allocate(device.cores.threads * plan.main.scratch_size)
         for value, array in plan.literals.items():
-            stand_ins[value] = device.allocate(array.size)
-            device.write(stand_ins[value], array.ravel())
-        self._device, self._stage, self._resolve = device, plan.main, _resolver(stand_ins)
+            buffers[value] = device.allocate(array.size)
+            device.write(buffers[value], array.ravel())
+        self._device, self._stage, self._resolve = device, plan.main, _resolver(buffers)
         self._launch = device.bind(plan.main.kernels, self._resolve)
         self.outputs = [placed._replace(buffer=self._resolve(placed)) for placed in plan.outputs]
-        self.size = sum(stand_ins[arena].size for arena in (Arena.MAIN, Arena.SCRATCH) if arena in stand_ins)
+        self.size = sum(buffers[arena].size for arena in (Arena.MAIN, Arena.SCRATCH) if arena in buffers)
         self._stretches: dict[Cuts, list[Launch]] = {}
 
     def run(self, stamp: Hashable = ()) -> None:

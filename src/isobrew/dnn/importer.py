@@ -60,7 +60,7 @@ def import_net(text: str, path: str, weights: Iterable[StoredLayer]) -> Imported
         listed = "".join(f"\n  {field}" for field in passed_over[:MAX_NAMED])
         warnings.warn(f"{path}: passing over unknown fields:{listed}{more}", ModelWarning, stacklevel=5)
 
-    builder = _Builder(definition, weights)
+    builder = _Importer(definition, weights)
     for index in range(len(net.layer)):
         builder.add(index, by_layer[index])
     return Imported(path, builder.layers, builder.declared, says_how_to_crop)
@@ -70,7 +70,7 @@ def _is_custom(type_name: str) -> bool:
     return type_name not in LAYER_TYPES or registered_class(type_name) is not None
 
 
-class _Builder:
+class _Importer:
     def __init__(self, definition: Definition, weights: Iterable[StoredLayer]) -> None:
         self.layers = [LayerRecord("_input", "", [], [])]
         self.declared: dict[str, Shape] = {}

@@ -9,7 +9,7 @@ from isobrew.frontends.caffe.layers.forks.flownet.channel_norm import ChannelNor
 from isobrew.frontends.caffe.layers.forks.flownet.correlation import Correlation
 from isobrew.frontends.caffe.layers.forks.flownet.data_augmentation import DataAugmentation
 from isobrew.frontends.caffe.layers.forks.flownet.flow_warp import FlowWarp
-from isobrew.frontends.caffe.layers.forks.opencv import variants
+from isobrew.frontends.caffe.layers.forks.opencv import overrides
 from isobrew.frontends.caffe.layers.forks.opencv.activations import ACTIVATIONS, Activation
 from isobrew.frontends.caffe.layers.forks.opencv.blocks import Shuffling
 from isobrew.frontends.caffe.layers.forks.opencv.crop_and_resize import CropAndResize
@@ -21,7 +21,7 @@ from .builder import EXPORTERS, FLOAT, INT64, Edge, ExportedLayer, GraphBuilder,
 from .elementwise import softplus
 
 # These compute something other than the layers that they derive from.
-EXPORTERS.update(dict.fromkeys([variants.ForwardOnly, variants.Reshape, variants.PriorBox, variants.Proposal]))
+EXPORTERS.update(dict.fromkeys([overrides.ForwardOnly, overrides.Reshape, overrides.PriorBox, overrides.Proposal]))
 
 
 @exports(Activation)
@@ -129,7 +129,7 @@ def correlation(g: GraphBuilder, use: ExportedLayer) -> Edge:
             "Slice", x, [start + m for m in move], [n - start + m for n, m in zip(size, move, strict=True)], [2, 3]
         )
 
-    a, moves = displaced(a, (0, 0)), itertools.product(use.layer.axis_steps, repeat=2)
+    a, moves = displaced(a, (0, 0)), itertools.product(use.layer.displacements, repeat=2)
     means = g("Concat", *(g("ReduceMean", g("Mul", a, displaced(b, move)), axes=[1]) for move in moves), axis=1)
     return g("AveragePool", means, kernel_shape=[settings.kernel_size] * 2, strides=[settings.stride_1] * 2)
 

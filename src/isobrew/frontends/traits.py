@@ -12,7 +12,7 @@ from isobrew.ir.types import Array
 Sign = Literal["any", "kept", "never negative"]
 
 
-class Power(NamedTuple):
+class PowerFormula(NamedTuple):
     """y = (shift + scale * x)^exponent."""
 
     exponent: float
@@ -68,7 +68,7 @@ class Traits:
         """Whether an output may be below zero, given whether an input may."""
         return self.sign == "any" or (self.sign == "kept" and reads_signed)
 
-    def power(self, parameters: Sequence[Array]) -> Power | None:
+    def power(self, parameters: Sequence[Array]) -> PowerFormula | None:
         """If it raises its input to a fixed power other than 0 and 1, which no runtime computes."""
         return None
 

@@ -1,6 +1,6 @@
 """Functions of numbers, built from the scalar language so that no platform's library has a say.
 
-A call of exp, log, pow or tanh is recorded as one node, and `expanded` replaces it by its float32 definition.
+A call of exp, log, pow or tanh is traced as one node, and `expanded` replaces it by its float32 definition.
 Evaluation in float64 skips that step and uses the true function.
 """
 

@@ -1,4 +1,4 @@
-"""What a recorded program is made of. Every primitive lowers to these, and they fix the order of all arithmetic."""
+"""What a traced program is made of. Every primitive lowers to these, and they fix the order of all arithmetic."""
 
 import math
 from collections.abc import Container, Iterable
@@ -30,7 +30,7 @@ class Loop(Node):
     steps: tuple[Scalar, ...] = ()
     lookups: dict[int, int] = field(default_factory=dict)  # operand -> the axis of its value that data indexes
     inner: int | None = None  # the axis that readers would like contiguous; it changes no result
-    serial: int = field(default_factory=lambda: next(SERIAL_NUMBERS))  # when it was recorded, to find its layer
+    serial: int = field(default_factory=lambda: next(SERIAL_NUMBERS))  # when it was traced, to find its layer
 
     def __post_init__(self) -> None:
         within(math.prod(self.shape) * math.prod(self.depth), MAX_STEPS, "the number of terms to compute")
@@ -106,14 +106,14 @@ class Assembly(Node):
 
 @dataclass(eq=False)
 class Literal(Node):
-    """Numbers worked out on the host while recording."""
+    """Numbers worked out on the host while tracing."""
 
     array: Array
     targets: tuple[Tensor, ...] = ()
 
 
 def nodes_behind(tensors: Iterable[Tensor], given: Container[Value] = ()) -> list[Node]:
-    """The nodes that compute the tensors from the given values, in the order they were recorded."""
+    """The nodes that compute the tensors from the given values, in the order they were traced."""
     found: set[Node] = set()
     waiting = [tensor.value for tensor in tensors]
     while waiting:

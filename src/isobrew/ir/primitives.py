@@ -1,4 +1,4 @@
-"""The primitives that layers are written in. Each records nodes and returns tensors; nothing is computed here."""
+"""The primitives that layers are written in. Each makes nodes and returns tensors; nothing is computed here."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""The scalar language: Python operators that record an expression instead of computing it.
+"""The scalar language: Python operators that build an expression instead of computing it.
 
 Every operation here has exactly one correct result in IEEE 754 or in wrapping 32-bit integers, so any
 device that evaluates an expression as written gets the same bits.

@@ -1,1 +1,1 @@
-"""The planner: a recorded program in, a list of kernels out. Nothing here changes a bit of a result."""
+"""The planner: a traced program in, a list of kernels out. Nothing here changes a bit of a result."""

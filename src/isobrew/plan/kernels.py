@@ -39,7 +39,7 @@ class Region(NamedTuple):
     start: int
 
 
-class Check(NamedTuple):
+class BoundsCheck(NamedTuple):
     """A bounds check: 0 <= offset + indices . strides < limit."""
 
     stride_set: int
@@ -69,7 +69,7 @@ class KernelSpec(NamedTuple):
     extents: tuple[Number, ...]
     depth: tuple[Number, ...]
     stride_sets: tuple[tuple[Stride, ...], ...]
-    checks: tuple[Check, ...]
+    checks: tuple[BoundsCheck, ...]
     loads: tuple[tuple[int, Access], ...]  # by operand number
     states: tuple[tuple[int, Scalar, Scalar], ...]  # number, initial value, step
     stores: tuple[tuple[Access, Scalar], ...]

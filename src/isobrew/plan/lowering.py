@@ -15,7 +15,7 @@ from isobrew.limits import MAX_ELEMENTS
 from .kernels import (
     Access,
     Axes,
-    Check,
+    BoundsCheck,
     Factor,
     Kernel,
     KernelSpec,
@@ -46,7 +46,7 @@ def _require_reach(elements: int) -> None:
         raise ModelError(f"with its padding, an operation spans {elements} elements; the limit is {MAX_ELEMENTS}")
 
 
-class _Builder:
+class _KernelBuilder:
     """Collects a kernel's numbers, regions, stride sets and checks, each distinct one once."""
 
     def __init__(self, loop: Loop, locate: Locate) -> None:
@@ -104,7 +104,7 @@ class _Builder:
 
 
 def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
-    builder = _Builder(loop, locate)
+    builder = _KernelBuilder(loop, locate)
     live_states = loop.live_states()
     steps = tuple([loop.steps[i] for i in live_states])
     folded = leaves(steps)[0]
@@ -148,7 +148,7 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         depth=tuple(map(builder.number, depth)),
         stride_sets=tuple(stride_sets),
         checks=tuple(
-            Check(which, builder.number(offset), builder.number(limit)) for which, offset, limit in builder.checks
+            BoundsCheck(which, builder.number(offset), builder.number(limit)) for which, offset, limit in builder.checks
         ),
         loads=loads,
         states=tuple(states),

@@ -24,7 +24,7 @@ class Operation:
     inputs: Sequence[Variable] = ()
 
     def trace(self, tracer: Tracer) -> None:
-        """Records an operation of the device."""
+        """Traces an operation of the device."""
         raise NotImplementedError
 
     def call(self, keeps_all: bool) -> None:

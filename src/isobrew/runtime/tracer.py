@@ -1,4 +1,4 @@
-"""The one recorder: it turns operations on variables into a program over storages."""
+"""The one tracer: it turns operations on variables into a program over storages."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -22,7 +22,7 @@ class Slot(Generic[Held]):
         self.held: Held | None = None
 
 
-class Input(NamedTuple):
+class ProgramInput(NamedTuple):
     storage: Storage
     shape: Shape  # as it was asked for
     placed: Placed
@@ -42,7 +42,7 @@ class Tracer:
     def __init__(self, device: Device, arguments: tuple[Hashable, ...] = (), keeps_all: bool = False) -> None:
         self.device, self.arguments = device, arguments
         self.keeps_all = keeps_all  # whether everything that is written will be stored
-        self.inputs: dict[Value, Input] = {}
+        self.inputs: dict[Value, ProgramInput] = {}
         self.written: dict[Storage, Tensor] = {}  # stored only if the function's results or a later stage need it
         self.outputs: dict[Storage, Tensor] = {}  # stored in the program's own memory
         self.updates: dict[Storage, Tensor] = {}  # stored over an input, where that lies
@@ -66,7 +66,7 @@ class Tracer:
         if storage not in self._values:
             placed = storage.place(self.device, shape)
             self._values[storage] = value = Value(placed.shape)
-            self.inputs[value] = Input(storage, shape, placed)
+            self.inputs[value] = ProgramInput(storage, shape, placed)
         return primitives.reshape(self._values[storage].whole(), shape)
 
     def latest(self, storage: Storage, shape: Shape) -> Tensor:
@@ -108,7 +108,7 @@ class Tracer:
     def bind(self, value: Value, storage: Storage) -> None:
         """Makes a value of an earlier trace an input here, so that nothing behind it is computed again."""
         if value not in self.inputs:
-            self.inputs[value] = Input(storage, value.shape, storage.place(self.device, value.shape))
+            self.inputs[value] = ProgramInput(storage, value.shape, storage.place(self.device, value.shape))
 
     def assume(self, slot: Slot[Held]) -> Held | None:
         self.assumed_slots[slot] = slot.held

@@ -6,7 +6,7 @@ import pytest
 pytest.importorskip("onnx")
 
 from isobrew.frontends.onnx.operator import NodeTraits, OnnxNode
-from isobrew.frontends.traits import Power
+from isobrew.frontends.traits import PowerFormula
 
 
 def traits(kind, operands, constants, **attributes):
@@ -22,7 +22,7 @@ def test_flops_do_not_depend_on_which_factor_is_constant(constant):
 
 
 def test_a_power_is_known_only_if_its_exponent_is_constant():
-    assert traits("Pow", ["x", "e"], ["e"]).power([np.array(3.0)]) == Power(3.0)
+    assert traits("Pow", ["x", "e"], ["e"]).power([np.array(3.0)]) == PowerFormula(3.0)
     assert traits("Pow", ["x", "e"], ["x"]).power([np.array(3.0)]) is None
     assert not traits("Pow", ["x", "e"], ["e"]).may_be_negative(True, [np.array(2.0)])
 

@@ -21,13 +21,13 @@ TASKS_PER_THREAD = 8
 SMALL_FACTOR = 2**13  # elements of a right factor too small to be worth a tile with more prefetches
 
 
-class Variant(NamedTuple):
+class Specialization(NamedTuple):
     has_tail: bool
     vectors: int
 
 
 class Schedule(NamedTuple):
-    variant: Variant
+    specialization: Specialization
     short: RegisterTile  # rows are shared evenly, so the first tiles have one more than the others
     tall: RegisterTile
     numbers: list[int]
@@ -75,7 +75,7 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     is_large = groups * depth * columns > SMALL_FACTOR
     prefetches = -(-4 * width * unroll // (LINE * (tiles // row_parts))) if is_large else 1
     return Schedule(
-        Variant(columns % isa.lanes != 0, vectors),
+        Specialization(columns % isa.lanes != 0, vectors),
         RegisterTile(height, vectors, unroll, prefetches),
         RegisterTile(height + bool(taller), vectors, unroll, prefetches),
         [depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands],
@@ -83,9 +83,9 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     )
 
 
-def source(spec: KernelSpec, variant: Variant, isa: InstructionSet) -> str:
-    f, width = IrBuilder(isa, PARAMETERS), variant.vectors * isa.lanes
-    arguments, tile_size = Arguments(f, spec), isa.tile_rows[variant.vectors - 1] * width
+def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet) -> str:
+    f, width = IrBuilder(isa, PARAMETERS), specialization.vectors * isa.lanes
+    arguments, tile_size = Arguments(f, spec), isa.tile_rows[specialization.vectors - 1] * width
     short, tall, left, left_groups, left_rows, left_depth, right, right_groups = arguments.take("ptr", 8)
     depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands = arguments.take("i64", 9)
     totals, zeros = (
@@ -129,17 +129,23 @@ def source(spec: KernelSpec, variant: Variant, isa: InstructionSet) -> str:
             f.do(f"call void {f.choose(is_tall, 'ptr', tall, short)}({', '.join(given)})")
             with f.when(f.compare("eq", f.add(k, count), depth)):
                 rows = f.add(height, f.let(f"zext i1 {is_tall} to i64"))
-                _finish_tile(arguments, variant, group_offsets, total, row, rows, f.multiply(panel, width))
+                _finish_tile(arguments, specialization, group_offsets, total, row, rows, f.multiply(panel, width))
     return f.text()
 
 
 def _finish_tile(
-    arguments: Arguments, variant: Variant, offsets: list[Int], totals: str, row: Int, rows: Int, column: Int
+    arguments: Arguments,
+    specialization: Specialization,
+    offsets: list[Int],
+    totals: str,
+    row: Int,
+    rows: Int,
+    column: Int,
 ) -> None:
-    f, width = arguments.f, variant.vectors * arguments.f.lanes
+    f, width = arguments.f, specialization.vectors * arguments.f.lanes
     end = f.least(f.add(column, width), arguments[arguments.spec.extents[2]])
     with f.loop(column, end, f.lanes) as at:
-        offsets, tail = arguments.advance(offsets, 2, at), arguments.lanes_left(at) if variant.has_tail else None
+        offsets, tail = arguments.advance(offsets, 2, at), arguments.lanes_left(at) if specialization.has_tail else None
         totals = f.at(totals, f.integer("sub", at, column))
         with f.loop(0, rows) as i:
             total = f.load(f.floats, f.at(totals, f.multiply(i, width)))

@@ -61,7 +61,7 @@ class CpuDevice(HostDevice, KernelDevice):
             return [loop.source(kernel.spec, loop.schedule(kernel, self.isa, thread_count)[0], self.isa)]
         plan = contraction.schedule(kernel, self.isa, thread_count)
         tiles = [tile_source(tile, self.isa) for tile in (plan.short, plan.tall)]
-        return [contraction.source(kernel.spec, plan.variant, self.isa), *tiles]
+        return [contraction.source(kernel.spec, plan.specialization, self.isa), *tiles]
 
     def time_kernels(self, kernels: Sequence[Kernel], resolve: Resolve, repeats: int) -> list[float]:
         if not kernels:
@@ -153,11 +153,15 @@ class _Bound:
         words = [self._address(region, thread) for region in kernel.regions]
         words += [*map(self._table, kernel.tables), *kernel.numbers]
         if not kernel.matmul:
-            variant, parts = loop.schedule(kernel, self._isa, thread_count)
-            return CpuDispatch(_compiled(loop.source, kernel.spec, variant, self._isa), words + parts, math.prod(parts))
+            specialization, parts = loop.schedule(kernel, self._isa, thread_count)
+            return CpuDispatch(
+                _compiled(loop.source, kernel.spec, specialization, self._isa), words + parts, math.prod(parts)
+            )
         (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count)
         words += [_compiled(tile_source, tile, self._isa) for tile in (plan.short, plan.tall)]
         words += [self._address(left.region, thread, left.offset)]
         words += map(self._table, (left.groups, left.rows, left.depth))
         words += [self._address(right.region, thread, right.offset), self._table(right.groups), *plan.numbers]
-        return CpuDispatch(_compiled(contraction.source, kernel.spec, plan.variant, self._isa), words, plan.tasks)
+        return CpuDispatch(
+            _compiled(contraction.source, kernel.spec, plan.specialization, self._isa), words, plan.tasks
+        )

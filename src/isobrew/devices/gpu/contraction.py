@@ -26,7 +26,7 @@ _OFFSETS = ("LEFT_GROUP", "LEFT_ROWS", "LEFT_DEPTH", "RIGHT_GROUP")
 _CODES = {"ALONG_DEPTH": 0, "ALONG_ROWS": 1, "ALONG_NOTHING": 2, "NOWHERE": 0, "IN_REGISTERS": 1, "IN_MEMORY": 2}
 
 
-class Variant(NamedTuple):
+class Specialization(NamedTuple):
     tile: BlockTile
     along: str
     ragged: bool
@@ -49,19 +49,21 @@ def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
     (left, right, depth, width), (groups, rows, columns), (tile, split) = kernel.matmul, kernel.extents, choice
     factor_axes: tuple[Axes, ...] = (left.groups, left.rows, left.depth, right.groups)
     tabled = tuple(len(axes) > 1 for axes in factor_axes)
-    variant = Variant(tile, _along(left), depth % tile.steps != 0, depth > CHAIN and not split, tabled)
+    specialization = Specialization(tile, _along(left), depth % tile.steps != 0, depth > CHAIN and not split, tabled)
     sizes: list[Argument] = [groups, rows, columns, width]
     factors: list[Argument] = [f.region._replace(start=f.region.start + f.offset) for f in (left, right)]
     factors += [Table(axes) if len(axes) > 1 else axes[0][1] if axes else 0 for axes in factor_axes]
     blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns)
     if not split:
-        text = _source(variant, kernel.spec, 4 if suits_four_lanes(kernel) else 1)
+        text = _source(specialization, kernel.spec, 4 if suits_four_lanes(kernel) else 1)
         return [GpuDispatch(text, blocks, tile.threads, [*factors, *sizes, depth, *spec_arguments(kernel)])]
     chains, size = -(-depth // CHAIN), groups * rows * width
     partial = Scratch(chains * size)
     finishing = [*sizes, chains, partial, *spec_arguments(kernel)]
     return [
-        GpuDispatch(_source(variant, None, 4), blocks * chains, tile.threads, [*factors, *sizes, depth, partial]),
+        GpuDispatch(
+            _source(specialization, None, 4), blocks * chains, tile.threads, [*factors, *sizes, depth, partial]
+        ),
         GpuDispatch(_finishing_source(kernel.spec), -(-size // FINISH_THREADS), FINISH_THREADS, finishing),
     ]
 
@@ -71,12 +73,12 @@ def _finish(spec: KernelSpec, lanes: int) -> str:
 
 
 @functools.cache
-def _source(variant: Variant, spec: KernelSpec | None, lanes: int) -> str:
+def _source(specialization: Specialization, spec: KernelSpec | None, lanes: int) -> str:
     """Without a spec, each block leaves one chain in `partial`."""
-    tile, signature, offsets = variant.tile, Signature(), {}
+    tile, signature, offsets = specialization.tile, Signature(), {}
     signature.pointer("left")
     signature.pointer("right")
-    for macro, tabled in zip(_OFFSETS, variant.tabled, strict=True):
+    for macro, tabled in zip(_OFFSETS, specialization.tabled, strict=True):
         name = macro.lower()
         offsets[f"{macro}(i)"] = f"{name}[i]" if tabled else f"((i) * {name})"
         if tabled:
@@ -92,9 +94,9 @@ def _source(variant: Variant, spec: KernelSpec | None, lanes: int) -> str:
         **_CODES,
         **offsets,
         **dict(zip(("BM", "BN", "BK", "TM", "TN", "RESIDENT"), tile, strict=False)),
-        ALONG=variant.along,
-        TOTALS="NOWHERE" if not variant.several_chains else "IN_MEMORY" if tile.spills else "IN_REGISTERS",
-        RAGGED=variant.ragged,
+        ALONG=specialization.along,
+        TOTALS="NOWHERE" if not specialization.several_chains else "IN_MEMORY" if tile.spills else "IN_REGISTERS",
+        RAGGED=specialization.ragged,
         SPLIT=spec is None,
         CHAIN=CHAIN,
         LANES=lanes,

@@ -134,12 +134,14 @@ class CheckedModel:
             self.constants[outputs[0]] = np.asarray(attributes[key], CONSTANT_TYPES[key])
             return
         require(outputs and all(proto.output[: len(outputs)]), "one of its outputs has no name")
-        roles = {k: i.name for k, i in enumerate(schema.inputs) if i.name in OPERATORS[proto.op_type].settings}
-        settings = {roles[k]: given for k, given in enumerate(proto.input) if given and k in roles}
+        roles = {k: i.name for k, i in enumerate(schema.inputs) if i.name in OPERATORS[proto.op_type].static_inputs}
+        static_inputs = {roles[k]: given for k, given in enumerate(proto.input) if given and k in roles}
         operands = ["" if k in roles else given for k, given in enumerate(proto.input)]
         version, result_type = schema.since_version, self.types[outputs[0]]
         self.nodes.append(
-            OnnxNode(name, proto.op_type, version, where, inputs, outputs, attributes, settings, operands, result_type)
+            OnnxNode(
+                name, proto.op_type, version, where, inputs, outputs, attributes, static_inputs, operands, result_type
+            )
         )
 
     def _read_if(self, proto: onnx.NodeProto, name: str, where: str) -> None:
@@ -155,19 +157,25 @@ class CheckedModel:
             branches[attribute.name] = Branch(self.nodes[start:], results[0])
         inner, self.nodes = self.nodes[first:], self.nodes[:first]
         written = {node.outputs[0] for node in inner}
-        settings = {f"{role} {k}": given for k, node in enumerate(inner) for role, given in node.settings.items()}
-        settings["cond"] = proto.input[0]
+        static_inputs = {
+            f"{role} {k}": given for k, node in enumerate(inner) for role, given in node.static_inputs.items()
+        }
+        static_inputs["cond"] = proto.input[0]
         read = [*(node.operands[0] for node in inner), *(branch.output for branch in branches.values())]
         operands = [given for given in dict.fromkeys(read) if given not in written]
         self._define(proto.output[0], self._codes[read[-1]], f'node "{name}"')
         for local in written:
             del self._codes[local]
-        if not written.isdisjoint(settings.values()):
+        if not written.isdisjoint(static_inputs.values()):
             self.lacks("If with shape arithmetic in a branch", f'node "{name}"')
         elif self.types.keys() >= {*operands, proto.output[0]}:
-            inputs, outputs, result_type = [*operands, *settings.values()], list(proto.output), self.types[read[-1]]
+            inputs, outputs, result_type = (
+                [*operands, *static_inputs.values()],
+                list(proto.output),
+                self.types[read[-1]],
+            )
             self.nodes.append(
-                OnnxNode(name, "If", 1, where, inputs, outputs, branches, settings, operands, result_type)
+                OnnxNode(name, "If", 1, where, inputs, outputs, branches, static_inputs, operands, result_type)
             )
 
     def _lacking(self, proto: onnx.NodeProto) -> Iterator[str]:

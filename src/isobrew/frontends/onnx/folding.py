@@ -46,11 +46,11 @@ class Folded:
     def __init__(self, model: CheckedModel) -> None:
         self.constants = {name: as_type(array, array.dtype) for name, array in model.constants.items()}
         self.on_device: list[OnnxNode] = []
-        self.settings = _inputs_that_are_settings(model)
+        self.static_inputs = _static_inputs(model)
         self._given: dict[str, Array] = {}
         self._makers: dict[str, OnnxNode] = {}
         # For each tensor that may vary from one trace to the next: the variables whose shapes decide it.
-        self._measured: dict[str, tuple[str, ...]] = dict.fromkeys(self.settings, ())
+        self._measured: dict[str, tuple[str, ...]] = dict.fromkeys(self.static_inputs, ())
         self._results: dict[OnnxNode, tuple[list[Shape], list[Array]]] = {}
         for node in model.nodes:
             if self.constants.keys() >= set(node.inputs):
@@ -70,11 +70,11 @@ class Folded:
         measured = (variable for name in names for variable in self._measured.get(name, ()))
         return tuple(dict.fromkeys([*(name for name in names if name not in self), *measured]))
 
-    def give(self, settings: dict[str, Array]) -> bool:
-        """Takes the values of the inputs that are settings, and says whether they have changed."""
-        if all(name in self._given and np.array_equal(new, self._given[name]) for name, new in settings.items()):
+    def give(self, static_inputs: dict[str, Array]) -> bool:
+        """Takes the values of the static inputs, and says whether they have changed."""
+        if all(name in self._given and np.array_equal(new, self._given[name]) for name, new in static_inputs.items()):
             return False
-        self._given, self._results = settings, {}
+        self._given, self._results = static_inputs, {}
         return True
 
     def values(self, names: Iterable[str], shapes: Mapping[str, Shape]) -> dict[str, Array]:
@@ -99,11 +99,11 @@ class Folded:
         return known
 
 
-def _inputs_that_are_settings(model: CheckedModel) -> list[str]:
+def _static_inputs(model: CheckedModel) -> list[str]:
     """The inputs of up to one axis whose values decide shapes, such as the size to resize to."""
     wanted: set[str] = set()
     for node in reversed(model.nodes):
-        wanted.update(node.settings.values())
+        wanted.update(node.static_inputs.values())
         if not wanted.isdisjoint(node.outputs) and not OPERATORS[node.type].reads_only_shapes:
             wanted.update(node.inputs)
     return [name for name, stated in model.inputs.items() if name in wanted and stated is not None and len(stated) < 2]

@@ -91,7 +91,7 @@ class OnnxGraph(Graph):
             where = f'{self.path}: output "{name}"'
             self._add_node(OnnxNode(name, "Identity", 1, where, [name], [name], {}, {}, [name], model.types[name]))
         model.constants.clear()
-        data = (name for name in self.variables if name not in self._folded.settings)
+        data = (name for name in self.variables if name not in self._folded.static_inputs)
         self.integer_dtypes = {name: model.types[name] for name in data if model.types[name].kind != "f"}
         self._find_starting_shapes()
 
@@ -100,7 +100,7 @@ class OnnxGraph(Graph):
         places = {name: f'input "{name}"' for name in model.inputs if name in model.types}
         for node in folded.on_device:
             places[node.outputs[0]] = place = f'node "{node.name}"'
-            for role in (role for role, name in node.settings.items() if name not in folded):
+            for role in (role for role, name in node.static_inputs.items() if name not in folded):
                 model.lacks(f"{node.type} with its {role} computed from data", place)
         for name, place in places.items():
             if model.types[name] in (np.float16, np.float64):
@@ -125,7 +125,9 @@ class OnnxGraph(Graph):
     def _find_starting_shapes(self) -> None:
         """A graph that can take none of the guesses is at fault only if there was nothing but the batch to guess."""
         stated = self._model.inputs
-        is_open = self._folded.settings or any(extents is None or None in extents[1:] for extents in stated.values())
+        is_open = self._folded.static_inputs or any(
+            extents is None or None in extents[1:] for extents in stated.values()
+        )
         for size in STARTING_SIZES:
             for name, extents in stated.items():
                 shape = [(size if axis else 1) if n is None else n for axis, n in enumerate(extents or ())]
@@ -142,8 +144,10 @@ class OnnxGraph(Graph):
 
     def begin_pass(self, start: int = 0, stop: int | None = None) -> None:
         variables, types = self.variables, self._model.types
-        settings = {n: as_type(variables[n].storage.copy(variables[n].shape), types[n]) for n in self._folded.settings}
-        if self._folded.give(settings):
+        static_inputs = {
+            n: as_type(variables[n].storage.copy(variables[n].shape), types[n]) for n in self._folded.static_inputs
+        }
+        if self._folded.give(static_inputs):
             self.functions.clear()
             for step in self.steps:
                 step.forget_shapes()

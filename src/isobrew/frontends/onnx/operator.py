@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 import numpy as np
 
 from isobrew.errors import ModelError, require
-from isobrew.frontends.traits import Power, Sign, Statistics, Traits
+from isobrew.frontends.traits import PowerFormula, Sign, Statistics, Traits
 from isobrew.ir import primitives
 from isobrew.ir.scalar import select, to_float
 from isobrew.ir.tensor import Shape, Tensor
@@ -28,8 +28,8 @@ class OnnxNode:
     inputs: Sequence[str]
     outputs: Sequence[str]
     attributes: dict[str, Any]  # with the schema's defaults
-    settings: dict[str, str]  # the tensor given for each of the operator's settings that is an input here
-    operands: Sequence[str]  # the inputs, with the settings left out
+    static_inputs: dict[str, str]  # the tensor given for each of the operator's static inputs that is no attribute here
+    operands: Sequence[str]  # the inputs, with the static ones left out
     result_type: Type
 
 
@@ -63,8 +63,12 @@ class NodeCall:
         return self._known.get(self.node.operands[position])
 
     def __getitem__(self, name: str) -> Any:
-        """An attribute or a setting, or None. Many a setting was an attribute in earlier opsets."""
-        return self._known[self.node.settings[name]] if name in self.node.settings else self.node.attributes.get(name)
+        """An attribute or a static input, or None. Many static inputs were attributes in earlier opsets."""
+        return (
+            self._known[self.node.static_inputs[name]]
+            if name in self.node.static_inputs
+            else self.node.attributes.get(name)
+        )
 
     def ints(self, name: str, default: Sequence[int] = ()) -> Shape:
         return tuple(default if self[name] is None else np.ravel(self[name]).tolist())
@@ -91,7 +95,7 @@ class NodeCall:
         return indices
 
 
-# A rule returns an array if its result follows from settings and shapes alone.
+# A rule returns an array if its result follows from static inputs and shapes alone.
 Rule = Callable[[NodeCall], Tensor | Sequence[Tensor] | Array]
 
 
@@ -105,14 +109,14 @@ class Properties(TypedDict, total=False):
     sign: Sign
     averages_windows: bool
     flops: Callable[[Sequence[Shape], Shape], int]  # from the shapes of the operands and of the result
-    power: Callable[[Constants], Power | None]
+    power: Callable[[Constants], PowerFormula | None]
     statistics: Callable[[OnnxNode, Constants], Statistics | None]
 
 
 class Operator(NamedTuple):
     rule: Rule
     attributes: Mapping[str, Container[Any] | None]  # those that the rule understands, and their values if not all
-    settings: Sequence[str]  # the inputs, by the schema's names, that must be known when the net is recorded
+    static_inputs: Sequence[str]  # by the schema's names: their values must be known when the graph is traced
     outputs: int
     reads_only_shapes: bool
     properties: Properties
@@ -126,14 +130,14 @@ def operator(
     attributes: str = "",
     *,
     choices: Mapping[str, Container[Any]] | None = None,
-    settings: str = "",
+    static: str = "",
     outputs: int = 1,
     reads_only_shapes: bool = False,
     **properties: Unpack[Properties],
 ) -> Callable[[Rule], Rule]:
     def add(rule: Rule) -> Rule:
-        understood = dict.fromkeys(f"{attributes} {settings}".split()) | dict(choices or {})
-        OPERATORS[name] = Operator(rule, understood, settings.split(), outputs, reads_only_shapes, properties)
+        understood = dict.fromkeys(f"{attributes} {static}".split()) | dict(choices or {})
+        OPERATORS[name] = Operator(rule, understood, static.split(), outputs, reads_only_shapes, properties)
         return rule
 
     return add
@@ -177,7 +181,7 @@ class NodeTraits(Traits):
         has_negative_constant = self.sign == "kept" and any((array < 0).any() for array in parameters)
         return super().may_be_negative(reads_signed or has_negative_constant, parameters)
 
-    def power(self, parameters: Sequence[Array]) -> Power | None:
+    def power(self, parameters: Sequence[Array]) -> PowerFormula | None:
         find = self._stated.get("power")
         return find(self._by_position(parameters)) if find else None
 

@@ -37,7 +37,7 @@ class IndexCheck(NamedTuple):
 
 @dataclass
 class Call:
-    """One recorded use of a layer: what `forward` is given and leaves behind for `backward`."""
+    """One traced use of a layer: what `forward` is given and leaves behind for `backward`."""
 
     layer: Layer
     bottoms: list[Tensor]
@@ -134,11 +134,11 @@ class DeviceLayer(Layer):
         return ()
 
     def forward(self, call: Call) -> Sequence[Tensor]:
-        """Records the tops. It is called again for each new shape, so it checks the shapes and changes nothing."""
+        """Traces the tops. It is called again for each new shape, so it checks the shapes and changes nothing."""
         raise NotImplementedError
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        """Records the gradient of each bottom, then of each parameter; None, or a short list, where there is none.
+        """Traces the gradient of each bottom, then of each parameter; None, or a short list, where there is none.
 
         What the net has no use for is never computed.
         """

@@ -1,4 +1,4 @@
-"""Fillers: a parameter's first values, recorded like any other computation so that every device draws the same."""
+"""Fillers: a parameter's first values, traced like any other computation so that every device draws the same."""
 
 import math
 from collections.abc import Callable

@@ -32,7 +32,7 @@ def _check_count(what: str, given: int, allowed: tuple[int, int]) -> None:
     require(least <= given <= most, f"it takes {wanted} {what}(s), but has {given}")
 
 
-class Builder:
+class NetBuilder:
     def __init__(
         self,
         graph: Graph,

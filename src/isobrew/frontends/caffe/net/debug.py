@@ -12,8 +12,8 @@ from isobrew.runtime.storage import Storage
 from .step import LayerStep, Learnable
 
 
-def _magnitude(cell: Storage, shape: Shape) -> str:
-    return f"{np.abs(cell.peek(shape)).sum(dtype=np.float64) / max(math.prod(shape), 1):g}"
+def _magnitude(storage: Storage, shape: Shape) -> str:
+    return f"{np.abs(storage.peek(shape)).sum(dtype=np.float64) / max(math.prod(shape), 1):g}"
 
 
 def log_forward(step: LayerStep) -> None:
@@ -40,9 +40,9 @@ def log_backward(step: LayerStep) -> None:
 def log_norms(learnables: Sequence[Learnable]) -> None:
     sums, squares = np.zeros(2), np.zeros(2)
     for blob in (learnable.blob for learnable in learnables):
-        for k, cell in enumerate((blob.storage, blob.diff_storage)):
-            sums[k] += np.abs(cell.peek(blob.shape)).sum(dtype=np.float64)
-            squares[k] += np.square(cell.peek(blob.shape), dtype=np.float64).sum()
+        for k, storage in enumerate((blob.storage, blob.diff_storage)):
+            sums[k] += np.abs(storage.peek(blob.shape)).sum(dtype=np.float64)
+            squares[k] += np.square(storage.peek(blob.shape), dtype=np.float64).sum()
     log(
         f"    [Backward] All net params (data, diff): L1 norm = ({sums[0]:g}, {sums[1]:g});"
         f" L2 norm = ({math.sqrt(squares[0]):g}, {math.sqrt(squares[1]):g})",

@@ -19,7 +19,7 @@ from isobrew.runtime.storage import Storage
 from isobrew.runtime.variable import Variable
 
 from . import debug
-from .building import Builder
+from .building import NetBuilder
 from .gradient_flow import mark_backward
 from .step import Backward, CarriedStates, HostStep, LayerStep
 
@@ -59,7 +59,7 @@ class Net(Graph):
         self.key = Storage(dtype)
         self.carried: CarriedStates = {}
         self.callbacks = Callbacks([], [], [], [])
-        built = Builder(self, seed, self.key, self.carried, layer_type)
+        built = NetBuilder(self, seed, self.key, self.carried, layer_type)
         built.add_layers(definition, state)
         self.steps, self.blobs, self.learnables = built.steps, built.blobs, built.learnables
         self.variables.update(self.blobs)

@@ -60,8 +60,8 @@ def load_weights(net: Net, *paths: StrPath, may_miss: bool = False) -> None:
                 writes[blob.storage] = source.data
         if net.learnables and not matched and not may_miss:
             raise ModelError(f"{os.fspath(path)} holds weights for none of the layers in {net.path}")
-    for cell, array in writes.items():
-        cell.write(array)
+    for storage, array in writes.items():
+        storage.write(array)
     left = [f'"{s.layer.name}"' for s in net.steps if any(blob.storage not in writes for blob in s.layer.blobs)]
     if left and not may_miss:
         names = ", ".join(left[:MAX_NAMED]) + (f" and {len(left) - MAX_NAMED} more" if len(left) > MAX_NAMED else "")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from isobrew.errors import require
 from isobrew.frontends.onnx.file import Type
 from isobrew.frontends.onnx.operator import Constants, NodeCall, operator
-from isobrew.frontends.traits import Power, Sign
+from isobrew.frontends.traits import PowerFormula, Sign
 from isobrew.ir import primitives
 from isobrew.ir.functions import (
     ceil,
@@ -146,7 +146,7 @@ def identity(call: NodeCall) -> Tensor:
     return call.tensors[0]
 
 
-@operator("Dropout", "seed", settings="ratio training_mode")
+@operator("Dropout", "seed", static="ratio training_mode")
 def dropout(call: NodeCall) -> Tensor:
     require(not call.number("training_mode") or not call.number("ratio", 0.5), "training_mode is not supported")
     return call.tensors[0]
@@ -164,11 +164,11 @@ def clip(call: NodeCall) -> Tensor:
     return y
 
 
-def _fixed_power(constant: Constants) -> Power | None:
+def _fixed_power(constant: Constants) -> PowerFormula | None:
     exponent = constant(1)
     if exponent is None or exponent.size != 1 or exponent.item() in (0, 1):
         return None
-    return Power(float(exponent.item()))
+    return PowerFormula(float(exponent.item()))
 
 
 @operator("Pow", is_pointwise=True, power=_fixed_power)

@@ -14,7 +14,7 @@ from isobrew.nn.shapes import axis_of, checked_shape, count
 PAD_MODES = ("constant", "reflect", "edge", "wrap")
 
 
-@operator("Slice", settings="starts ends axes steps")
+@operator("Slice", static="starts ends axes steps")
 def sliced(call: NodeCall) -> Tensor:
     (x,), starts, ends = call.tensors, call.ints("starts"), call.ints("ends")
     axes, steps = call.axes(x.shape, range(len(starts))), call.ints("steps", [1] * len(starts))
@@ -27,7 +27,7 @@ def sliced(call: NodeCall) -> Tensor:
     return x.view([len(pick) for pick in picks], axis_steps, [pick.start if pick else 0 for pick in picks])
 
 
-@operator("Pad", "value", choices={"mode": PAD_MODES}, settings="pads constant_value axes")
+@operator("Pad", "value", choices={"mode": PAD_MODES}, static="pads constant_value axes")
 def pad(call: NodeCall) -> Tensor:
     """A negative pad crops."""
     (x,), pads = call.tensors, call.ints("pads")
@@ -67,8 +67,8 @@ def take_along_axis(call: NodeCall) -> Tensor:
     return gather(reached, axis, call.indices(1, x.shape[axis]))
 
 
-@operator("ScatterND", settings="indices")
-@operator("ScatterElements", "axis", settings="indices")
+@operator("ScatterND", static="indices")
+@operator("ScatterElements", "axis", static="indices")
 def assign(call: NodeCall) -> Tensor:
     """What `y[..., :2] = z` and `y[..., 2] = z` export as."""
     (x, updates), indices = call.tensors, call["indices"]

@@ -27,7 +27,7 @@ def _sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _reduction(name: str, reduction: Reduction) -> None:
-    @operator(name, "keepdims noop_with_empty_axes", settings="axes")
+    @operator(name, "keepdims noop_with_empty_axes", static="axes")
     def rule(call: NodeCall) -> Tensor:
         (x,), dtype = call.tensors, call.node.result_type
         axes = call.axes(x.shape) or (() if call["noop_with_empty_axes"] else range(x.ndim))

@@ -92,7 +92,7 @@ def _taps(call: NodeCall, stretch: Stretch, places: Array) -> tuple[Array, Array
     "Resize",
     "antialias axes cubic_coeff_a exclude_outside extrapolation_value",
     choices=CHOICES,
-    settings="roi scales sizes",
+    static="roi scales sizes",
 )
 def resize(call: NodeCall) -> Tensor:
     (x,) = call.tensors

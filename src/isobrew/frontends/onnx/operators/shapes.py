@@ -33,12 +33,12 @@ def size_of(call: NodeCall) -> Array:
     return np.array(call.tensors[0].size)
 
 
-@operator("ConstantOfShape", "value", settings="input")
+@operator("ConstantOfShape", "value", static="input")
 def constant_of_shape(call: NodeCall) -> Array:
     return np.full(checked_shape(call.ints("input")), call.number("value"))
 
 
-@operator("Range", "stash_type", settings="start limit delta")
+@operator("Range", "stash_type", static="start limit delta")
 def arange(call: NodeCall) -> Array:
     start, limit, delta = (call.number(name) for name in ("start", "limit", "delta"))
     require(delta and math.isfinite((limit - start) / delta), f"there is no range from {start} to {limit} by {delta}")
@@ -46,7 +46,7 @@ def arange(call: NodeCall) -> Array:
     return np.asarray(start + np.arange(length) * delta)
 
 
-@operator("Reshape", "allowzero", settings="shape", sign="kept")
+@operator("Reshape", "allowzero", static="shape", sign="kept")
 def reshaped(call: NodeCall) -> Tensor:
     (x,), asked = call.tensors, call.ints("shape")
     misfit = f"shape {x.shape} cannot become shape {asked}"
@@ -66,7 +66,7 @@ def flatten(call: NodeCall) -> Tensor:
     return reshape(x, (count(x.shape, 0, axis), count(x.shape, axis)))
 
 
-@operator("Squeeze", settings="axes")
+@operator("Squeeze", static="axes")
 def squeeze(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     axes = call.axes(x.shape, [axis for axis, n in enumerate(x.shape) if n == 1])
@@ -74,7 +74,7 @@ def squeeze(call: NodeCall) -> Tensor:
     return x.transpose(*(axis for axis in range(x.ndim) if axis not in axes))
 
 
-@operator("Unsqueeze", settings="axes")
+@operator("Unsqueeze", static="axes")
 def unsqueeze(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     rank, extents = x.ndim + len(call.ints("axes")), iter(x.shape)
@@ -82,7 +82,7 @@ def unsqueeze(call: NodeCall) -> Tensor:
     return reshape(x, [1 if axis in axes else next(extents) for axis in range(rank)])
 
 
-@operator("If", "then_branch else_branch", settings="cond")
+@operator("If", "then_branch else_branch", static="cond")
 def choose(call: NodeCall) -> Tensor:
     """What `squeeze(axis)` exports as, where the axis is dynamic."""
     branch: Branch = call["then_branch" if call.number("cond") else "else_branch"]
@@ -102,7 +102,7 @@ def transpose(call: NodeCall) -> Tensor:
     return x.transpose(*order)
 
 
-@operator("Expand", settings="shape")
+@operator("Expand", static="shape")
 def expand(call: NodeCall) -> Tensor:
     (x,), asked = call.tensors, checked_shape(call.ints("shape"))
     shape = checked_shape(primitives.common_shape([x, other := primitives.number(0).broadcast(asked)]))
@@ -110,7 +110,7 @@ def expand(call: NodeCall) -> Tensor:
     return x.broadcast(shape)
 
 
-@operator("Tile", settings="repeats")
+@operator("Tile", static="repeats")
 def tile(call: NodeCall) -> Tensor:
     (x,), counts = call.tensors, checked_shape(call.ints("repeats"))
     require(len(counts) == x.ndim, f"repeats {counts} must have a count for each axis of shape {x.shape}")
@@ -124,7 +124,7 @@ def concat(call: NodeCall) -> Tensor:
     return primitives.concatenate(pieces, axis_of(pieces[0].shape, call["axis"]))
 
 
-@operator("Split", "axis num_outputs", settings="split", outputs=sys.maxsize)
+@operator("Split", "axis num_outputs", static="split", outputs=sys.maxsize)
 def split(call: NodeCall) -> list[Tensor]:
     (x,), outputs = call.tensors, len(call.node.outputs)
     axis = axis_of(x.shape, call["axis"])

@@ -211,11 +211,15 @@ class Power(Elementwise):
             return dy * factor / y
         return dy * factor * power(_affine(x, settings.scale, settings.shift), settings.power - 1)
 
-    def power(self, parameters: Sequence[Array]) -> traits.Power | None:
+    def power(self, parameters: Sequence[Array]) -> traits.PowerFormula | None:
         settings = self.spec.power_param
-        return traits.Power(settings.power, settings.scale, settings.shift) if settings.power not in (0, 1) else None
+        return (
+            traits.PowerFormula(settings.power, settings.scale, settings.shift)
+            if settings.power not in (0, 1)
+            else None
+        )
 
     def may_be_negative(self, reads_signed: bool, parameters: Sequence[Array]) -> bool:
         settings = self.spec.power_param
-        given = traits.Power(settings.power, settings.scale, settings.shift)
+        given = traits.PowerFormula(settings.power, settings.scale, settings.shift)
         return given.may_be_negative(reads_signed)

@@ -55,7 +55,7 @@ class Normalization(DeviceLayer):
         """The mean and the variance, or nothing if they have been folded into the scale and bias."""
         raise NotImplementedError
 
-    def record(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
+    def update_statistics(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
         """Takes a batch's statistics into the stored ones."""
 
     def forward(self, call: Call) -> Sequence[Tensor]:
@@ -63,7 +63,7 @@ class Normalization(DeviceLayer):
         require(x.shape[1] == self.channels, f"its input has shape {x.shape}, but must have {self.channels} channels")
         statistics = self.stored(call) if self.uses_stored else channel_moments(x)
         if not self.uses_stored and x.size:
-            self.record(call, statistics[0], statistics[1], channel_size(x))
+            self.update_statistics(call, statistics[0], statistics[1], channel_size(x))
         if statistics:
             y, call.saved["factor"] = normalize_channels(x, statistics[0], statistics[1], self.eps)
         if self.affine:
@@ -121,7 +121,7 @@ class BatchNorm(Normalization):
 
         return call.params[:2] if self.is_nvidia else primitives.map_many(averages, *call.params[:3])
 
-    def record(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
+    def update_statistics(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
         decay = self.settings.moving_average_fraction
         if self.is_nvidia:
             moving_average(call, 0, mean, decay)

@@ -16,7 +16,7 @@ from isobrew.runtime.storage import Storage
 from isobrew.runtime.tracer import Tracer
 
 from .flat import pack, unpack
-from .statistics import Statistics
+from .statistics import MovingAverages
 from .transport import Finish, Rows, Transport
 
 BUCKETS = 8  # at most
@@ -104,7 +104,13 @@ class Exchange:
     """Takes the place of one worker's PairwiseSum."""
 
     def __init__(
-        self, net: Net, storages: Storages, statistics: Statistics, transport: Transport, iter_size: int, overlaps: bool
+        self,
+        net: Net,
+        storages: Storages,
+        statistics: MovingAverages,
+        transport: Transport,
+        iter_size: int,
+        overlaps: bool,
     ) -> None:
         """The storages are in the order of the layers, so the backward pass finishes them last to first."""
         self._transport, self._iter_size = transport, iter_size

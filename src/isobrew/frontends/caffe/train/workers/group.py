@@ -24,7 +24,7 @@ from isobrew.ir.types import Array
 from .exchange import Exchange
 from .link import Link
 from .nccl import choose_transport
-from .statistics import Statistics, report_averages
+from .statistics import MovingAverages, report_averages
 
 # A worker's own affair, or else compared by what they lead to.
 PRIVATE_FIELDS = {
@@ -70,7 +70,9 @@ class WorkerGroup:
     def exchange(self, solver: TrainingState) -> Exchange:
         form = solver.param.iter_size, solver.param.layer_wise_reduce
         if form not in self._exchanges:
-            statistics = Statistics(solver.net, solver.monitor, self._averages, self._transport, solver.param.iter_size)
+            statistics = MovingAverages(
+                solver.net, solver.monitor, self._averages, self._transport, solver.param.iter_size
+            )
             self._exchanges[form] = Exchange(solver.net, solver.summed, statistics, self._transport, *form)
         return self._exchanges[form]
 

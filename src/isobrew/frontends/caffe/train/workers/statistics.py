@@ -34,7 +34,7 @@ def report_averages(net: Net) -> dict[Learnable, list[Report]]:
     return reports
 
 
-class Statistics:
+class MovingAverages:
     def __init__(
         self,
         net: Net,

@@ -24,7 +24,7 @@ class Correlation(DeviceLayer):
         require(settings.HasField("max_displacement"), "max_displacement must be given")
         require(settings.stride_1 and settings.stride_2, "stride_1 and stride_2 must be positive")
         reach = settings.max_displacement // settings.stride_2
-        self.axis_steps = range(-reach * settings.stride_2, reach * settings.stride_2 + 1, settings.stride_2)
+        self.displacements = range(-reach * settings.stride_2, reach * settings.stride_2 + 1, settings.stride_2)
         return ()
 
     def forward(self, call: Call) -> Sequence[Tensor]:
@@ -37,14 +37,14 @@ class Correlation(DeviceLayer):
         require(
             min(size) > 0, f"its kernel and max_displacement do not fit an input of size {a.shape[2:]} with pad {pad}"
         )
-        shape = (a.shape[0], len(self.axis_steps), len(self.axis_steps), *size, kernel, kernel, a.shape[1])
+        shape = (a.shape[0], len(self.displacements), len(self.displacements), *size, kernel, kernel, a.shape[1])
 
         def windows(x: Tensor, first: int, step: int) -> Tensor:
             x = primitives.copy(primitives.pad(x, (0, 0, pad, pad), padded))
             axis_steps = [(0, 1), (2, step), (3, step), (2, stride), (3, stride), (2, 1), (3, 1), (1, 1)]
             return x.view(shape, axis_steps, (0, 0, start + first, start + first))
 
-        pair = windows(a, 0, 0), windows(b, self.axis_steps.start, self.axis_steps.step)
+        pair = windows(a, 0, 0), windows(b, self.displacements.start, self.displacements.step)
         (products,) = primitives.fold(lambda so_far, a, b: [fma(a, b, so_far)], [0.0], *pair, axes=3)
         means = primitives.map(lambda whole, n: whole / from_bits(n), products, number(kernel**2 * a.shape[1]))
         return [primitives.merged(means, 1, 2)]

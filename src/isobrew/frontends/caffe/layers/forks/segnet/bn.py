@@ -47,7 +47,7 @@ class BN(Normalization):
     def stored(self, call: Call) -> list[Tensor]:
         return call.params[2:]
 
-    def record(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
+    def update_statistics(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
         for index, new in zip(range(2, len(call.params)), (mean, variance), strict=False):
             moving_average(call, index, new, self.settings.momentum)
 
