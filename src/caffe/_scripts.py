@@ -10,7 +10,7 @@ from typing import Any
 import click
 import numpy as np
 
-from isobrew.cli import EXPLAINED, Program, explain
+from isobrew.cli import EXPLAINED, EntryPoint, explain
 from isobrew.errors import Error, InputError
 from isobrew.files import atomic_write
 from isobrew.frontends.caffe.data.lists import read_lines
@@ -24,7 +24,7 @@ from . import Classifier, Detector, draw, io, set_mode_gpu
 _EDGES = "ymin", "xmin", "ymax", "xmax"
 
 
-class _Script(Program):
+class _Script(EntryPoint):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
