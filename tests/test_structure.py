@@ -57,7 +57,15 @@ def import_graph():
 IMPORTS = import_graph()
 BASICS = [f"isobrew.{name}" for name in ("identify", "files", "limits", "extras", "errors", "version")]
 CAFFE = "isobrew.frontends.caffe"
-CAFFE_ORDER = [["train"], ["net"], ["layers"], ["data"], ["formats"], ["blob", "log"]]
+CAFFE_ORDER = [
+    ["train"],
+    ["net"],
+    ["definitions", "crop_alignment"],
+    ["layers"],
+    ["data"],
+    ["formats"],
+    ["blob", "log", "worker"],
+]
 
 
 def is_within(module, *packages):

@@ -1,17 +1,17 @@
 """pycaffe's calls for training in several processes."""
 
-from __future__ import annotations
-
 import operator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from isobrew.errors import Error
+from isobrew.frontends.caffe.train.solver import Solver
 from isobrew.frontends.caffe.train.workers.local import LocalLink
 from isobrew.frontends.caffe.train.workers.rendezvous import new_uid
 from isobrew.frontends.caffe.worker import WORKER
 
-if TYPE_CHECKING:
-    from ._solvers import Solver
+
+class _WrapsSolver(Protocol):
+    _solver: Solver
 
 
 def solver_count() -> int:
@@ -48,7 +48,7 @@ def has_nccl() -> bool:
 class NCCL:
     """Joins a solver to those of the other workers on this machine. Its steps then sum the gradients of all."""
 
-    def __init__(self, solver: Solver, uid: str) -> None:
+    def __init__(self, solver: _WrapsSolver, uid: str) -> None:
         rank, count = WORKER.rank, WORKER.count
         if rank >= count:
             raise Error(f"the solver rank, {rank}, must be below the solver count, {count}")

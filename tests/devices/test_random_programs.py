@@ -128,7 +128,7 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
         plan = contraction.schedule(SimpleNamespace(extents=(groups, rows, columns), matmul=matmul), isa, threads)
         _, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands = plan.numbers
         assert tiles * height + taller == rows
-        assert 1 <= plan.short.rows <= plan.tall.rows <= isa.tile_rows[plan.variant.vectors - 1]
+        assert 1 <= plan.short.rows <= plan.tall.rows <= isa.tile_rows[plan.specialization.vectors - 1]
         # The driver's loops run at least once, so no share may be empty.
         assert 1 <= tiles // row_parts <= -(-tiles // row_parts) <= contraction.MAX_TILES
         assert 1 <= panel_parts <= panels == -(-columns // width)

@@ -77,7 +77,8 @@ def test_crops_are_aligned_exactly_through_a_stride_of_three():
 def test_a_layer_knows_whether_it_may_give_negative_numbers(kind, settings):
     x = np.linspace(-2, 2, 6).reshape(2, 3)
     net = build(Case(kind, settings, [x]))
-    net.forward()
     (step,) = (step for step in net.steps if step.layer.name == "subject")
+    step.bottoms[0].data[...] = x
+    net.forward()
     (y,) = step.tops
     assert step.layer.may_be_negative(True, []) == (y.storage.peek(y.shape) < 0).any()

@@ -174,6 +174,6 @@ def test_sizes_are_not_compiled_into_kernels(case):
         step.trace_backward(trace, step.trace_forward(trace)[0], {})
         inputs = {value: given.placed for value, given in trace.inputs.items()}
         plan = make_plan(Program(inputs, [*trace.written.values(), *trace.updates.values()]), lambda columns: 16)
-        return {kernel.form for kernel in plan.main.kernels}
+        return {kernel.spec for kernel in plan.main.kernels}
 
     assert forms(7, 4) == forms(9, 8)  # sizes whose trees of sums are equally deep
