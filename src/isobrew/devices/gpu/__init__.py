@@ -11,7 +11,7 @@ from isobrew.errors import DeviceError
 from isobrew.extras import needs
 from isobrew.ir import primitives
 from isobrew.ir.evaluate import compute
-from isobrew.ir.scalar import Scalar, fma, sqrt
+from isobrew.ir.scalar import Scalar, fma, select, sqrt, to_float
 from isobrew.ir.tensor import Value
 from isobrew.plan.program import Program
 
@@ -50,6 +50,8 @@ _TRIALS: dict[str, Callable[[Scalar, Scalar], Scalar]] = {
     "does not round division correctly": lambda a, b: a / b,
     "does not round square roots correctly": lambda a, b: sqrt(a),
     "fuses a multiplication and an addition unasked": lambda a, b: a * b - 2,
+    "loses the sign of a zero": lambda a, b: select(a < b, -0.0, 1.0) * a,
+    "loses the sign of a negated zero": lambda a, b: -to_float(a > b) * a,
     "rounds fma twice": lambda a, b: fma(a, b, -2),
 }
 

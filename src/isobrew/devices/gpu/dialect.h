@@ -8,6 +8,7 @@
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 #define THREAD ((int)get_local_id(0))
 #define BLOCK ((int)get_group_id(0))
+#define ZERO ((int)get_group_id(1))
 #define FLOAT4(a, b, c, d) ((float4)(a, b, c, d))
 #define FMA fma
 #define SQRT sqrt
@@ -24,6 +25,7 @@ typedef long int64;
 #define SYNC() __syncthreads()
 #define THREAD ((int)threadIdx.x)
 #define BLOCK ((int)blockIdx.x)
+#define ZERO ((int)blockIdx.y)
 #define FLOAT4 make_float4
 #define FMA __fmaf_rn
 #define SQRT __fsqrt_rn
@@ -34,6 +36,8 @@ typedef long int64;
 typedef long long int64;
 #endif
 
+// NVIDIA's assembler loses the sign of a zero in a choice between two constants, such as -0 and 1. This hides them.
+#define OPAQUE(x) FROM_BITS(BITS(x) ^ ZERO)
 #define UNROLL _Pragma("unroll")
 #define LOAD4(pointer) (*(GLOBAL const float4*)(pointer))
 #define STORE4(pointer, v) (*(GLOBAL float4*)(pointer) = FLOAT4((v)[0], (v)[1], (v)[2], (v)[3]))

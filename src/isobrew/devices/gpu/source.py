@@ -149,9 +149,13 @@ def statements(roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> tuple[lis
     """One declaration for each operation, and the names of the results."""
     roots = expanded(roots)
     names: dict[Scalar, str] = {}
-    lines = []
+    lines, constants = [], set[Scalar]()
     for node in ordered(roots):
         args = [names[arg] for arg in node.args]
+        if node.op == "select" and node.kind == "float" and constants.issuperset(node.args[1:]):
+            args[1:] = [f"OPAQUE({arg})" for arg in args[1:]]
+        if node.op not in ("load", "state") and constants.issuperset(node.args):
+            constants.add(node)
         if node.op == "const":
             text = literal(node)
         elif node.op in ("load", "lookup", "state"):
