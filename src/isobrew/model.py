@@ -23,14 +23,6 @@ from .frontends.caffe.net.wiring import select_layers
 from .frontends.graph import Graph
 from .ir.float_mode import default_float_mode
 from .ir.types import Array
-from .nn.shapes import EXACT_INTEGERS
-
-
-def _require_whole(array: Any, what: str) -> None:
-    """ONNX's integers are held as float32."""
-    numbers = array.astype(np.float64)
-    if not ((abs(numbers) <= EXACT_INTEGERS) & (numbers.round() == numbers)).all():
-        raise InputError(f"{what} must hold whole numbers from -{EXACT_INTEGERS} to {EXACT_INTEGERS}")
 
 
 class Model:
@@ -88,17 +80,12 @@ class Model:
     def _output(self, name: str, on_host: bool) -> Any:
         blob, device = self._net.variables[name], self._net.device()
         if on_host:
-            array = blob.storage.copy(blob.shape)
-        else:
-            array = device.export(blob.storage.place(device, blob.shape)).reshape(blob.shape)
-        if name not in self._net.integer_dtypes:
-            return array
-        _require_whole(array, f'output "{name}"')
-        return array.astype(self._net.integer_dtypes[name])
+            return blob.storage.copy(blob.shape)
+        return device.export(blob.storage.place(device, blob.shape)).reshape(blob.shape)
 
     def _as_input(self, name: str, given: ArrayLike) -> Any:
         # Kernels evict the interpreter from the CPU's cache, so each skipped check saves microseconds.
-        is_ready = type(given) is np.ndarray and given.dtype == self._net.dtype and name not in self._net.integer_dtypes
+        is_ready = type(given) is np.ndarray and given.dtype == self._net.variables[name].storage.held
         array: Any = given if is_ready else self._converted(name, given)
         if (declared := self._declared[name]) and array.ndim != len(declared):
             raise InputError(
@@ -119,9 +106,8 @@ class Model:
             raise InputError(f'input "{name}" is not an array: {error}') from None
         if array.dtype.kind not in "biuf":
             raise InputError(f'input "{name}" must hold real numbers, not {array.dtype}')
-        if name in self._net.integer_dtypes:
-            _require_whole(array, f'input "{name}"')
-        return np.asarray(array, self._net.dtype, order="C") if borrowed is None else borrowed
+        held = self._net.variables[name].storage.held
+        return np.asarray(array, held, order="C") if borrowed is None else borrowed.astype(held, copy=False)
 
 
 def is_onnx(model: StrPath) -> bool:
@@ -147,7 +133,7 @@ def open_net(model: StrPath, weights: StrPath | None, device: Device, *, allow_p
                 f'{where}: a Python layer runs the code of the module "{spec.python_param.module}"; '
                 "if you trust it, pass --allow-python to the command, or allow_python=True to isobrew.load"
             )
-    net = Net(definition, state, lambda: device, 0, device.dtype)
+    net = Net(definition, state, lambda: device, 0, device.real)
     if weights is not None:
         load_weights(net, weights)
     return net

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.graph import Step
 from isobrew.ir.tensor import Shape
@@ -60,7 +58,7 @@ def onnx_excerpt(flow: Flow, shapes: dict[Activation, Shape], outputs: Sequence[
             tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, flow.net.path), tensor.name))
 
     def described(name: str, shape: Sequence[int | None]) -> "onnx.ValueInfoProto":
-        dtype = flow.net.integer_dtypes.get(name, np.dtype(np.float32))
+        dtype = flow.net.variables[name].storage.dtype
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
 
     inputs = [described(name, shape) for name, shape in given.items()]

@@ -89,12 +89,8 @@ class Flow:
         inputs = {}
         for name, shape in self.declared.items():
             words = host_words(seed, stream_of("audit input", name), 0, math.prod(shape))[0]
-            integer_dtype = self.net.integer_dtypes.get(name)
-            numbers = (
-                ((words >> 7) | 1) * 2.0**-24 - 1
-                if integer_dtype is None
-                else (words >> 24) * (integer_dtype == np.uint8)
-            )
+            dtype = self.net.variables[name].storage.dtype
+            numbers = ((words >> 7) | 1) * 2.0**-24 - 1 if dtype.kind == "f" else (words >> 24) * (dtype == np.uint8)
             inputs[name] = numbers.astype(np.float32).reshape(shape)
         return inputs
 

@@ -147,7 +147,7 @@ def command(
         return Flow(open_net(model_path, weights, open_device(name, threads), allow_python=allow_python))
 
     flow, saved = auditing.open_flow(model_path, weights, device, threads, allow_python), _read_saved(files)
-    if flow.net.dtype != np.float32:
+    if flow.net.real != np.float32:
         raise Error("isobrew's side of a comparison runs in float32: use --against float64")
     if input_path:
         inputs = auditing.read_inputs(input_path, flow.declared)

@@ -39,7 +39,7 @@ def command(
     files = {"model": model_path, "weights": weights, "input": input_path}
     auditing.refuse_to_replace(output, files.values())
     flow = auditing.open_flow(model_path, weights, device, threads, allow_python)
-    if flow.net.dtype != np.float32:
+    if flow.net.real != np.float32:
         raise Error("a fingerprint records float32 arithmetic: choose another device than float64")
     inputs = auditing.read_inputs(input_path, flow.declared) if input_path else flow.seeded_inputs(seed or 0)
     layers = fingerprint.record_layers(flow, inputs)

@@ -144,7 +144,7 @@ def command(
         state = pb.NetState()
         state.CopyFrom(definition.net.state)
         state.MergeFrom(pb.NetState(phase=phase, level=level, stage=stages))
-        net = Net(definition, state, lambda: opened, 0, opened.dtype)
+        net = Net(definition, state, lambda: opened, 0, opened.real)
         if stored := split_paths(*paths[1:]):
             load_weights(net, *stored)
         _fill_inputs(net, batch)

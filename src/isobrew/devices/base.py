@@ -16,7 +16,7 @@ from isobrew.errors import explaining_memory
 from isobrew.ir.dump import dump, requested_dumps
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.tensor import Shape, row_major_strides
-from isobrew.ir.types import Array
+from isobrew.ir.types import FLOAT32, Array, DType, Real, held_as
 from isobrew.limits import require_memory
 from isobrew.plan.kernels import Kernel, Region, in_pipelines
 from isobrew.plan.planner import make_plan
@@ -25,33 +25,35 @@ from isobrew.plan.program import Placed, Program
 from isobrew.plan.slicing import Cores
 from isobrew.plan.stages import Arena, Stage
 
-SLACK = 64  # elements after every buffer's end, which a vector load may touch but never uses
+SLACK = 256  # bytes after every buffer's end, which a vector load may touch but never uses
+BYTE = np.dtype(np.uint8)
 
 
-def host_zeros(size: int, dtype: type[np.floating[Any]] = np.float32) -> Array:
+def host_zeros(size: int, dtype: DType = BYTE) -> Array:
     """Host memory that the CPU's kernels can work in: aligned, and followed by slack."""
-    require_memory(size * np.dtype(dtype).itemsize)
+    require_memory(size * dtype.itemsize)
     with explaining_memory():
-        room = np.zeros(size + 2 * SLACK, dtype)
+        room = np.zeros(size + 2 * SLACK // dtype.itemsize, dtype)
     start = -room.ctypes.data % 128 // room.itemsize
     return room[start : start + size]
 
 
-def strided(flat: Array, offset: int, shape: Shape, strides: Shape) -> Array:
-    start = 0 if 0 in shape else offset * flat.itemsize
-    return np.ndarray(shape, flat.dtype, flat, start, [stride * flat.itemsize for stride in strides])
+def strided(memory: Array, placed: Placed) -> Array:
+    _, offset, shape, strides, dtype = placed
+    start = 0 if 0 in shape else offset * dtype.itemsize
+    return np.ndarray(shape, dtype, memory, start, [stride * dtype.itemsize for stride in strides])
 
 
 class Buffer:
     """A device's memory. It compares by identity, whatever its handle does."""
 
-    __slots__ = ("handle", "size")
+    __slots__ = ("handle", "nbytes")
 
-    def __init__(self, handle: Any, size: int) -> None:
-        self.handle, self.size = handle, size
+    def __init__(self, handle: Any, nbytes: int) -> None:
+        self.handle, self.nbytes = handle, nbytes
 
-    def row_major(self, shape: Shape) -> Placed:
-        return Placed(self, 0, shape, row_major_strides(shape))
+    def row_major(self, shape: Shape, dtype: DType = FLOAT32) -> Placed:
+        return Placed(self, 0, shape, row_major_strides(shape), dtype)
 
 
 class KernelTiming(NamedTuple):
@@ -67,7 +69,7 @@ Cuts = tuple[frozenset[Hashable], ...]  # of buffers
 
 class Executable(abc.ABC):
     outputs: list[Placed]
-    size: int  # elements of memory that it holds
+    nbytes: int  # of the memory that it holds
 
     @abc.abstractmethod
     def run(self, stamp: Hashable = ()) -> None:
@@ -89,11 +91,11 @@ class Executable(abc.ABC):
 class Device(abc.ABC):
     name: str
     description: str
-    dtype: type[np.floating[Any]] = np.float32
+    real: Real = np.float32
     shares_host_memory = False  # then a buffer's handle is a `host_zeros` array
 
     @abc.abstractmethod
-    def allocate(self, size: int) -> Buffer: ...
+    def allocate(self, nbytes: int) -> Buffer: ...
 
     @abc.abstractmethod
     def write(self, buffer: Buffer, array: Array) -> None:
@@ -121,13 +123,14 @@ class Device(abc.ABC):
         raise NotImplementedError
 
     @default_float_mode()
-    def upload(self, array: Array) -> Placed:
-        buffer = self.allocate(array.size)
-        self.write(buffer, np.ravel(array).astype(self.dtype, copy=False))
-        return buffer.row_major(array.shape)
+    def upload(self, array: Array, dtype: DType = FLOAT32) -> Placed:
+        held = np.ravel(array).astype(held_as(dtype, self.real), copy=False)
+        buffer = self.allocate(held.nbytes)
+        self.write(buffer, held)
+        return buffer.row_major(array.shape, held.dtype)
 
     def download(self, placed: Placed) -> Array:
-        array = np.empty(placed.shape, self.dtype)
+        array = np.empty(placed.shape, placed.dtype)
         self.read(placed, array)
         return array
 
@@ -137,12 +140,12 @@ class HostDevice(Device):
 
     shares_host_memory = True
 
-    def allocate(self, size: int) -> Buffer:
-        return Buffer(host_zeros(size, self.dtype), size)
+    def allocate(self, nbytes: int) -> Buffer:
+        return Buffer(host_zeros(nbytes), nbytes)
 
     def write(self, buffer: Buffer, array: Array) -> None:
         if buffer.handle is not array:
-            buffer.handle[: array.size] = array
+            np.ndarray(array.shape, array.dtype, buffer.handle)[...] = array
 
     def read(self, placed: Placed, out: Array) -> None:
         out[...] = self.array(placed)  # NumPy does nothing if they are the same memory
@@ -150,7 +153,7 @@ class HostDevice(Device):
     @staticmethod
     def array(placed: Placed) -> Array:
         assert isinstance(placed.buffer, Buffer)
-        return strided(placed.buffer.handle, placed.offset, placed.shape, placed.strides)
+        return strided(placed.buffer.handle, placed)
 
 
 Launch = Callable[[], None]
@@ -238,12 +241,12 @@ class _Planned(Executable):
         if device.cores and plan.main.scratch_size:
             buffers[Arena.SCRATCH] = device.allocate(device.cores.threads * plan.main.scratch_size)
         for value, array in plan.literals.items():
-            buffers[value] = device.allocate(array.size)
+            buffers[value] = device.allocate(array.nbytes)
             device.write(buffers[value], array.ravel())
         self._device, self._stage, self._resolve = device, plan.main, _resolver(buffers)
         self._launch = device.bind(plan.main.kernels, self._resolve)
         self.outputs = [placed._replace(buffer=self._resolve(placed)) for placed in plan.outputs]
-        self.size = sum(buffers[arena].size for arena in (Arena.MAIN, Arena.SCRATCH) if arena in buffers)
+        self.nbytes = sum(buffers[arena].nbytes for arena in (Arena.MAIN, Arena.SCRATCH) if arena in buffers)
         self._stretches: dict[Cuts, list[Launch]] = {}
 
     def run(self, stamp: Hashable = ()) -> None:
@@ -277,7 +280,5 @@ class _Planned(Executable):
             operations = 2 * kernel.outputs * kernel.steps if kernel.matmul else 0
             over = "" if kind == "map" else f" over {kernel.steps}"
             sliced = f", {kernel.slices.number} slices" if kernel.slices else ""
-            timings.append(
-                KernelTiming(work.serial, f"{kind} {shape}{over}{sliced}", taken, operations, 4 * work.elements)
-            )
+            timings.append(KernelTiming(work.serial, f"{kind} {shape}{over}{sliced}", taken, operations, work.bytes))
         return timings

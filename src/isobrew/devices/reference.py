@@ -9,20 +9,20 @@ import numpy as np
 from isobrew.ir.evaluate import evaluate, fused_multiply_add
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.nodes import CHAIN, Assembly, Contraction, Literal, Loop, Reshape, Scatter, nodes_behind
-from isobrew.ir.scalar import Scalar
+from isobrew.ir.scalar import Scalar, constant
 from isobrew.ir.tensor import INTEGERS, Node, Shape, Tensor, Value
-from isobrew.ir.types import Array
+from isobrew.ir.types import FLOAT16, KINDS, Array, Real, held_as
 from isobrew.plan.printing import PlanPrinter
-from isobrew.plan.program import Program
+from isobrew.plan.program import Placed, Program
 
 from .base import Executable, HostDevice
 
 
 class ReferenceDevice(HostDevice):
-    def __init__(self, dtype: type[np.floating[Any]] = np.float32) -> None:
-        self.dtype = dtype
-        self.name = "reference" if dtype == np.float32 else "float64"
-        self.description = f"NumPy in {np.dtype(dtype)}, slow"
+    def __init__(self, real: Real = np.float32) -> None:
+        self.real = real
+        self.name = "reference" if real == np.float32 else "float64"
+        self.description = f"NumPy in {np.dtype(real)}, slow"
 
     def compile(self, program: Program) -> Executable:
         executable = _Interpreted(self, program)
@@ -34,19 +34,28 @@ class _Interpreted(Executable):
     def __init__(self, device: ReferenceDevice, program: Program) -> None:
         self.device, self.program = device, program
         self.nodes = nodes_behind([*program.outputs, *program.updates.values()], program.inputs)
-        self.outputs = [device.allocate(tensor.size).row_major(tensor.shape) for tensor in program.outputs]
-        self.size = sum(tensor.size for tensor in program.outputs)
+        held = [(tensor, held_as(tensor.dtype, device.real)) for tensor in program.outputs]
+        self.outputs = [device.allocate(t.size * dtype.itemsize).row_major(t.shape, dtype) for t, dtype in held]
+        self.nbytes = sum(tensor.size * dtype.itemsize for tensor, dtype in held)
 
     @default_float_mode()
     def run(self, stamp: Hashable = ()) -> None:
-        inputs, array = self.program.inputs, self.device.array
-        machine = _Machine(self.device.dtype, {value: array(placed).copy() for value, placed in inputs.items()})
+        def array(placed: Placed) -> Array:
+            return _raw(self.device.array(placed))
+
+        inputs = self.program.inputs
+        machine = _Machine(self.device.real, {value: array(placed).copy() for value, placed in inputs.items()})
         with np.errstate(all="ignore"):
             for node in self.nodes:
                 machine.execute(node)
         updates = [(inputs[value], tensor) for value, tensor in self.program.updates.items()]
         for placed, tensor in *zip(self.outputs, self.program.outputs, strict=True), *updates:
             array(placed)[...] = machine.read(tensor)
+
+
+def _raw(array: Array) -> Array:
+    """Programs see a float16 as its bits."""
+    return array.view(np.uint16) if array.dtype == FLOAT16 else array
 
 
 def _coordinates(tensor: Tensor, rank: int, step: Shape = ()) -> list[Array]:
@@ -67,19 +76,21 @@ def _inside(coordinates: list[Array], shape: Shape) -> Array:
 
 
 class _Machine:
-    def __init__(self, dtype: type[np.floating[Any]], arrays: dict[Value, Array]) -> None:
-        self.dtype, self.arrays = dtype, arrays
+    def __init__(self, real: Real, arrays: dict[Value, Array]) -> None:
+        self.real, self.arrays = real, arrays
 
     def load(self, tensor: Tensor, coordinates: list[Array]) -> Array:
         if tensor.value is INTEGERS:
             return coordinates[0]
-        if not tensor.value.size:
-            return np.asarray(tensor.fill, self.dtype)
+        array = self.arrays[tensor.value]
+        fill = np.asarray(constant(tensor.fill, KINDS[tensor.dtype]).detail).astype(array.dtype)
+        if not array.size:
+            return fill
         clipped = tuple(np.clip(c, 0, extent - 1) for c, extent in zip(coordinates, tensor.value.shape, strict=True))
-        return np.where(_inside(coordinates, tensor.value.shape), self.arrays[tensor.value][clipped], tensor.fill)
+        return np.where(_inside(coordinates, tensor.value.shape), array[clipped], fill)
 
     def read(self, tensor: Tensor) -> Array:
-        if tensor.is_whole:
+        if tensor.is_whole and tensor.value is not INTEGERS:
             return self.arrays[tensor.value]
         return np.broadcast_to(self.load(tensor, _coordinates(tensor, tensor.ndim)), tensor.shape)
 
@@ -87,6 +98,7 @@ class _Machine:
         inside = np.broadcast_to(_inside(coordinates, target.value.shape), target.shape)
         where = tuple(np.broadcast_to(coordinate, target.shape)[inside] for coordinate in coordinates)
         array, chosen = self.arrays[target.value], np.broadcast_to(elements, target.shape)[inside]
+        chosen = chosen.astype(array.dtype, copy=False)
         if where:
             array[where] = array[where] + chosen if add else chosen
         else:
@@ -94,9 +106,9 @@ class _Machine:
 
     def execute(self, node: Node) -> None:
         for target in node.targets:
-            self.arrays[target.value] = np.zeros(target.value.shape, self.dtype)
+            self.arrays[target.value] = _raw(np.zeros(target.value.shape, held_as(target.dtype, self.real)))
         if isinstance(node, Literal):
-            results = [node.array]
+            results = [_raw(node.array)]
         elif isinstance(node, Reshape):
             results = [self.read(node.source).reshape(node.targets[0].shape)]
         elif isinstance(node, Assembly):
@@ -121,10 +133,11 @@ class _Machine:
                 coordinates[loop.lookups[node.detail]] = index
             return self.load(operand, coordinates)
 
-        return evaluate(roots, leaf, self.dtype)
+        return evaluate(roots, leaf, self.real)
 
     def fold(self, loop: Loop) -> list[Array]:
-        states = [np.asarray(initial, self.dtype) for initial in loop.initial]
+        initial = tuple(constant(number, step.kind) for number, step in zip(loop.initial, loop.steps, strict=True))
+        states = self.evaluate(loop, initial, [])
         for step in np.ndindex(loop.depth):
             states = self.evaluate(loop, loop.steps, states, step)
         return states
@@ -142,7 +155,7 @@ class _Machine:
             right = right.at(node.groups, 0)
         a = self.read(node.left.at(len(node.shape) - 1, 0)).reshape(groups, -1, depth)
         b = self.read(right).reshape(groups, columns, depth)
-        if self.dtype == np.float64:  # the yardstick has no order to keep
+        if self.real == np.float64:  # the yardstick has no order to keep
             return (a @ b.transpose(0, 2, 1)).reshape(node.shape)
         total = np.zeros((groups, a.shape[1], columns), np.float32)
         for start in range(0, depth, CHAIN):

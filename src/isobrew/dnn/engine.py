@@ -46,7 +46,7 @@ class EngineNet(Net):
         definition = Definition(net, imported.path, (None, *(layer.line for layer in layers)))
         if not imported.says_how_to_crop:
             align_crops(net, definition.where)  # which can only warn
-        super().__init__(definition, pb.NetState(phase=pb.TEST), lambda: device, 0, device.dtype, self._layer_type)
+        super().__init__(definition, pb.NetState(phase=pb.TEST), lambda: device, 0, device.real, self._layer_type)
         self._makers = {top: step for step in self.steps for top in step.output_names}
         for layer in layers:
             if layer.tops and layer.tops[0] not in self._silenced:
@@ -77,7 +77,7 @@ class EngineNet(Net):
             return layer.weights
         for blob, array in zip(made.blobs, engine_weights(layer, [blob.shape for blob in made.blobs]), strict=True):
             blob.storage.write(array)
-        if len(made.blobs) != len(layer.weights) or self.dtype != np.float32:
+        if len(made.blobs) != len(layer.weights) or self.real != np.float32:
             return layer.weights
         return tuple(blob.storage.peek(array.shape) for blob, array in zip(made.blobs, layer.weights, strict=True))
 

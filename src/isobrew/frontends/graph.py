@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from isobrew.devices.base import Device
 from isobrew.errors import InputError, error_context
+from isobrew.ir.arithmetic import Arithmetic
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.ir.types import Real
 from isobrew.runtime.function import Function, Operation
 from isobrew.runtime.storage import ChangeCount, Storage
 from isobrew.runtime.tracer import Check, Tracer
@@ -79,13 +79,13 @@ class Graph:
     fuse = True
     steps: Sequence[Step]
 
-    def __init__(self, path: str, name: str, device: Callable[[], Device], dtype: type[np.floating[Any]]) -> None:
+    def __init__(self, path: str, name: str, device: Callable[[], Device], real: Real, arithmetic: Arithmetic) -> None:
         """`device` is asked before each use, since pycaffe lets a script switch at any time."""
-        self.path, self.name, self.device, self.dtype = path, name, device, dtype
+        self.path, self.name, self.device, self.real = path, name, device, real
+        self.arithmetic = arithmetic
         self.variables: dict[str, Variable] = {}
         self.inputs: list[str] = []
         self.outputs: list[str] = []
-        self.integer_dtypes: dict[str, np.dtype[Any]] = {}  # of variables whose floats stand for integers or booleans
         self.parameter_changes = ChangeCount()
         self.functions: dict[tuple[Any, ...], Function] = {}
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from .float_mode import default_float_mode
 from .functions import expanded
 from .scalar import Operand, Scalar, constant, load, ordered
-from .types import Array
+from .types import DTYPES, Array, Kind
 
 
 def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
@@ -26,6 +26,10 @@ def fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
     inexact = np.abs(error) > 0
     towards_zero = total.view(np.int64) - (inexact & ((error < 0) != (total < 0)))
     return np.asarray(towards_zero | inexact).view(np.float64).astype(np.float32)
+
+
+def _unsigned(a: Array) -> Array:
+    return a.view(f"u{a.itemsize}")
 
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -45,13 +49,13 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "or": operator.or_,
     "xor": operator.xor,
     "shl": operator.lshift,
-    "shr": lambda a, count: a.view(np.uint32) >> count.view(np.uint32),
+    "shr": lambda a, count: _unsigned(a) >> _unsigned(count),
+    "udiv": lambda a, b: _unsigned(a) // _unsigned(b),
     "mulhi": lambda a, b: np.multiply(a.view(np.uint32), b.view(np.uint32), dtype=np.uint64) >> np.uint64(32),
     "truncate": np.trunc,
     "convert": lambda a: a,
-    "bits": lambda a: a.astype(np.float32).view(np.int32),
-    "from_bits": lambda a: a.view(np.float32),
-    # Only float64 reaches these four.
+    "from_bits": lambda a: a.view(f"f{a.itemsize}"),
+    # Only the float64 device reaches these four.
     "exp": np.exp,
     "log": np.log,
     "pow": np.power,
@@ -64,13 +68,15 @@ def evaluate(roots: tuple[Scalar, ...], leaf: Callable[..., ArrayLike], real: DT
     """Computes expressions over arrays. `leaf(node, *arguments)` supplies operands and states."""
     if real == np.float32:
         roots = expanded(roots)
-    types: dict[str, DTypeLike] = {"float": real, "int": np.int32, "bool": np.bool_}
+    types: dict[Kind, DTypeLike] = {**DTYPES, "float": real}
     values: dict[Scalar, Array] = {}
     with np.errstate(all="ignore"):
         for node in ordered(roots):
             args = [values[arg] for arg in node.args]
             if node.op == "const":
                 value = node.detail
+            elif node.op == "bits":
+                value = args[0].astype(DTYPES[node.args[0].kind]).view(DTYPES[node.kind])
             else:
                 value = _OPERATIONS[node.op](*args) if node.op in _OPERATIONS else leaf(node, *args)
             values[node] = np.asarray(value).astype(types[node.kind], copy=False)

@@ -3,8 +3,9 @@
 from . import primitives
 from .nodes import Loop
 from .primitives import ScalarFunctions
-from .scalar import Scalar, constant, node
+from .scalar import Scalar, node, wrapped
 from .tensor import Tensor
+from .types import KINDS
 
 
 def map_with_lookups(
@@ -19,10 +20,10 @@ def map_with_lookups(
     def read(index: Scalar) -> Scalar:
         # An operand for each read: the planner counts operands to choose the axis that vectors run along.
         operands.append(source.part(axis, 0, 1))
-        return node("lookup", "float", index, detail=len(operands) - 1)
+        return node("lookup", KINDS[source.dtype], index, detail=len(operands) - 1)
 
-    results = tuple(map(constant, function(read, *primitives.loads(tensors))))
+    results = tuple(wrapped(result, source.dtype) for result in function(read, *primitives.loads(tensors)))
     shape, lookups = primitives.common_shape(operands), dict.fromkeys(range(len(tensors), len(operands)), axis)
     spanning = tuple(operand.broadcast(shape) for operand in operands)
     loop = Loop(shape=shape, operands=spanning, results=results, lookups=lookups, inner=inner)
-    return primitives.produce(loop, shape, len(results))
+    return primitives.produce(loop, shape, len(results), source.dtype)

@@ -9,20 +9,21 @@ from numpy.typing import ArrayLike
 from isobrew.errors import ModelError
 
 from .nodes import Assembly, Contraction, Literal, Loop, Reshape, Scatter
-from .scalar import Operand, Scalar, constant, from_bits, load, node, state, to_int
+from .scalar import Operand, Scalar, convert, from_bits, load, node, select, state, to_int, wrapped
 from .tensor import BROADCAST, INTEGERS, AxisStep, Node, Shape, Tensor, Value, axes_outside, replaced, row_major_strides
+from .types import FLOAT32, FLOAT64, KINDS, DType
 
 ScalarFunction = Callable[..., Operand]
 ScalarFunctions = Callable[..., Sequence[Operand]]
 
 
 def loads(operands: Sequence[Tensor], first: int = 0) -> list[Scalar]:
-    return [load(i, "int" if t.value is INTEGERS else "float") for i, t in enumerate(operands, first)]
+    return [load(i, KINDS[t.dtype]) for i, t in enumerate(operands, first)]
 
 
-def produce(maker: Node, shape: Sequence[int], count: int = 1) -> list[Tensor]:
+def produce(maker: Node, shape: Sequence[int], count: int = 1, dtype: DType = FLOAT32) -> list[Tensor]:
     """Gives a node `count` new values of one shape to write whole."""
-    maker.targets = tuple(Value(shape, maker).whole() for _ in range(count))
+    maker.targets = tuple(Value(shape, maker, dtype).whole() for _ in range(count))
     return list(maker.targets)
 
 
@@ -35,27 +36,36 @@ def common_shape(tensors: Sequence[Tensor]) -> Shape:
     return tuple(max(column) if 0 not in column else 0 for column in columns)
 
 
-def map_many(function: ScalarFunctions, *tensors: Tensor, inner: int | None = None) -> list[Tensor]:
-    """Applies a function with several results to each element, broadcasting as NumPy does."""
-    shape = common_shape(tensors)
-    results = tuple(constant(result) for result in function(*loads(tensors)))
+def _real_type(tensors: Sequence[Tensor]) -> DType:
+    return FLOAT64 if any(tensor.dtype == FLOAT64 for tensor in tensors) else FLOAT32
+
+
+def map_many(
+    function: ScalarFunctions, *tensors: Tensor, inner: int | None = None, dtype: DType | None = None
+) -> list[Tensor]:
+    """Applies a function with several results to each element, broadcasting as NumPy does.
+
+    Without a `dtype` the results are float32, or float64 if an operand is. Integers wrap around to fit theirs.
+    """
+    shape, dtype = common_shape(tensors), _real_type(tensors) if dtype is None else dtype
+    results = tuple(wrapped(result, dtype) for result in function(*loads(tensors)))
     loop = Loop(shape=shape, operands=tuple(t.broadcast(shape) for t in tensors), results=results, inner=inner)
-    return produce(loop, shape, len(results))
+    return produce(loop, shape, len(results), dtype)
 
 
-def map(function: ScalarFunction, *tensors: Tensor, inner: int | None = None) -> Tensor:
-    return map_many(lambda *xs: [function(*xs)], *tensors, inner=inner)[0]
+def map(function: ScalarFunction, *tensors: Tensor, inner: int | None = None, dtype: DType | None = None) -> Tensor:
+    return map_many(lambda *xs: [function(*xs)], *tensors, inner=inner, dtype=dtype)[0]
 
 
 def copy(x: Tensor, inner: int | None = None) -> Tensor:
-    return map(lambda a: a, x, inner=inner)
+    return produce(Loop(shape=x.shape, operands=(x,), results=(*loads([x]),), inner=inner), x.shape, 1, x.dtype)[0]
 
 
 def add(*tensors: Tensor) -> Tensor:
     """The sum, from left to right."""
     total = tensors[0]
     for tensor in tensors[1:]:
-        total = map(lambda a, b: a + b, total, tensor)
+        total = map(lambda a, b: a + b, total, tensor, dtype=total.dtype)
     return total
 
 
@@ -81,13 +91,15 @@ def number(value: float) -> Tensor:
     return integers((), (), int(np.float32(value).view(np.int32)))
 
 
-def full(shape: Sequence[int], value: float) -> Tensor:
-    return map(from_bits, number(value).broadcast(shape))
+def full(shape: Sequence[int], value: float, dtype: DType = FLOAT32) -> Tensor:
+    if dtype == FLOAT32:
+        return map(from_bits, number(value).broadcast(shape))
+    return copy(literal(value, dtype).broadcast(shape))
 
 
-def literal(array: ArrayLike) -> Tensor:
-    numbers = np.array(array, np.float32)
-    return produce(Literal(numbers), numbers.shape)[0]
+def literal(array: ArrayLike, dtype: DType = FLOAT32) -> Tensor:
+    numbers = np.array(array, dtype)
+    return produce(Literal(numbers), numbers.shape, 1, dtype)[0]
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -98,7 +110,7 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     axes = [axis for axis, extent in enumerate(x.shape) if extent != 1]
     if [x.shape[axis] for axis in axes] == [extent for extent in shape if extent != 1]:
         return x.arranged(shape, [None if extent == 1 else axes.pop(0) for extent in shape])
-    return produce(Reshape(x), shape)[0]
+    return produce(Reshape(x), shape, 1, x.dtype)[0]
 
 
 def window(
@@ -124,7 +136,7 @@ def pad(x: Tensor, before: Sequence[int], shape: Sequence[int], fill: float = 0.
 def assemble(shape: Sequence[int], pieces: Sequence[Tensor], places: Sequence[Callable[[Tensor], Tensor]]) -> Tensor:
     """Writes each piece to the view of the result that its function picks. The rest is zero."""
     assembly = Assembly(tuple(pieces))
-    result = Value(shape, assembly).whole()
+    result = Value(shape, assembly, pieces[0].dtype if pieces else FLOAT32).whole()
     assembly.targets = tuple(place(result) for place in places)
     return result
 
@@ -133,7 +145,8 @@ def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
     if len(pieces) == 1:
         return pieces[0]
     assembly = Assembly(tuple(pieces))
-    result = Value(replaced(pieces[0].shape, axis, sum(piece.shape[axis] for piece in pieces)), assembly).whole()
+    shape = replaced(pieces[0].shape, axis, sum(piece.shape[axis] for piece in pieces))
+    result = Value(shape, assembly, pieces[0].dtype).whole()
     targets, start = [], 0
     for piece in pieces:
         targets.append(result.part(axis, start, piece.shape[axis]))
@@ -146,30 +159,35 @@ def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
 
 def merged(x: Tensor, axis: int, count: int) -> Tensor:
     """Copies x with `count` axes, from `axis` on, joined into one. Unlike `reshape`, it suits any layout."""
-    loop = Loop(shape=x.shape, operands=(x,), results=(load(0),))
+    loop = Loop(shape=x.shape, operands=(x,), results=(*loads([x]),))
     extents = x.shape[axis : axis + count]
-    result = Value((*x.shape[:axis], math.prod(extents), *x.shape[axis + count :]), loop).whole()
+    result = Value((*x.shape[:axis], math.prod(extents), *x.shape[axis + count :]), loop, x.dtype).whole()
     loop.targets = (result.split(axis, *extents),)
     return result
 
 
 def fold(
-    step: ScalarFunctions, initial: Sequence[float], *tensors: Tensor, axes: int, inner: int | None = None
+    step: ScalarFunctions,
+    initial: Sequence[float],
+    *tensors: Tensor,
+    axes: int,
+    inner: int | None = None,
+    dtype: DType | None = None,
 ) -> list[Tensor]:
-    """Runs `states = step(*states, *elements)` over the last `axes` axes, in row-major order."""
-    spanned = common_shape(tensors)
+    """Runs `states = step(*states, *elements)` over the last `axes` axes, in row-major order. Types are as in a map."""
+    spanned, dtype = common_shape(tensors), _real_type(tensors) if dtype is None else dtype
     shape, depth = spanned[: len(spanned) - axes], spanned[len(spanned) - axes :]
-    states = tuple(state(i) for i in range(len(initial)))
+    states = tuple(state(i, KINDS[dtype]) for i in range(len(initial)))
     loop = Loop(
         shape=shape,
         depth=depth,
         operands=tuple(tensor.broadcast(spanned) for tensor in tensors),
         initial=tuple(initial),
-        steps=tuple(constant(result) for result in step(*states, *loads(tensors))),
+        steps=tuple(wrapped(result, dtype) for result in step(*states, *loads(tensors))),
         results=states,
         inner=inner,
     )
-    return produce(loop, shape, len(states))
+    return produce(loop, shape, len(states), dtype)
 
 
 def contract(
@@ -177,7 +195,10 @@ def contract(
 ) -> Tensor:
     """Sums left * right over the last `axes` axes into the view `place` of a new tensor; see `Contraction`."""
     if 0 in left.shape:
-        return full(shape, 0.0)
+        return full(shape, 0, left.dtype)
+    if left.dtype != FLOAT32:  # the tuned kernels are float32's alone, so these products are added one by one
+        sums = fold(lambda total, a, b: [total + a * b], [0], left, right, axes=axes, dtype=left.dtype)
+        return assemble(shape, sums, [place])
     if left.out_of_bounds_axes() or right.out_of_bounds_axes():
         raise ValueError("a contraction's factors must be padded by copying")
     outer, depth = left.shape[: left.ndim - axes], left.shape[left.ndim - axes :]
@@ -200,6 +221,13 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return contract(left, right, 0, 1, shape, lambda result: result)
 
 
+def as_index(x: Scalar) -> Scalar:
+    """x as an int, which is negative if x does not fit."""
+    if x.kind == "long":
+        return select((x < 0) | (x >= 2**31), -1, convert(x, "int"))
+    return x if x.kind == "int" else to_int(x)
+
+
 def gather(source: Tensor, axis: int, indices: Tensor, fill: float = 0.0) -> Tensor:
     """NumPy's take_along_axis, with broadcasting. Indices are truncated; one out of range gives `fill`."""
     source = source if source.is_whole else copy(source)
@@ -208,10 +236,10 @@ def gather(source: Tensor, axis: int, indices: Tensor, fill: float = 0.0) -> Ten
     loop = Loop(
         shape=shape,
         operands=(line.broadcast(shape), indices.broadcast(shape)),
-        results=(node("lookup", "float", to_int(load(1)), detail=0),),
+        results=(node("lookup", KINDS[source.dtype], as_index(*loads([indices], 1)), detail=0),),
         lookups={0: axis},
     )
-    return produce(loop, shape)[0] if source.size else full(shape, fill)
+    return produce(loop, shape, 1, source.dtype)[0] if source.size else full(shape, fill, source.dtype)
 
 
 def scatter_add(updates: Tensor, axis: int, indices: Tensor, extent: int) -> Tensor:

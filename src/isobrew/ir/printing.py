@@ -9,6 +9,7 @@ import numpy as np
 from .nodes import Assembly, Contraction, Literal, Loop, Reshape, Scatter, values_written
 from .scalar import Scalar, constant, ordered
 from .tensor import INTEGERS, Node, Shape, Tensor, Value
+from .types import FLOAT32, KINDS
 
 MAX_INLINE = 72  # characters; a longer subexpression gets a name and a line of its own
 MAX_LITERAL = 8  # elements that are shown
@@ -113,7 +114,8 @@ class Printer:
         return f"v{self._numbers.setdefault(value, len(self._numbers))}"
 
     def declared(self, value: Value, note: Note | None = None) -> str:
-        return f"{self.name(value)}: {shape_text(value.shape)}{note(value) if note else ''}"
+        typed = shape_text(value.shape) + f" {value.dtype}" * (value.dtype != FLOAT32)
+        return f"{self.name(value)}: {typed}{note(value) if note else ''}"
 
     def element(
         self, tensor: Tensor, names: Indices, lookup: tuple[int, str] | None = None, store: bool = False
@@ -128,7 +130,7 @@ class Printer:
             return f"int({indices[0]})"
         if lookup:
             indices[lookup[0]] = lookup[1]
-        outside = "skip" if store else constant_text(constant(tensor.fill))
+        outside = "skip" if store else constant_text(constant(tensor.fill, KINDS[tensor.dtype]))
         fill = f" else {outside}" if lookup or tensor.out_of_bounds_axes() else ""
         return f"{self.name(tensor.value)}[{', '.join(indices)}{fill}]"
 
@@ -173,6 +175,6 @@ class Printer:
                 right = self.element(loop.right, outer[: loop.groups] if self.is_packed else names)
                 right = f"panels({right})" if self.is_packed else right
                 kind, body.lines = "contract", [f"s0 = sum({self.element(loop.left, names)} * {right})"]
-            body.fold([(i, constant(loop.initial[i]), loop.steps[i]) for i in loop.live_states()])
+            body.fold([(i, constant(loop.initial[i], loop.steps[i].kind), loop.steps[i]) for i in loop.live_states()])
             body.store([self.element(target, names, store=True) for target in loop.targets], loop.results)
         return kind + ranges_text("for", loop.shape, outer) + ranges_text("over", loop.depth, inner), body.lines

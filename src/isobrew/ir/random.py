@@ -14,14 +14,14 @@ import numpy as np
 from . import primitives
 from .evaluate import evaluate
 from .functions import log, polynomial
-from .scalar import Operand, Scalar, constant, load, multiply_high, sqrt, to_float, to_int
-from .tensor import Tensor
-from .types import Array
+from .scalar import Operand, Scalar, constant, load, multiply_high, sqrt, to_float
+from .tensor import Tensor, Value
+from .types import INT32, Array
 
 Words = tuple[Scalar, Scalar, Scalar, Scalar]
 MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
-KEY_SHAPE = (8,)
+KEY_SHAPE, KEY_TYPE = (4,), INT32
 
 
 def philox(counter: Sequence[Scalar], key: Sequence[Scalar]) -> Words:
@@ -42,22 +42,25 @@ def stream_of(*names: str | int) -> int:
     return int.from_bytes(hashlib.sha256("\0".join(map(str, names)).encode()).digest()[:4], "little", signed=True)
 
 
+def new_key() -> Tensor:
+    return Value(KEY_SHAPE, dtype=KEY_TYPE).whole()
+
+
 def key_array(seed: int, draw: int) -> Array:
-    """A 64-bit seed and the 64-bit number of a draw (a micro-batch), in 16-bit pieces that floats hold exactly."""
-    return np.array([seed % 2**64, draw % 2**64], "<u8").view("<u2").astype(np.float32)
+    """A 64-bit seed and the 64-bit number of a draw (a micro-batch), low words first."""
+    return np.array([seed % 2**64, draw % 2**64], "<u8").view("<i4")
 
 
 @functools.lru_cache(maxsize=16)  # every filler of a net asks for the same hundreds of nodes
-def _words(position: Scalar, stream: Scalar, *pieces: Scalar) -> Words:
-    joined = [to_int(low) | (to_int(high) << 16) for low, high in zip(pieces[::2], pieces[1::2], strict=True)]
-    return philox((position, stream, *joined[2:]), joined[:2])
+def _words(position: Scalar, stream: Scalar, *key: Scalar) -> Words:
+    return philox((position, stream, *key[2:]), key[:2])
 
 
 def random(
     function: Callable[..., Operand], shape: Sequence[int], key: Tensor, stream: int, *tensors: Tensor
 ) -> Tensor:
     """Maps `function(words, *elements)`, with four random words for each element. `key` holds a `key_array`."""
-    own = [primitives.positions(shape), primitives.integers((), (), stream), *(key.at(0, i) for i in range(8))]
+    own = [primitives.positions(shape), primitives.integers((), (), stream), *(key.at(0, i) for i in range(4))]
     return primitives.map(lambda *args: function(_words(*args[: len(own)]), *args[len(own) :]), *own, *tensors)
 
 
@@ -68,7 +71,7 @@ def host_words(seed: int, stream: int, draw: int, count: int) -> Array:
     return np.stack(words).view(np.uint32)
 
 
-_HOST_WORDS = _words(load(0, "int"), load(1, "int"), *(load(i) for i in range(2, 10)))
+_HOST_WORDS = _words(*(load(i, "int") for i in range(6)))
 
 
 def uniform(words: Words) -> Scalar:

@@ -1,14 +1,18 @@
 """Sums and maxima over axes, as a tree of short folds whose shape depends on the reduced axes alone."""
 
+import enum
 import math
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from . import primitives
 from .primitives import ScalarFunction, ScalarFunctions, common_shape, coordinate, fold, integers
-from .scalar import Scalar, select, to_float
+from .scalar import Scalar, constant, select, to_float
 from .tensor import Shape, Tensor
+from .types import DTYPES
 
 FAN_IN = 64  # terms in one fold of the tree
+LANES = 16  # folds that share a block of the fixed tree
 MIN_BLOCK = 1024  # pixels whose products one contraction of a weight gradient sums, at least
 PARTIAL_SUMS = 2**23  # elements; with this many, a GPU is busy without cutting the batch any finer
 Combine = Callable[[Scalar, Scalar], Scalar]
@@ -18,68 +22,107 @@ def _same(*elements: Scalar) -> Sequence[Scalar]:
     return elements
 
 
+class Tree(enum.Enum):
+    """The order in which terms are combined."""
+
+    # A level folds as many of the last axes as fit in FAN_IN terms. An axis longer than that is shared round-robin
+    # among the fewest folds that hold it, so neighbouring folds read neighbouring memory.
+    BALANCED = enum.auto()
+    # One axis at a time, last first. A term's place follows from its index alone, so zeros after it change nothing.
+    FIXED = enum.auto()
+
+
 def reduce(
-    combine: Combine, identity: float, terms: ScalarFunctions, tensors: Sequence[Tensor], axes: Iterable[int]
+    combine: Combine,
+    identity: float,
+    terms: ScalarFunctions,
+    tensors: Sequence[Tensor],
+    axes: Iterable[int],
+    tree: Tree = Tree.BALANCED,
 ) -> list[Tensor]:
     """Combines each result of `terms(*elements)` over the axes, which stay in the shape with extent 1.
 
-    A level of the tree folds as many of the last axes as fit in FAN_IN terms. An axis longer than that is
-    shared round-robin among the fewest folds that hold it, so neighbouring folds read neighbouring memory.
+    The results have the full type of the terms' kind, such as int32.
     """
     shape, reduced = common_shape(tensors), sorted(axes)
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
     tensors = [tensor.broadcast(shape).transpose(*kept, *reduced) for tensor in tensors]
-    count = len(terms(*primitives.loads(tensors)))
+    level = _fixed_level if tree is Tree.FIXED and reduced else _balanced_level
     while True:
-        tensors = _level(combine, identity, terms, count, tensors, len(kept))
+        tensors = level(_Folding(combine, identity, terms), tensors, len(kept))
         terms = _same
         if tensors[0].ndim == len(kept):
             result_shape = [1 if axis in reduced else extent for axis, extent in enumerate(shape)]
             return [primitives.reshape(tensor, result_shape) for tensor in tensors]
 
 
-def _level(
-    combine: Combine, identity: float, terms: ScalarFunctions, count: int, tensors: Sequence[Tensor], kept: int
-) -> list[Tensor]:
-    shape = tensors[0].shape
-    axes = 0
+class _Folding(NamedTuple):
+    combine: Combine
+    identity: float
+    terms: ScalarFunctions
+
+    def over(self, tensors: Sequence[Tensor], axes: int, past_end: Tensor | None = None) -> list[Tensor]:
+        """Folds the last axes, passing over the terms at which `past_end` is not negative."""
+        found = self.terms(*primitives.loads(tensors))
+        count, dtype = len(found), DTYPES[found[0].kind] if isinstance(found[0], Scalar) else None
+
+        def step(*args: Scalar) -> list[Scalar]:
+            totals, terms = args[:count], self.terms(*args[count : count + len(tensors)])
+            new = [self.combine(a, constant(b, a.kind)) for a, b in zip(totals, terms, strict=True)]
+            return [select(args[-1] < 0, *pair) for pair in zip(new, totals, strict=True)] if past_end else new
+
+        return fold(step, [self.identity] * count, *tensors, *filter(None, [past_end]), axes=axes, dtype=dtype)
+
+    def interleaved(self, tensors: Sequence[Tensor], extents: Shape, steps: Shape, is_even: bool) -> list[Tensor]:
+        """Views the last axis as several, and folds the last of those. What it reads past the end is safe to load."""
+        *outer, length = tensors[0].shape
+        shape, last = (*outer, *extents), len(outer)
+        axis_steps = [*((axis, 1) for axis in range(last)), *((last, step) for step in steps)]
+        past_end = None if is_even else integers(shape, [*[0] * last, *steps], -length)
+        return self.over([tensor.view(shape, axis_steps) for tensor in tensors], 1, past_end)
+
+
+def _balanced_level(folding: _Folding, tensors: Sequence[Tensor], kept: int) -> list[Tensor]:
+    shape, axes = tensors[0].shape, 0
     while axes < len(shape) - kept and math.prod(shape[len(shape) - axes - 1 :]) <= FAN_IN:
         axes += 1
-
-    def step(*args: Scalar) -> list[Scalar]:
-        return [combine(total, term) for total, term in zip(args[:count], terms(*args[count:]), strict=True)]  # type: ignore[arg-type]
-
-    def uneven_step(*args: Scalar) -> list[Scalar]:
-        return [select(args[-1] < 0, new, old) for new, old in zip(step(*args[:-1]), args, strict=False)]
-
     if axes or len(shape) == kept:
-        return fold(step, [identity] * count, *tensors, axes=axes)
-    last, folds = len(shape) - 1, -(-shape[-1] // FAN_IN)
-    interleaved = (*shape[:-1], folds, -(-shape[-1] // folds))
-    axis_steps = [*((axis, 1) for axis in range(len(shape))), (last, folds)]
-    # The last round may run past the end: what it reads there is safe to load, and `uneven_step` ignores it.
-    tensors = [tensor.view(interleaved, axis_steps) for tensor in tensors]
-    if shape[-1] % folds == 0:
-        return fold(step, [identity] * count, *tensors, axes=1)
-    past_end = integers(interleaved, [0] * last + [1, folds], -shape[-1])
-    return fold(uneven_step, [identity] * count, *tensors, past_end, axes=1)
+        return folding.over(tensors, axes)
+    folds = -(-shape[-1] // FAN_IN)
+    return folding.interleaved(tensors, (folds, -(-shape[-1] // folds)), (1, folds), shape[-1] % folds == 0)
 
 
-def sums(terms: ScalarFunctions, *tensors: Tensor, axes: Iterable[int]) -> list[Tensor]:
-    return reduce(lambda total, term: total + term, 0.0, terms, tensors, axes)
+def _fixed_level(folding: _Folding, tensors: Sequence[Tensor], kept: int) -> list[Tensor]:
+    """Each block of the last axis is dealt out to LANES folds, whose results are then combined in order.
+
+    A shorter axis skips steps that would only combine a result with the identity.
+    """
+    length, block = tensors[0].shape[-1], LANES * FAN_IN
+    if length <= LANES:
+        return folding.over(tensors, 1)
+    if length <= block:
+        lanes = folding.interleaved(tensors, (LANES, -(-length // LANES)), (1, LANES), length % LANES == 0)
+    else:
+        extents = -(-length // block), LANES, FAN_IN
+        lanes = folding.interleaved(tensors, extents, (block, 1, LANES), length % block == 0)
+    return folding._replace(terms=_same).over(lanes, 1)
 
 
-def sum_of(term: ScalarFunction, *tensors: Tensor, axes: Iterable[int]) -> Tensor:
-    return sums(lambda *elements: [term(*elements)], *tensors, axes=axes)[0]
+def sums(terms: ScalarFunctions, *tensors: Tensor, axes: Iterable[int], tree: Tree = Tree.BALANCED) -> list[Tensor]:
+    return reduce(lambda total, term: total + term, 0.0, terms, tensors, axes, tree)
 
 
-def total(x: Tensor, axes: Iterable[int]) -> Tensor:
-    return sums(_same, x, axes=axes)[0]
+def sum_of(term: ScalarFunction, *tensors: Tensor, axes: Iterable[int], tree: Tree = Tree.BALANCED) -> Tensor:
+    return sums(lambda *elements: [term(*elements)], *tensors, axes=axes, tree=tree)[0]
 
 
-def largest(x: Tensor, axes: Iterable[int]) -> Tensor:
+def total(x: Tensor, axes: Iterable[int], tree: Tree = Tree.BALANCED) -> Tensor:
+    return sums(_same, x, axes=axes, tree=tree)[0]
+
+
+def largest(x: Tensor, axes: Iterable[int], tree: Tree = Tree.BALANCED) -> Tensor:
     """The maximum, passing over NaN."""
-    return reduce(lambda best, term: select(term > best, term, best), -math.inf, _same, [x], axes)[0]
+    return reduce(lambda best, term: select(term > best, term, best), -math.inf, _same, [x], axes, tree)[0]
 
 
 def last_where(condition: ScalarFunction, *tensors: Tensor, axis: int) -> Tensor:

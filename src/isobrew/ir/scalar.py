@@ -1,17 +1,21 @@
 """The scalar language: Python operators that build an expression instead of computing it.
 
-Every operation here has exactly one correct result in IEEE 754 or in wrapping 32-bit integers, so any
+Every operation here has exactly one correct result in IEEE 754 or in wrapping integers, so any
 device that evaluates an expression as written gets the same bits.
 """
 
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Any
 from weakref import WeakValueDictionary
 
-Kind = Literal["float", "int", "bool"]
+from .types import KINDS, DType, Kind
+
+REAL_KINDS = ("float", "double")
+BITS = {"int": 32, "long": 64}
 FLOAT_MAX = 3.4028234663852886e38
 FLOAT_MIN = 2.0**-126  # the least normal number
 
@@ -50,10 +54,10 @@ class Scalar:
         return _binary("div", other, self)
 
     def __neg__(self) -> Scalar:
-        return node("neg", "float", self) if self.kind == "float" else 0 - self
+        return node("neg", self.kind, self) if self.kind in REAL_KINDS else 0 - self
 
     def __abs__(self) -> Scalar:
-        return node("abs", "float", self)
+        return node("abs", self.kind, self) if self.kind in REAL_KINDS else select(self < 0, -self, self)
 
     def __and__(self, other: Operand) -> Scalar:
         return _binary("and", self, other)
@@ -67,10 +71,11 @@ class Scalar:
     def __invert__(self) -> Scalar:
         return self ^ (True if self.kind == "bool" else -1)
 
-    def __lshift__(self, count: int) -> Scalar:
+    def __lshift__(self, count: Operand) -> Scalar:
+        """The count must be less than the number of bits, here and in `>>`."""
         return _binary("shl", self, count)
 
-    def __rshift__(self, count: int) -> Scalar:
+    def __rshift__(self, count: Operand) -> Scalar:
         """Shifts zeros in."""
         return _binary("shr", self, count)
 
@@ -108,13 +113,23 @@ def node(op: str, kind: Kind, *args: Scalar, detail: Any = None) -> Scalar:
 
 
 def constant(value: Operand, kind: Kind = "float") -> Scalar:
+    """A float stands for a double too, since widening it is exact."""
     if isinstance(value, Scalar):
+        if (value.kind, kind) == ("float", "double"):
+            return convert(value, kind)
         if value.kind != kind:
             raise TypeError(f"expected a {kind} but got a {value.kind}: convert with to_float or to_int")
         return value
-    if kind == "int":
-        return node("const", kind, detail=(int(value) + 2**31) % 2**32 - 2**31)
-    return node("const", kind, detail=float(value) if kind == "float" else bool(value))
+    if kind in BITS:
+        half = 2 ** (BITS[kind] - 1)
+        return node("const", kind, detail=(int(value) + half) % (2 * half) - half)
+    return node("const", kind, detail=bool(value) if kind == "bool" else float(value))
+
+
+def reals(*operands: Operand) -> list[Scalar]:
+    """The operands as floats, or as doubles if one of them is."""
+    is_double = any(isinstance(x, Scalar) and x.kind == "double" for x in operands)
+    return [constant(x, "double" if is_double else "float") for x in operands]
 
 
 def load(operand: int, kind: Kind = "float") -> Scalar:
@@ -122,13 +137,15 @@ def load(operand: int, kind: Kind = "float") -> Scalar:
     return node("load", kind, detail=operand)
 
 
-def state(number: int) -> Scalar:
+def state(number: int, kind: Kind = "float") -> Scalar:
     """One of the values that a fold carries from step to step."""
-    return node("state", "float", detail=number)
+    return node("state", kind, detail=number)
 
 
 def _alike(a: Operand, b: Operand) -> tuple[Scalar, Scalar]:
     kind: Kind = a.kind if isinstance(a, Scalar) else b.kind if isinstance(b, Scalar) else "float"
+    if kind == "float" and isinstance(b, Scalar) and b.kind == "double":
+        kind = "double"
     return constant(a, kind), constant(b, kind)
 
 
@@ -143,12 +160,14 @@ def select(condition: Scalar, a: Operand, b: Operand) -> Scalar:
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Scalar:
-    """a * b + c, rounded once."""
-    return node("fma", "float", constant(a), constant(b), constant(c))
+    """a * b + c, rounded once. For doubles it is rounded twice, since not every device has that instruction."""
+    a, b, c = reals(a, b, c)
+    return a * b + c if a.kind == "double" else node("fma", "float", a, b, c)
 
 
 def sqrt(x: Operand) -> Scalar:
-    return node("sqrt", "float", constant(x))
+    (x,) = reals(x)
+    return node("sqrt", x.kind, x)
 
 
 def maximum(x: Scalar, bound: Operand) -> Scalar:
@@ -162,7 +181,7 @@ def minimum(x: Scalar, bound: Operand) -> Scalar:
 
 
 def sign(x: Scalar) -> Scalar:
-    return select(x > 0, 1.0, select(x < 0, -1.0, 0.0))
+    return select(x > 0, constant(1, x.kind), select(x < 0, constant(-1, x.kind), 0))
 
 
 def flush(x: Scalar) -> Scalar:
@@ -171,7 +190,7 @@ def flush(x: Scalar) -> Scalar:
 
 
 def is_finite(x: Scalar) -> Scalar:
-    return abs(x) <= FLOAT_MAX
+    return abs(x) <= (sys.float_info.max if x.kind == "double" else FLOAT_MAX)
 
 
 def to_int(x: Scalar) -> Scalar:
@@ -183,12 +202,30 @@ def to_float(x: Scalar) -> Scalar:
     return select(x, 1.0, 0.0) if x.kind == "bool" else node("convert", "float", constant(x, "int"))
 
 
+def convert(x: Scalar, kind: Kind) -> Scalar:
+    """A signed integer or a real as the nearest real, or an integer as its sign extension or its low bits."""
+    return x if x.kind == kind else node("convert", kind, x)
+
+
 def bits(x: Scalar) -> Scalar:
-    return node("bits", "int", constant(x))
+    return node("bits", "long", x) if x.kind == "double" else node("bits", "int", constant(x))
 
 
 def from_bits(x: Scalar) -> Scalar:
-    return node("from_bits", "float", constant(x, "int"))
+    return node("from_bits", "double", x) if x.kind == "long" else node("from_bits", "float", constant(x, "int"))
+
+
+def divide_unsigned(a: Scalar, b: Scalar) -> Scalar:
+    """A divisor of 0, on which processors trap, counts as 1."""
+    return _binary("udiv", a, select(b.equals(0), 1, b))
+
+
+def wrapped(x: Operand, dtype: DType) -> Scalar:
+    """x as storing it in that type and loading it again would give it, so that fusion changes nothing."""
+    x, span = constant(x, KINDS[dtype]), 1 << 8 * dtype.itemsize
+    if x.kind != "int" or dtype.itemsize == 4:
+        return x
+    return ((x + span // 2) & (span - 1)) - span // 2 if dtype.kind == "i" else x & (span - 1)
 
 
 def multiply_high(a: Operand, b: Operand) -> Scalar:

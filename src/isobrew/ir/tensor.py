@@ -11,6 +11,8 @@ from typing import NamedTuple
 from isobrew.errors import ModelError
 from isobrew.limits import MAX_ELEMENTS
 
+from .types import FLOAT32, INT32, DType
+
 Shape = tuple[int, ...]
 # (axis, step): one step along an axis of a view is `step` steps along `axis` of what it views.
 AxisStep = tuple[int, int]
@@ -37,9 +39,10 @@ class Node:
 class Value:
     """An array that `node` computes, or that the program is given if there is no node."""
 
-    __slots__ = ("node", "serial", "shape", "size")
+    __slots__ = ("dtype", "node", "serial", "shape", "size")
 
-    def __init__(self, shape: Sequence[int], node: Node | None = None) -> None:
+    def __init__(self, shape: Sequence[int], node: Node | None = None, dtype: DType = FLOAT32) -> None:
+        self.dtype = dtype
         self.shape, self.node, self.serial, self.size = tuple(shape), node, next(SERIAL_NUMBERS), math.prod(shape)
         if self.size > MAX_ELEMENTS:
             raise ModelError(f"an array of shape {self.shape} has more than the limit of {MAX_ELEMENTS} elements")
@@ -49,7 +52,7 @@ class Value:
 
 
 # Reading these gives integers rather than memory: element i is i itself, for any i.
-INTEGERS = Value((MAX_ELEMENTS,))
+INTEGERS = Value((MAX_ELEMENTS,), dtype=INT32)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -71,6 +74,10 @@ class Tensor(NamedTuple):
     fill: float = 0.0
     # The value's axes that get a bounds check even if this size needs none, so that one kernel serves all sizes.
     always_checked: tuple[int, ...] = ()
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
 
     @property
     def ndim(self) -> int:

@@ -1,8 +1,9 @@
 """Finds an index that is out of range."""
 
 from isobrew.ir import primitives
+from isobrew.ir.primitives import as_index
 from isobrew.ir.reduction import last_where
-from isobrew.ir.scalar import Scalar, to_int
+from isobrew.ir.scalar import Scalar
 from isobrew.ir.tensor import Tensor
 
 
@@ -13,8 +14,8 @@ def bad_index(indices: Tensor, limit: int, ignored: int | None = None, every: in
     """
 
     def is_bad(x: Scalar, end: Scalar) -> Scalar:
-        outside = (to_int(x) < 0) | (to_int(x) >= end)
-        return outside if ignored is None else outside & ~to_int(x).equals(ignored)
+        outside = (as_index(x) < 0) | (as_index(x) >= end)
+        return outside if ignored is None else outside & ~as_index(x).equals(ignored)
 
     firsts = primitives.reshape(indices, (indices.size,)).view((indices.size // every,), [(0, every)])
     row = last_where(is_bad, firsts, primitives.integers((), (), limit), axis=0)

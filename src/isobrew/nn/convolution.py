@@ -11,9 +11,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from isobrew.ir import primitives
+from isobrew.ir.arithmetic import DEFAULT, Arithmetic
 from isobrew.ir.reduction import choose_blocks, sums, total
 from isobrew.ir.scalar import Scalar, flush, fma
 from isobrew.ir.tensor import BROADCAST, AxisStep, Shape, Tensor
+from isobrew.ir.types import FLOAT32
 
 from . import winograd
 from .sliding import Sliding, fold_taps, patches
@@ -23,7 +25,7 @@ MAX_TAPS_TOGETHER = 25  # sums that one pass keeps in registers
 
 def without_subnormals(weights: Tensor, inner: int | None = None) -> Tensor:
     """Dead filters of trained models decay to subnormal numbers, which slow some processors a hundredfold."""
-    return primitives.map(flush, weights, inner=inner)
+    return primitives.map(flush, weights, inner=inner) if weights.dtype == FLOAT32 else weights
 
 
 def _padded_patches(x: Tensor, sliding: Sliding, count: Shape) -> Tensor:
@@ -63,9 +65,13 @@ def _correlate(x: Tensor, filters: Tensor, sliding: Sliding, size: Shape) -> Ten
     )
 
 
-def convolve(x: Tensor, weights: Tensor, sliding: Sliding, groups: int = 1) -> Tensor:
+def _may_transform(x: Tensor, arithmetic: Arithmetic) -> bool:
+    return arithmetic.winograd and x.dtype == FLOAT32
+
+
+def convolve(x: Tensor, weights: Tensor, sliding: Sliding, groups: int = 1, arithmetic: Arithmetic = DEFAULT) -> Tensor:
     size, width = sliding.count(x.shape[2:]), weights.shape[0] // groups
-    if side := winograd.tile_side(sliding, weights.shape[1], width, size):
+    if _may_transform(x, arithmetic) and (side := winograd.tile_side(sliding, weights.shape[1], width, size)):
         return winograd.convolve(x, weights, sliding, size, groups, side)
     return _correlate(x, weights.split(0, groups, width), sliding, size)
 
@@ -90,7 +96,9 @@ def _phase_classes(kernel: int, stride: int, pad: int, dilation: int, size: int)
             yield _Phases(first, count, reached, first_q, q_count)
 
 
-def input_gradient(dy: Tensor, weights: Tensor, sliding: Sliding, size: Shape, groups: int = 1) -> Tensor:
+def input_gradient(
+    dy: Tensor, weights: Tensor, sliding: Sliding, size: Shape, groups: int = 1, arithmetic: Arithmetic = DEFAULT
+) -> Tensor:
     """The transpose of `convolve` for an input of the given size, which is also Caffe's deconvolution.
 
     With a stride, each tap reaches only some of the pixels. Those reached by the same taps form a phase, and
@@ -112,7 +120,9 @@ def input_gradient(dy: Tensor, weights: Tensor, sliding: Sliding, size: Shape, g
         pad = tuple((c.taps - 1) * d - c.first_q for c, d in zip(classes, dilation, strict=True))
         backwards = Sliding(taps, (1,) * rank, pad, dilation)
         if max(sliding.stride, default=1) == 1:
-            return _unit_stride_gradient(dy, primitives.reshape(flipped, flipped.shape[: 3 + rank]), backwards, size)
+            return _unit_stride_gradient(
+                dy, primitives.reshape(flipped, flipped.shape[: 3 + rank]), backwards, size, arithmetic
+            )
         pieces.append(_correlate(dy, flipped, backwards, tuple(c.q_count for c in classes)))
         starts.append(
             [
@@ -123,9 +133,11 @@ def input_gradient(dy: Tensor, weights: Tensor, sliding: Sliding, size: Shape, g
     return _interleave(pieces, starts, sliding, (dy.shape[0], groups * channels, *size))
 
 
-def _unit_stride_gradient(dy: Tensor, flipped: Tensor, backwards: Sliding, size: Shape) -> Tensor:
+def _unit_stride_gradient(
+    dy: Tensor, flipped: Tensor, backwards: Sliding, size: Shape, arithmetic: Arithmetic
+) -> Tensor:
     groups, channels, width = flipped.shape[:3]
-    if side := winograd.tile_side(backwards, width, channels, size):
+    if _may_transform(dy, arithmetic) and (side := winograd.tile_side(backwards, width, channels, size)):
         weights = flipped.at(0, 0) if groups == 1 else primitives.merged(flipped, 0, 2)
         return winograd.convolve(dy, weights, backwards, size, groups, side)
     return _correlate(dy, flipped, backwards, size)
@@ -155,7 +167,9 @@ def _interleave(pieces: list[Tensor], starts: list[list[int]], sliding: Sliding,
     return primitives.assemble((*shape[:2], *room), pieces, places).crop((0, 0, *before), shape)
 
 
-def weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding, groups: int = 1) -> Tensor:
+def weight_gradient(
+    x: Tensor, dy: Tensor, sliding: Sliding, groups: int = 1, arithmetic: Arithmetic = DEFAULT
+) -> Tensor:
     """The gradient of `convolve` for its weights: contractions over blocks of pixels, and a tree above them."""
     rank, size, channels, width = sliding.rank, dy.shape[2:], x.shape[1] // groups, dy.shape[1] // groups
     weight_shape = (groups * width, channels, *sliding.kernel)
@@ -163,7 +177,7 @@ def weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding, groups: int = 1) ->
         return primitives.full(weight_shape, 0.0)
     if channels == width == 1:
         return _depthwise_weight_gradient(x, dy, sliding)
-    if side := winograd.tile_side(sliding, channels, width, size):
+    if _may_transform(x, arithmetic) and (side := winograd.tile_side(sliding, channels, width, size)):
         return winograd.weight_gradient(x, dy, sliding, groups, side)
     pixels, pixel_steps = (dy.shape[0], *size), [(0, 1), *_axes(2, rank)]
     cut, length = choose_blocks(pixels, math.prod(weight_shape))

@@ -2,7 +2,7 @@
 
 from isobrew.ir import primitives
 from isobrew.ir.primitives import ScalarFunction, integers, number
-from isobrew.ir.reduction import sum_of, total
+from isobrew.ir.reduction import Tree, sum_of, total
 from isobrew.ir.scalar import fma, from_bits, sqrt, to_float
 from isobrew.ir.tensor import Tensor
 
@@ -11,10 +11,12 @@ from .reductions import mean
 from .shapes import count
 
 
-def layer_norm(x: Tensor, first: int, epsilon: float) -> list[Tensor]:
+def layer_norm(x: Tensor, first: int, epsilon: float, tree: Tree = Tree.BALANCED) -> list[Tensor]:
     """x standardized over the axes from `first` on, its mean, and 1 / sqrt(variance + epsilon)."""
-    centre = mean(x, range(first, x.ndim))
-    variance = mean(primitives.map(lambda x, centre: (x - centre) * (x - centre), x, centre), range(first, x.ndim))
+    centre = mean(x, range(first, x.ndim), tree)
+    variance = mean(
+        primitives.map(lambda x, centre: (x - centre) * (x - centre), x, centre), range(first, x.ndim), tree
+    )
     factor = primitives.map(lambda variance: 1 / sqrt(variance + epsilon), variance)
     return [primitives.map(lambda x, centre, factor: (x - centre) * factor, x, centre, factor), centre, factor]
 

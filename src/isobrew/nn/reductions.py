@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from isobrew.ir import primitives
 from isobrew.ir.primitives import coordinate, number, reshape
-from isobrew.ir.reduction import largest, last_where, total
+from isobrew.ir.reduction import Tree, largest, last_where, total
 from isobrew.ir.scalar import Scalar, from_bits, select, to_float
 from isobrew.ir.tensor import Tensor, replaced
 
@@ -19,9 +19,9 @@ def map_reduced(function: primitives.ScalarFunction, y: Tensor, axes: Sequence[i
     return reshape(primitives.map(function, without_axes(y, axes), *others), y.shape)
 
 
-def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+def mean(x: Tensor, axes: Sequence[int], tree: Tree = Tree.BALANCED) -> Tensor:
     population = number(math.prod(x.shape[axis] for axis in axes))
-    return map_reduced(lambda y, n: y / from_bits(n), total(x, axes), axes, population)
+    return map_reduced(lambda y, n: y / from_bits(n), total(x, axes, tree), axes, population)
 
 
 def _follows(key: Scalar, position: Scalar, last_key: Scalar, last_position: Scalar) -> Scalar:

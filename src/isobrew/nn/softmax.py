@@ -2,14 +2,14 @@
 
 from isobrew.ir import primitives
 from isobrew.ir.functions import exp, log
-from isobrew.ir.reduction import largest, sum_of, sums, total
+from isobrew.ir.reduction import Tree, largest, sum_of, sums, total
 from isobrew.ir.scalar import Scalar, select, to_float
 from isobrew.ir.tensor import Tensor
 
 
-def softmax(x: Tensor, axis: int) -> Tensor:
-    exponentials = primitives.map(lambda x, peak: exp(x - peak), x, largest(x, [axis]))
-    return primitives.map(lambda e, whole: e / whole, exponentials, total(exponentials, [axis]))
+def softmax(x: Tensor, axis: int, tree: Tree = Tree.BALANCED) -> Tensor:
+    exponentials = primitives.map(lambda x, peak: exp(x - peak), x, largest(x, [axis], tree))
+    return primitives.map(lambda e, whole: e / whole, exponentials, total(exponentials, [axis], tree))
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:
@@ -17,7 +17,7 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     return primitives.map(lambda x, whole: x - log(whole), lowered, sum_of(exp, lowered, axes=[axis]))
 
 
-def precise_log_softmax(x: Tensor, axis: int) -> Tensor:
+def precise_log_softmax(x: Tensor, axis: int, tree: Tree) -> Tensor:
     """The peaks' terms, which are 1, are summed apart, so that a probability near 1 keeps its small logarithm."""
 
     def terms(x: Scalar) -> list[Scalar]:
@@ -27,8 +27,10 @@ def precise_log_softmax(x: Tensor, axis: int) -> Tensor:
         rounded = peaks + rest
         return log(rounded) + (rest - (rounded - peaks)) / rounded
 
-    shifted = primitives.map(Scalar.__sub__, x, largest(x, [axis]))
-    return primitives.map(Scalar.__sub__, shifted, primitives.map(log_of_sum, *sums(terms, shifted, axes=[axis])))
+    shifted = primitives.map(Scalar.__sub__, x, largest(x, [axis], tree))
+    return primitives.map(
+        Scalar.__sub__, shifted, primitives.map(log_of_sum, *sums(terms, shifted, axes=[axis], tree=tree))
+    )
 
 
 def softmax_gradient(y: Tensor, dy: Tensor, axis: int) -> Tensor:

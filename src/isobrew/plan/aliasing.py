@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from isobrew.ir.nodes import Assembly, Literal, Loop, Scatter, values_read, values_written
-from isobrew.ir.scalar import constant, load
+from isobrew.ir.primitives import loads
+from isobrew.ir.scalar import constant
 from isobrew.ir.tensor import Node, Shape, Tensor, Value
+from isobrew.ir.types import KINDS
 
 from .layout import Layouts, offset_through, strides_through
 from .program import Program
@@ -20,7 +22,11 @@ class Alias(NamedTuple):
 
 def _copy(source: Tensor, target: Tensor) -> Loop:
     return Loop(
-        shape=target.shape, operands=(source,), targets=(target,), results=(load(0),), serial=source.value.serial
+        shape=target.shape,
+        operands=(source,),
+        targets=(target,),
+        results=(*loads([source]),),
+        serial=source.value.serial,
     )
 
 
@@ -72,7 +78,11 @@ class Aliasing:
                 slots[position].append(_copy(piece, target))
         if has_gaps:
             zeros = Loop(
-                shape=whole.shape, operands=(), targets=(whole.whole(),), results=(constant(0),), serial=whole.serial
+                shape=whole.shape,
+                operands=(),
+                targets=(whole.whole(),),
+                results=(constant(0, KINDS[whole.dtype]),),
+                serial=whole.serial,
             )
             slots[first].insert(0, zeros)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from isobrew.ir.scalar import Scalar
-from isobrew.ir.types import Array
+from isobrew.ir.types import FLOAT32, Array, DType
 
 
 class NumberRef(NamedTuple):
@@ -33,10 +33,11 @@ Axes = tuple[tuple[int, int], ...]  # (extent, stride), outermost first
 
 
 class Region(NamedTuple):
-    """Where a value's memory starts."""
+    """Where a value's memory starts, counted in its own elements."""
 
     buffer: Hashable
     start: int
+    dtype: DType = FLOAT32
 
 
 class BoundsCheck(NamedTuple):
@@ -75,7 +76,7 @@ class KernelSpec(NamedTuple):
     stores: tuple[tuple[Access, Scalar], ...]
     scatter: tuple[Access, Scalar, Scalar] | None  # target, index, value
     number_count: int
-    region_count: int
+    region_types: tuple[DType, ...]
     table_count: int
 
 

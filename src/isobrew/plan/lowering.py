@@ -10,6 +10,7 @@ from isobrew.errors import ModelError
 from isobrew.ir.nodes import Contraction, Loop, Scatter
 from isobrew.ir.scalar import constant, leaves
 from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value
+from isobrew.ir.types import KINDS
 from isobrew.limits import MAX_ELEMENTS
 
 from .kernels import (
@@ -72,7 +73,7 @@ class _KernelBuilder:
         return self.stride_sets.setdefault(self._padded(strides), len(self.stride_sets))
 
     def access(self, tensor: Tensor, weight: int, lookup: int | None = None) -> Access:
-        fill = constant(tensor.fill)
+        fill = constant(tensor.fill, KINDS[tensor.dtype])
         if tensor.value is INTEGERS:
             return Access(
                 None, self._stride_set(strides_through(tensor, (1,))), self.number(tensor.origin[0]), (), fill, None
@@ -116,7 +117,7 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         scatter, states, stores = (builder.access(loop.targets[0], 3, loop.axis), steps[0], steps[1]), [], []
     else:
         scatter = None
-        states = [(i, constant(loop.initial[i]), loop.steps[i]) for i in live_states]
+        states = [(i, constant(loop.initial[i], loop.steps[i].kind), loop.steps[i]) for i in live_states]
         stores = [(builder.access(t, 3), result) for t, result in zip(loop.targets, loop.results, strict=True)]
 
     if isinstance(loop, Contraction):
@@ -155,7 +156,7 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         stores=tuple(stores),
         scatter=scatter,
         number_count=len(builder.numbers),
-        region_count=len(builder.regions),
+        region_types=tuple([region.dtype for region in builder.regions]),
         table_count=len(builder.tables),
     )
     return Kernel(spec, tuple(builder.numbers), tuple(builder.regions), tuple(builder.tables), matmul)

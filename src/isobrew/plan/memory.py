@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from isobrew.ir.tensor import Value
 
-ALIGNMENT = 32  # elements: a GPU's cache line
-LARGE = 2**22  # elements in an arena that is worth allocating in both directions
-CACHED = 2**24  # elements in an arena that caches can still hold much of
+ALIGNMENT = 128  # bytes, like all sizes here: a GPU's cache line
+LARGE = 2**24  # an arena that is worth allocating in both directions
+CACHED = 2**26  # an arena that caches can still hold much of
 SLOT_SPREAD = 1.5  # how far the sizes of a slot's values may differ
 
 
@@ -90,7 +90,7 @@ def _best_fit(uses: Sequence[Sequence[Value]], kept: set[Value]) -> tuple[dict[V
 
 
 def _aligned_size(value: Value) -> int:
-    return -(-max(value.size, 1) // ALIGNMENT) * ALIGNMENT
+    return -(-max(value.size, 1) * value.dtype.itemsize // ALIGNMENT) * ALIGNMENT
 
 
 def _free(holes: list[tuple[int, int]], start: int, end: int) -> None:

@@ -2,7 +2,8 @@
 
 from isobrew.ir.nodes import Loop
 from isobrew.ir.scalar import Scalar, load, rewrite, state
-from isobrew.ir.tensor import INTEGERS, Tensor
+from isobrew.ir.tensor import Tensor
+from isobrew.ir.types import KINDS
 
 
 class Operands:
@@ -16,7 +17,7 @@ class Operands:
         if tensor not in self._numbers:
             self._numbers[tensor] = len(self.tensors)
             self.tensors.append(tensor)
-        return load(self._numbers[tensor], "int" if tensor.value is INTEGERS else "float")
+        return load(self._numbers[tensor], KINDS[tensor.dtype])
 
 
 def substitute(roots: tuple[Scalar, ...], loads: dict[int, Scalar], first_state: int = 0) -> tuple[Scalar, ...]:
@@ -24,7 +25,7 @@ def substitute(roots: tuple[Scalar, ...], loads: dict[int, Scalar], first_state:
 
     def change(node: Scalar) -> Scalar:
         if node.op == "state":
-            return state(first_state + node.detail)
+            return state(first_state + node.detail, node.kind)
         return loads.get(node.detail, node) if node.op == "load" else node
 
     return rewrite(roots, change)

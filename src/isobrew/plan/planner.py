@@ -52,8 +52,8 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
 
     setup = [loop for loop in aliasing.loops if loop.targets[0].value in constants]
     main = [loop for loop in aliasing.loops if loop.targets[0].value not in constants]
-    given = {value: Region(placed.buffer, placed.offset) for value, placed in program.inputs.items()}
-    given |= {value: Region(value, 0) for value in aliasing.literals}
+    given = {value: Region(placed.buffer, placed.offset, value.dtype) for value, placed in program.inputs.items()}
+    given |= {value: Region(value, 0, value.dtype) for value in aliasing.literals}
     kept = {aliasing[tensor.value].root for tensor in program.outputs}
     kept |= constants & {aliasing[value].root for loop in main for value in touched(loop)}
     builder = StageBuilder(aliasing, given, kept, panel_width, printer)
@@ -62,7 +62,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     def placed(tensor: Tensor) -> Placed:
         region, offset, strides = builder.locate(tensor.value)
         start = region.start + offset + offset_through(tensor, strides)
-        return Placed(region.buffer, start, tensor.shape, strides_through(tensor, strides))
+        return Placed(region.buffer, start, tensor.shape, strides_through(tensor, strides), tensor.dtype)
 
     return Plan(*stages, aliasing.literals, [placed(tensor) for tensor in program.outputs])
 

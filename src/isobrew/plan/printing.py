@@ -71,8 +71,8 @@ class PlanPrinter:
     def kernels(self, stage: str, kernels: Sequence[Kernel], arena_size: int, scratch_size: int) -> None:
         if "kernels" not in self._wanted or not kernels:
             return
-        lines = [f"arena {stage}: {arena_size} elements"]
-        lines += [f"arena scratch: {scratch_size} elements for each thread"] * bool(scratch_size)
+        lines = [f"arena {stage}: {arena_size} bytes"]
+        lines += [f"arena scratch: {scratch_size} bytes for each thread"] * bool(scratch_size)
         for value, placed in self._program.inputs.items():
             where = f"{self._buffer(placed.buffer)} at {placed.offset}"
             lines.append(f"{self._role(value)} {self._printer.name(value)} in {where}")

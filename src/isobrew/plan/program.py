@@ -4,7 +4,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from isobrew.ir.nodes import Loop, nodes_behind
+from isobrew.ir.scalar import ordered
 from isobrew.ir.tensor import Shape, Tensor, Value, row_major_strides
+from isobrew.ir.types import FLOAT32, DType
 
 
 def same_strides(shape: Shape, a: Shape, b: Shape) -> bool:
@@ -18,6 +21,7 @@ class Placed(NamedTuple):
     offset: int
     shape: Shape
     strides: Shape
+    dtype: DType = FLOAT32
 
     @property
     def is_row_major(self) -> bool:
@@ -32,3 +36,9 @@ class Program:
     parameters: set[Value] = field(default_factory=set)  # inputs that are there before any data is
     parameters_are_constant: bool = False  # then what depends on them alone is computed only when they change
     fuse: bool = True
+
+
+def uses_doubles(program: Program) -> bool:
+    nodes = nodes_behind([*program.outputs, *program.updates.values()], program.inputs)
+    roots = (root for node in nodes if isinstance(node, Loop) for root in (*node.results, *node.steps))
+    return any(scalar.kind == "double" for scalar in ordered(roots))

@@ -193,16 +193,16 @@ class Slicer:
             for value, target in {target.value: target for target in loop.targets}.items():
                 root, _, strides = self._aliasing[value]
                 if root is value and value not in self._lasting and 1 < inside[value] == self._users[value]:
-                    private[value] = _slice_buffer(value.shape, strides, target.axis_steps[axis][0], pipeline.count)
+                    private[value] = _slice_buffer(value, strides, target.axis_steps[axis][0], pipeline.count)
         return private
 
 
-def _slice_buffer(whole: Shape, strides: Shape, along: int, count: int) -> SliceBuffer:
-    shape = replaced(whole, along, whole[along] // count)
+def _slice_buffer(whole: Value, strides: Shape, along: int, count: int) -> SliceBuffer:
+    shape = replaced(whole.shape, along, whole.shape[along] // count)
     outer = [axis for axis, stride in enumerate(strides) if stride > strides[along] and shape[axis] > 1]
     strides = tuple(stride // count if axis in outer else stride for axis, stride in enumerate(strides))
     size = math.prod(shape)
     if outer and strides[planes := max(outer, key=strides.__getitem__)] % (8 * LINE) == 0:
         # Planes that are read side by side, as Winograd's points are, must not all fall in one set of the cache.
         strides, size = replaced(strides, planes, strides[planes] + LINE), size + LINE * shape[planes]
-    return SliceBuffer(Value(shape), strides, Value((size,)))
+    return SliceBuffer(Value(shape, dtype=whole.dtype), strides, Value((size,), dtype=whole.dtype))

@@ -29,14 +29,14 @@ class Work(NamedTuple):
     """What a profile says of a kernel."""
 
     serial: int
-    elements: int  # read and written, each once
+    bytes: int  # read and written, each once
 
 
 @dataclass
 class Stage:
     kernels: tuple[Kernel, ...]
     work: list[Work]
-    arena_size: int
+    arena_size: int  # in bytes
     scratch_size: int
 
 
@@ -75,10 +75,12 @@ class StageBuilder:
         offsets, size = allocate(
             [self._unplaced(pipeline) for pipeline in pipelines], self._kept, bool(cores and cores.threads > 1)
         )
-        self._regions |= {root: Region(arena, offset) for root, offset in offsets.items()}
+        self._regions |= {root: _region(arena, offset, root) for root, offset in offsets.items()}
         scratch_size = max((self._place_scratch(pipeline) for pipeline in pipelines if pipeline.private), default=0)
         running = [(loop, pipeline) for pipeline in pipelines for loop in pipeline.axes if _has_work(loop)]
-        work = [Work(loop.serial, sum(value.size for value in touched(loop))) for loop, _ in running]
+        work = [
+            Work(loop.serial, sum(value.size * value.dtype.itemsize for value in touched(loop))) for loop, _ in running
+        ]
         kernels = tuple([self._kernel(loop, pipeline) for loop, pipeline in running])
         self._printer.kernels(arena.value, kernels, size, scratch_size)
         return Stage(kernels, work, size, scratch_size)
@@ -95,7 +97,7 @@ class StageBuilder:
         ]
         offsets, size = allocate([list(allocations) for allocations in uses], set(), False)
         for value, strides, allocation in pipeline.private.values():
-            self._scratch[value] = Location(Region(Arena.SCRATCH, offsets[allocation]), 0, strides)
+            self._scratch[value] = Location(_region(Arena.SCRATCH, offsets[allocation], value), 0, strides)
         return size
 
     def _kernel(self, loop: Loop, pipeline: Pipeline) -> Kernel:
@@ -104,6 +106,10 @@ class StageBuilder:
         first, second = (lower(pipeline.slice(loop, index), self.locate, self._panel_width) for index in (0, 1))
         assert first.spec == second.spec
         return first._replace(slices=Slices(pipeline.count, second, follows=loop is not next(iter(pipeline.axes))))
+
+
+def _region(arena: Arena, offset: int, value: Value) -> Region:
+    return Region(arena, offset // value.dtype.itemsize, value.dtype)
 
 
 def _has_work(loop: Loop) -> bool:

@@ -13,7 +13,7 @@ from .variable import Variable
 from .variant import Variant
 
 MAX_VARIANTS = 24  # of one stage: enough for an image pyramid
-SPARE_ELEMENTS = 2**27  # memory that a stage's variants for other shapes may hold
+SPARE_BYTES = 2**29  # memory that a stage's variants for other shapes may hold
 
 
 class Operation:
@@ -105,7 +105,7 @@ class Function:
                 if position:
                     known.insert(0, known.pop(position))
                 return variant
-        while len(known) >= MAX_VARIANTS or sum(old.executable.size for old in known) > SPARE_ELEMENTS:
+        while len(known) >= MAX_VARIANTS or sum(old.executable.nbytes for old in known) > SPARE_BYTES:
             known.pop()
         with default_float_mode():
             known.insert(0, Variant(stage.trace(device, arguments), *self._options))

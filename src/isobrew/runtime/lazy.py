@@ -38,5 +38,5 @@ class Lazy:
     def _trace(self, tracer: Tracer) -> None:
         for value, storage in self._sources.items():
             tracer.bind(value, storage)
-        self._results = self._results or [Storage(tracer.device.dtype) for _ in self._tensors]
+        self._results = self._results or [Storage(tracer.device.real, dtype=t.dtype) for t in self._tensors]
         tracer.outputs.update(zip(self._results, self._tensors, strict=True))

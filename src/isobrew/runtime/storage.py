@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from isobrew.devices.base import Buffer, Device, host_zeros
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.tensor import Shape
-from isobrew.ir.types import Array
+from isobrew.ir.types import FLOAT32, Array, DType, Real, held_as
 from isobrew.plan.program import Placed
 
 
@@ -31,12 +31,12 @@ class Storage:
     it is refreshed after each write on a device, and checked for changes before each read there.
     """
 
-    def __init__(self, dtype: type[np.floating[Any]] = np.float32, changes: ChangeCount | None = None) -> None:
+    def __init__(self, real: Real = np.float32, changes: ChangeCount | None = None, dtype: DType = FLOAT32) -> None:
         """With `changes` it holds a parameter."""
-        self.dtype, self.changes = dtype, changes
+        self.real, self.changes, self.dtype, self.held = real, changes, dtype, held_as(dtype, real)
         self.version = 0
         self._pending: tuple[Producer, int] | None = None  # has the contents, for when they are first needed
-        self._host: Array = np.zeros(0, dtype)
+        self._host: Array = np.zeros(0, self.held)
         self._host_is_current = True
         self._device: Device | None = None
         self._placed: Placed | None = None  # the device's copy, while it is current
@@ -50,7 +50,7 @@ class Storage:
         base = self._lease() if self._lease else None
         if base is None:
             # NumPy keeps this array alive exactly as long as any view of it, since it does not own its memory.
-            base = np.frombuffer(self._host.data, self.dtype)
+            base = np.frombuffer(self._host.data, self.held)
             self._lease = weakref.ref(base)
         self.count_change()
         return base[: math.prod(shape)].reshape(shape)
@@ -82,7 +82,7 @@ class Storage:
             device.write(buffer, array.reshape(-1))
         else:
             device.write_borrowed(buffer, array)
-        self.adopt(device, buffer.row_major(array.shape))
+        self.adopt(device, buffer.row_major(array.shape, held_as(self.dtype, device.real)))
 
     def place(self, device: Device, shape: Shape) -> Placed:
         """The contents on a device: as the program that made them left them, or else row-major in that shape."""
@@ -92,13 +92,15 @@ class Storage:
         if self._placed is None or self._device is not device or not self._holds(shape):
             self._fetch(math.prod(shape))
             buffer = self._buffer(device, math.prod(shape))
-            device.write(buffer, self._host if buffer.handle is self._host else self._host[: math.prod(shape)])
-            self._device, self._placed = device, buffer.row_major(shape)
+            held = held_as(self.dtype, device.real)
+            if buffer.handle is not self._host:
+                device.write(buffer, self._host[: math.prod(shape)].astype(held, copy=False))
+            self._device, self._placed = device, buffer.row_major(shape, held)
             self._changed()
             if self.changes and self.is_leased:
                 self._seen = bytearray(self._host.data)
         elif self._placed.shape != shape and self._own and self._placed.buffer is self._own[1]:
-            self._placed = self._own[1].row_major(shape)
+            self._placed = self._own[1].row_major(shape, self._placed.dtype)
         return self._placed
 
     def adopt(self, device: Device, placed: Placed) -> None:
@@ -158,7 +160,7 @@ class Storage:
 
     def _reserve(self, size: int) -> None:
         if size > self._host.size:
-            old, self._host = self._host, host_zeros(size, self.dtype)
+            old, self._host = self._host, host_zeros(size, self.held)
             self._host[: old.size] = old
             if self._lease is not None and self._host_is_current:
                 self._placed = None
@@ -178,10 +180,11 @@ class Storage:
         self._reserve(size)
 
     def _buffer(self, device: Device, size: int) -> Buffer:
-        if self._own is None or self._own[0] is not device or self._own[1].size < size:
-            if device.shares_host_memory and device.dtype == self.dtype:
+        nbytes = size * held_as(self.dtype, device.real).itemsize
+        if self._own is None or self._own[0] is not device or self._own[1].nbytes < nbytes:
+            if device.shares_host_memory and held_as(self.dtype, device.real) == self.held:
                 self._reserve(size)
-                self._own = device, Buffer(self._host, self._host.size)
+                self._own = device, Buffer(self._host, self._host.nbytes)
             else:
-                self._own = device, device.allocate(size)
+                self._own = device, device.allocate(nbytes)
         return self._own[1]

@@ -65,7 +65,7 @@ class Tracer:
         """What the storage holds when the program starts."""
         if storage not in self._values:
             placed = storage.place(self.device, shape)
-            self._values[storage] = value = Value(placed.shape)
+            self._values[storage] = value = Value(placed.shape, dtype=storage.dtype)
             self.inputs[value] = ProgramInput(storage, shape, placed)
         return primitives.reshape(self._values[storage].whole(), shape)
 
@@ -101,7 +101,7 @@ class Tracer:
     def save(self, value: Value) -> Storage:
         """A storage that no variable has, and so nobody can change, for a later program to `bind` the value to."""
         if value not in self._saved:
-            self._saved[value] = Storage(self.device.dtype)
+            self._saved[value] = Storage(self.device.real, dtype=value.dtype)
             self.outputs[self._saved[value]] = value.whole()
         return self._saved[value]
 

@@ -2,12 +2,12 @@
 
 import math
 import operator
-from typing import Any
 
 import numpy as np
 
 from isobrew.errors import InputError
 from isobrew.ir.tensor import Shape
+from isobrew.ir.types import FLOAT32, DType, Real
 from isobrew.limits import MAX_AXES, MAX_ELEMENTS
 
 from .storage import ChangeCount, Storage
@@ -17,10 +17,10 @@ class Variable:
     """A shape over a storage, which other variables may share under other shapes."""
 
     def __init__(
-        self, shape: Shape = (), dtype: type[np.floating[Any]] = np.float32, changes: ChangeCount | None = None
+        self, shape: Shape = (), real: Real = np.float32, changes: ChangeCount | None = None, dtype: DType = FLOAT32
     ) -> None:
         """With `changes` it is a parameter."""
-        self.storage = Storage(dtype, changes)
+        self.storage = Storage(real, changes, dtype)
         self.shape: Shape = ()
         self.reshape(*shape)
 

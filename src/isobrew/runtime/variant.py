@@ -16,7 +16,7 @@ class Variant:
     def __init__(self, tracer: Tracer, parameters_are_constant: bool, fuse: bool) -> None:
         self.device, self.new_slots = tracer.device, tracer.new_slots
         # No tensor is kept, since it would keep the whole trace alive.
-        self._checks = [(Storage(self.device.dtype), check.error) for check in tracer.checks]
+        self._checks = [(Storage(self.device.real, dtype=check.position.dtype), check.error) for check in tracer.checks]
         outputs = tracer.outputs | {
             s: check.position for (s, _), check in zip(self._checks, tracer.checks, strict=True)
         }

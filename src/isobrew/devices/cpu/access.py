@@ -1,15 +1,33 @@
 """A kernel's arguments, and its vector loads and stores. A vector runs along the last of a spec's extents."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from isobrew.ir.scalar import Scalar
+from isobrew.ir.scalar import REAL_KINDS, Scalar
+from isobrew.ir.types import KINDS, DType
 from isobrew.plan.kernels import Access, KernelSpec, Number, Stride, TableRef
 
-from .builder import Int, IrBuilder
+from .builder import ELEMENTS, Int, IrBuilder
 from .expressions import emit, literal
 
 STRIP = 512  # elements of the innermost loop; an access that fails a check is diverted to this much spare memory
 PARAMETERS = "ptr noalias %arguments, i64 %task, i64 %thread"
+
+
+class _Memory(NamedTuple):
+    """How LLVM spells the elements of a region."""
+
+    stored: str
+    loaded: str  # in a register, where it may be wider
+    suffix: str  # in the names of intrinsics
+    widening: str
+    align: int
+
+    @classmethod
+    def of(cls, dtype: DType) -> "_Memory":
+        kind, bits = KINDS[dtype], 8 * dtype.itemsize
+        stored, suffix = (ELEMENTS[kind], f"f{bits}") if kind in REAL_KINDS else (f"i{bits}", f"i{bits}")
+        return cls(stored, ELEMENTS[kind], suffix, "sext" if dtype.kind == "i" else "zext", min(dtype.itemsize, 4))
 
 
 class Arguments:
@@ -17,14 +35,18 @@ class Arguments:
 
     def __init__(self, f: IrBuilder, spec: KernelSpec) -> None:
         self.f, self.spec, self._next = f, spec, 0
-        self.sink = f.variable(f"[{STRIP} x float]")
-        self.regions = self.take("ptr", spec.region_count)
+        self.sink = f.variable(f"[{STRIP} x {'double' if any(t.itemsize > 4 for t in spec.region_types) else 'float'}]")
+        self.regions, self.memories = self.take("ptr", len(spec.region_types)), list(map(_Memory.of, spec.region_types))
         self.tables = self.take("ptr", spec.table_count)
         self._numbers = self.take("i64", spec.number_count)
         accesses = [access for _, access in spec.loads] + [access for access, _ in spec.stores]
         self.written = {access.region for access, _ in spec.stores}
         accesses += [spec.scatter[0]] if spec.scatter else []
-        self.bases = {a: f.at(self.regions[a.region], self[a.offset]) for a in accesses if a.region is not None}
+        self.bases = {
+            a: f.at(self.regions[a.region], self[a.offset], self.memories[a.region].stored)
+            for a in accesses
+            if a.region is not None
+        }
 
     def take(self, kind: str, count: int) -> list[str]:
         first, self._next = self._next, self._next + count
@@ -74,41 +96,59 @@ class Position:
             self.store(access, result)
 
     def load(self, access: Access, index: str | None = None) -> str:
-        f, stride, fill = self.f, self._stride(access.stride_set), literal(access.fill)
         if access.region is None:
             return self._integers(access.stride_set, access.offset)
-        pointer = f.at(self.arguments.bases[access], self.offsets[access.stride_set])
+        f, memory = self.f, self.arguments.memories[access.region]
+        found, stored = self._fetch(access, memory, index), f.vector(memory.stored)
+        if memory.loaded == "i1":
+            return f.let(f"icmp ne {stored} {found}, zeroinitializer")
+        if memory.loaded == memory.stored:
+            return found
+        return f.let(f"{memory.widening} {stored} {found} to {f.vector(memory.loaded)}")
+
+    def _fetch(self, access: Access, memory: _Memory, index: str | None) -> str:
+        f, stride, (element, _, suffix, _, align) = self.f, self._stride(access.stride_set), memory
+        vector, fill = f.vector(element), literal(access.fill)
+        if element != memory.loaded:
+            fill = f"splat ({element} {int(access.fill.detail)})"
+        pointer = f.at(self.arguments.bases[access], self.offsets[access.stride_set], element)
         whole, by_lane = self._conditions(access, index)
         if by_lane is None and stride in (0, 1):
             if whole:
-                pointer = f.choose(whole, "ptr", pointer, f.constant_memory(f"<{STRIP} x float>", fill))
+                pointer = f.choose(whole, "ptr", pointer, f.constant_memory(f"<{STRIP} x {element}>", fill))
             fetch = f.load if access.region in self.arguments.written else f.read
             if stride == 0:
-                return f.splat("float", fetch("float", pointer))
-            return fetch(f.floats, f.at(pointer, self.along))  # lanes past the end too: every buffer has slack
+                return f.splat(element, fetch(element, pointer, align))
+            # Lanes past the end are read too: every buffer has slack.
+            return fetch(vector, f.at(pointer, self.along, element), align)
         mask = self._all(f.bools, [by_lane, self.tail, whole and f.splat("i1", whole)]) or "splat (i1 1)"
-        rest = ("i32", 4), (f.bools, mask), (f.floats, fill)
+        rest = ("i32", align), (f.bools, mask), (vector, fill)
         if stride == 1 and index is None:
-            return f.call(f.floats, f"llvm.masked.load.v{f.lanes}f32.p0", ("ptr", f.at(pointer, self.along)), *rest)
-        pointers = self._spread(access, pointer, index)
-        return f.call(f.floats, f"llvm.masked.gather.v{f.lanes}f32.v{f.lanes}p0", pointers, *rest)
+            first = "ptr", f.at(pointer, self.along, element)
+            return f.call(vector, f"llvm.masked.load.v{f.lanes}{suffix}.p0", first, *rest)
+        pointers = self._spread(access, element, pointer, index)
+        return f.call(vector, f"llvm.masked.gather.v{f.lanes}{suffix}.v{f.lanes}p0", pointers, *rest)
 
     def store(self, access: Access, value: str, index: str | None = None) -> None:
-        f, stored = self.f, (self.f.floats, value)
-        pointer = f.at(self.arguments.bases[access], self.offsets[access.stride_set])
+        assert access.region is not None
+        f, (element, loaded, suffix, _, align) = self.f, self.arguments.memories[access.region]
+        vector = f.vector(element)
+        if loaded != element:
+            value = f.let(f"{'zext' if loaded == 'i1' else 'trunc'} {f.vector(loaded)} {value} to {vector}")
+        pointer = f.at(self.arguments.bases[access], self.offsets[access.stride_set], element)
         whole, by_lane = self._conditions(access, index)
         mask = self._all(f.bools, [by_lane, self.tail])
-        rest = ("i32", 4), (f.bools, mask or "splat (i1 1)")
+        rest = ("i32", align), (f.bools, mask or "splat (i1 1)")
         if self._stride(access.stride_set) != 1 or index is not None:
             with f.when(whole):
-                pointers = self._spread(access, pointer, index)
-                f.call("void", f"llvm.masked.scatter.v{f.lanes}f32.v{f.lanes}p0", stored, pointers, *rest)
+                pointers = self._spread(access, element, pointer, index)
+                f.call("void", f"llvm.masked.scatter.v{f.lanes}{suffix}.v{f.lanes}p0", (vector, value), pointers, *rest)
             return
-        pointer = f.at(f.choose(whole, "ptr", pointer, self.arguments.sink) if whole else pointer, self.along)
+        pointer = f.at(f.choose(whole, "ptr", pointer, self.arguments.sink) if whole else pointer, self.along, element)
         if mask:
-            f.call("void", f"llvm.masked.store.v{f.lanes}f32.p0", stored, ("ptr", pointer), *rest)
+            f.call("void", f"llvm.masked.store.v{f.lanes}{suffix}.p0", (vector, value), ("ptr", pointer), *rest)
         else:
-            f.store(f.floats, value, pointer)
+            f.store(vector, value, pointer, align)
 
     def prefetch(self) -> None:
         """Asks for the lines that a contraction's `finish` would read or write for this row alone."""
@@ -116,7 +156,8 @@ class Position:
         for access, to_write in accesses.items():
             _, along_rows, along_vector = self.spec.stride_sets[access.stride_set]
             if access.region is not None and along_vector == 1 and along_rows != 0:
-                self.f.prefetch(self.f.at(self.arguments.bases[access], self.offsets[access.stride_set]), 3, to_write)
+                base, element = self.arguments.bases[access], self.arguments.memories[access.region].stored
+                self.f.prefetch(self.f.at(base, self.offsets[access.stride_set], element), 3, to_write)
 
     def _stride(self, stride_set: int) -> Stride:
         return self.spec.stride_sets[stride_set][len(self.spec.extents) - 1]
@@ -131,12 +172,12 @@ class Position:
         first = f.splat_index(f.add(self.arguments[offset], self.offsets[stride_set]))
         return f.let(f"add {f.ints} {first}, {self._lane_offsets(stride_set)}")
 
-    def _spread(self, access: Access, pointer: str, index: str | None) -> tuple[str, str]:
+    def _spread(self, access: Access, element: str, pointer: str, index: str | None) -> tuple[str, str]:
         f, offsets = self.f, self._lane_offsets(access.stride_set)
         if access.lookup:
             jump = f.let(f"mul {f.ints} {index}, {f.splat_index(self.arguments[access.lookup[0]])}")
             offsets = f.let(f"add {f.ints} {offsets}, {jump}")
-        return f"<{f.lanes} x ptr>", f.let(f"getelementptr float, ptr {pointer}, {f.ints} {offsets}")
+        return f"<{f.lanes} x ptr>", f.let(f"getelementptr {element}, ptr {pointer}, {f.ints} {offsets}")
 
     def _conditions(self, access: Access, index: str | None) -> tuple[str | None, str | None]:
         """What must hold for the whole vector, and what lane by lane."""

@@ -9,6 +9,7 @@ import numpy as np
 from .isa import InstructionSet
 
 Int = str | int  # an i64
+ELEMENTS = {"bool": "i1", "int": "i32", "long": "i64", "float": "float", "double": "double"}  # by kind
 ENTRY_POINT = "ENTRY_POINT"  # stands for the function's name, which is to be the hash of its text
 
 
@@ -25,6 +26,9 @@ class IrBuilder:
     def text(self) -> str:
         head = f"define void @{ENTRY_POINT}({self._parameters}) nounwind {{\nentry:"
         return "\n".join([*self._globals, head, *self._allocas, *self._lines, "ret void\n}\n!0 = !{}\n"])
+
+    def vector(self, element: str) -> str:
+        return f"<{self.lanes} x {element}>"
 
     def name(self) -> str:
         self._names += 1
@@ -117,15 +121,15 @@ class IrBuilder:
     def at(self, pointer: str, index: Int, kind: str = "float") -> str:
         return pointer if index in (0, "0") else self.let(f"getelementptr {kind}, ptr {pointer}, i64 {index}")
 
-    def read(self, kind: str, pointer: str) -> str:
+    def read(self, kind: str, pointer: str, align: int = 4) -> str:
         """Loads what this kernel never writes, so that LLVM may move the load anywhere."""
-        return self.let(f"load {kind}, ptr {pointer}, align 4, !invariant.load !0")
+        return self.let(f"load {kind}, ptr {pointer}, align {align}, !invariant.load !0")
 
-    def load(self, kind: str, pointer: str) -> str:
-        return self.let(f"load {kind}, ptr {pointer}, align 4")
+    def load(self, kind: str, pointer: str, align: int = 4) -> str:
+        return self.let(f"load {kind}, ptr {pointer}, align {align}")
 
-    def store(self, kind: str, value: Int, pointer: str) -> None:
-        self.do(f"store {kind} {value}, ptr {pointer}, align 4")
+    def store(self, kind: str, value: Int, pointer: str, align: int = 4) -> None:
+        self.do(f"store {kind} {value}, ptr {pointer}, align {align}")
 
     def prefetch(self, pointer: str, locality: int, to_write: bool = False) -> None:
         """Locality 3 is the level 1 cache, and 2 the level 2."""

@@ -131,8 +131,8 @@ class _Bound:
             self._memory[region.buffer] = memory, memory.ctypes.data
         memory, start = self._memory[region.buffer]
         if region.buffer is Arena.SCRATCH:
-            offset += thread * memory.size // self._thread_count
-        return start + 4 * (region.start + offset)
+            start += thread * memory.nbytes // self._thread_count
+        return start + region.dtype.itemsize * (region.start + offset)
 
     def _table(self, axes: Axes) -> int:
         if axes not in self._tables:

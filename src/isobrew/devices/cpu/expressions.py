@@ -1,11 +1,13 @@
 """The scalar language as LLVM IR over whole vectors. No instruction carries a fast-math flag."""
 
+import struct
 from collections.abc import Callable
 
 from isobrew.ir.functions import expanded
-from isobrew.ir.scalar import Scalar, ordered
+from isobrew.ir.scalar import REAL_KINDS, Scalar, ordered
+from isobrew.ir.types import DTYPES, Kind
 
-from .builder import IrBuilder, float_literal
+from .builder import ELEMENTS, IrBuilder, float_literal
 
 _FLOAT = {
     "add": "fadd",
@@ -17,18 +19,25 @@ _FLOAT = {
     "eq": "fcmp oeq",
 }
 _INTEGER = {"shr": "lshr", "lt": "icmp slt", "le": "icmp sle", "eq": "icmp eq"}
-_CASTS = {"truncate": "fptosi", "convert": "sitofp", "bits": "bitcast", "from_bits": "bitcast"}
+_CASTS = {"truncate": "fptosi", "bits": "bitcast", "from_bits": "bitcast"}
 
 
 def literal(node: Scalar) -> str:
-    if node.kind == "float":
-        return f"splat (float {float_literal(node.detail)})"
-    return f"splat ({'i32' if node.kind == 'int' else 'i1'} {int(node.detail)})"
+    if node.kind == "double":
+        return f"splat (double 0x{struct.pack('>d', node.detail).hex()})"
+    return f"splat ({ELEMENTS[node.kind]} {float_literal(node.detail) if node.kind == 'float' else int(node.detail)})"
+
+
+def _conversion(old: Kind, new: Kind) -> str:
+    widens = DTYPES[new].itemsize > DTYPES[old].itemsize
+    if old in REAL_KINDS:
+        return "fpext" if widens else "fptrunc"
+    return "sitofp" if new in REAL_KINDS else "sext" if widens else "trunc"
 
 
 def emit(f: IrBuilder, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> list[str]:
     """`leaf(node, *arguments)` supplies operands and states."""
-    types = {"float": f.floats, "int": f.ints, "bool": f.bools}
+    types = {kind: f.vector(element) for kind, element in ELEMENTS.items()}
     roots = expanded(roots)
     names: dict[Scalar, str] = {}
     for node in ordered(roots):
@@ -44,9 +53,12 @@ def emit(f: IrBuilder, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> l
         elif op == "neg":
             name = f.let(f"fneg {kind} {args[0]}")
         elif op in ("abs", "sqrt"):
-            name = f.call(kind, f"llvm.{'fabs' if op == 'abs' else op}.v{f.lanes}f32", (kind, args[0]))
-        elif op in _CASTS:
-            name = f.let(f"{_CASTS[op]} {types[node.args[0].kind]} {args[0]} to {kind}")
+            suffix = f"v{f.lanes}f{8 * DTYPES[node.kind].itemsize}"
+            name = f.call(kind, f"llvm.{'fabs' if op == 'abs' else op}.{suffix}", (kind, args[0]))
+        elif op in _CASTS or op == "convert":
+            name = f.let(
+                f"{_CASTS.get(op) or _conversion(node.args[0].kind, node.kind)} {types[node.args[0].kind]} {args[0]} to {kind}"
+            )
         elif op == "mulhi":
             wide = f"<{f.lanes} x i64>"
             a, b = (f.let(f"zext {kind} {arg} to {wide}") for arg in args)
@@ -54,7 +66,7 @@ def emit(f: IrBuilder, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> l
             name = f.let(f"trunc {wide} {high} to {kind}")
         else:
             given = node.args[0].kind
-            instruction = _FLOAT[op] if given == "float" else _INTEGER.get(op, op)
+            instruction = _FLOAT[op] if given in REAL_KINDS else _INTEGER.get(op, op)
             name = f.let(f"{instruction} {types[given]} {args[0]}, {args[1]}")
         names[node] = name
     return [names[root] for root in roots]

@@ -6,7 +6,7 @@ import math
 from isobrew.plan.kernels import Kernel, KernelSpec
 
 from .access import PARAMETERS, STRIP, Arguments, Position
-from .builder import Int, IrBuilder
+from .builder import ELEMENTS, Int, IrBuilder
 from .expressions import literal
 from .isa import InstructionSet
 
@@ -73,15 +73,16 @@ def _enter_depth(nest: contextlib.ExitStack, outside: Position) -> Position:
 
 def _fold(outside: Position) -> dict[int, str]:
     f, states = outside.f, outside.spec.states
-    slots = {number: f.variable(f.floats) for number, _, _ in states}
-    for number, initial, _ in states:
-        f.store(f.floats, literal(initial), slots[number])
+    slots = {number: (kind := f.vector(ELEMENTS[step.kind]), f.variable(kind)) for number, _, step in states}
+    for (kind, slot), (_, initial, _) in zip(slots.values(), states, strict=True):
+        f.store(kind, literal(initial), slot)
     with contextlib.ExitStack() as nest:
         position = _enter_depth(nest, outside)
-        before = {number: f.load(f.floats, slot) for number, slot in slots.items()}
-        for slot, value in zip(slots.values(), position.evaluate(tuple(s for _, _, s in states), before), strict=True):
-            f.store(f.floats, value, slot)
-    return {number: f.load(f.floats, slot) for number, slot in slots.items()}
+        before = {number: f.load(*slot) for number, slot in slots.items()}
+        after = position.evaluate(tuple(step for _, _, step in states), before)
+        for (kind, slot), value in zip(slots.values(), after, strict=True):
+            f.store(kind, value, slot)
+    return {number: f.load(*slot) for number, slot in slots.items()}
 
 
 def _scatter(outside: Position) -> None:

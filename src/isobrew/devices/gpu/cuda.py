@@ -13,7 +13,7 @@ from cupy.cuda import nvrtc, runtime
 
 from isobrew.devices.base import Buffer, Launch, Resolve
 from isobrew.devices.cache import cached
-from isobrew.errors import DeviceError, InputError
+from isobrew.errors import DeviceError
 from isobrew.ir.types import Array
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Placed
@@ -57,15 +57,15 @@ class CudaDevice(GpuDevice):
         except cupy.cuda.memory.OutOfMemoryError as error:
             raise DeviceError(f"{self.name} is out of memory: {error}") from None
 
-    def allocate(self, size: int) -> Buffer:
+    def allocate(self, nbytes: int) -> Buffer:
         with self.current():
-            return Buffer(cupy.empty(max(size, 1), np.float32), size)
+            return Buffer(cupy.empty(max(nbytes, 1), np.uint8), nbytes)
 
     def write(self, buffer: Buffer, array: Array) -> None:
-        array = np.ascontiguousarray(array, np.float32)
+        array = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         with self.current():
             if array.size >= 4 * PIECE:
-                self._staging.upload(buffer.handle.data, array.reshape(-1))
+                self._staging.upload(buffer.handle.data, array)
                 return
             # Pageable memory is staged before the call returns, so small copies need not wait for the GPU.
             buffer.handle.data.copy_from_host_async(array.ctypes.data, array.nbytes)
@@ -78,7 +78,8 @@ class CudaDevice(GpuDevice):
 
     def read_span(self, buffer: Buffer, start: int, out: Array) -> None:
         with self.current():
-            buffer.handle[start : start + out.size].get(out=out.reshape(-1))
+            first = start * out.itemsize
+            buffer.handle[first : first + out.nbytes].get(out=out.reshape(-1).view(np.uint8))
 
     def synchronize(self) -> None:
         with self.current():
@@ -88,20 +89,18 @@ class CudaDevice(GpuDevice):
         if not hasattr(array, "__dlpack_device__") or tuple(array.__dlpack_device__()) != (DLPACK_CUDA, self._index):
             return None
         with self.current():
-            borrowed = cupy.from_dlpack(array)
-        if borrowed.dtype != np.float32:
-            raise InputError(f"an array on the GPU must be float32, not {borrowed.dtype}")
-        return borrowed
+            return cupy.from_dlpack(array)
 
     def write_borrowed(self, buffer: Buffer, array: Any) -> None:
         with self.current():
-            cupy.copyto(buffer.handle[: array.size].reshape(array.shape), array)
+            cupy.copyto(cupy.ndarray(array.shape, array.dtype, buffer.handle.data), array)
 
     def export(self, placed: Placed) -> Any:
         assert isinstance(placed.buffer, Buffer)
         with self.current():
-            start, strides = placed.buffer.handle.data + 4 * placed.offset, [4 * stride for stride in placed.strides]
-            return cupy.ndarray(placed.shape, np.float32, start, tuple(strides)).copy(order="C")
+            each = placed.dtype.itemsize
+            start, strides = placed.buffer.handle.data + each * placed.offset, [each * s for s in placed.strides]
+            return cupy.ndarray(placed.shape, placed.dtype, start, tuple(strides)).copy(order="C")
 
     def build(self, source: str) -> Any:
         def compiled() -> bytes:

@@ -41,7 +41,8 @@ class GpuDevice(KernelDevice):
     def launcher(self, dispatches: list[BoundDispatch]) -> Launch: ...
 
     @abc.abstractmethod
-    def read_span(self, buffer: Buffer, start: int, out: Array) -> None: ...
+    def read_span(self, buffer: Buffer, start: int, out: Array) -> None:
+        """`start` counts elements of the array's type."""
 
     def choose_tile(self, kernel: Kernel) -> tiles.Choice:
         groups, rows, columns = kernel.extents
@@ -59,9 +60,9 @@ class GpuDevice(KernelDevice):
             return
         reaches = [(extent - 1) * stride for extent, stride in zip(placed.shape, placed.strides, strict=True)]
         behind = -sum(reach for reach in reaches if reach < 0)
-        span = np.empty(sum(map(abs, reaches)) + 1, np.float32)
+        span = np.empty(sum(map(abs, reaches)) + 1, placed.dtype)
         self.read_span(placed.buffer, placed.offset - behind, span)
-        out[...] = strided(span, behind, placed.shape, placed.strides)
+        out[...] = strided(span, placed._replace(offset=behind))
 
     def dispatches(self, kernel: Kernel) -> list[GpuDispatch]:
         return contraction.dispatches(kernel, self.choose_tile(kernel)) if kernel.matmul else [loop.dispatch(kernel)]
@@ -80,12 +81,14 @@ class GpuDevice(KernelDevice):
             with ThreadPoolExecutor(self.compile_threads) as pool:
                 self._programs.update(zip(new, pool.map(self.build, new), strict=True))
         given = [argument for dispatch in dispatches for argument in dispatch.arguments]
-        scratch = self.allocate(max((argument.size for argument in given if isinstance(argument, Scratch)), default=0))
+        scratch = self.allocate(
+            max((4 * argument.size for argument in given if isinstance(argument, Scratch)), default=0)
+        )
         tables = {argument: None for argument in given if isinstance(argument, Table)}
         entries = [offset_table(table.axes) for table in tables] + [np.zeros(TABLE_SLACK, np.int32)]
         starts = dict(zip(tables, np.cumsum([0, *map(len, entries)]), strict=False))
-        table_buffer = self.allocate(sum(map(len, entries)))
-        self.write(table_buffer, np.concatenate(entries).view(np.float32))
+        table_buffer = self.allocate(4 * sum(map(len, entries)))
+        self.write(table_buffer, np.concatenate(entries))
 
         def passed(argument: Argument) -> list[Any]:
             if isinstance(argument, Region):

@@ -16,7 +16,13 @@
 #define BITS as_int
 #define FROM_BITS as_float
 #define MULTIPLY_HIGH(a, b) mul_hi((unsigned)(a), (unsigned)(b))
+#define BITS64 as_long
+#define FROM_BITS64 as_double
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
 typedef long int64;
+typedef unsigned long uint64;
 #else
 #define KERNEL(threads, resident) extern "C" __global__ __launch_bounds__(threads, resident) void
 #define GLOBAL
@@ -33,11 +39,15 @@ typedef long int64;
 #define BITS __float_as_int
 #define FROM_BITS __int_as_float
 #define MULTIPLY_HIGH(a, b) __umulhi((unsigned)(a), (unsigned)(b))
+#define BITS64 __double_as_longlong
+#define FROM_BITS64 __longlong_as_double
 typedef long long int64;
+typedef unsigned long long uint64;
 #endif
 
 // NVIDIA's assembler loses the sign of a zero in a choice between two constants, such as -0 and 1. This hides them.
 #define OPAQUE(x) FROM_BITS(BITS(x) ^ ZERO)
+#define OPAQUE64(x) FROM_BITS64(BITS64(x) ^ ZERO)
 #define UNROLL _Pragma("unroll")
 #define LOAD4(pointer) (*(GLOBAL const float4*)(pointer))
 #define STORE4(pointer, v) (*(GLOBAL float4*)(pointer) = FLOAT4((v)[0], (v)[1], (v)[2], (v)[3]))

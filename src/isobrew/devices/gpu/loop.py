@@ -7,6 +7,7 @@ import string
 from isobrew.plan.kernels import Kernel, KernelSpec
 
 from .source import (
+    C_TYPES,
     Body,
     GpuDispatch,
     Signature,
@@ -77,7 +78,7 @@ def source(spec: KernelSpec, lanes: int) -> str:
         lines.append(f"if ({inside.condition(target, where)}) {inside.element(target, '0', where)} += {update}; }}")
     else:
         for number, initial, _ in spec.states:
-            lines.append(f"float s{number}[LANES] = {{{', '.join([literal(initial)] * lanes)}}};")
+            lines.append(f"{C_TYPES[initial.kind]} s{number}[LANES] = {{{', '.join([literal(initial)] * lanes)}}};")
         lines += [*loops[:-1], *(f'_Pragma("unroll 8") {loop}' for loop in loops[-1:])]
         lines.append(inside.assign(tuple(step for _, _, step in spec.states), [f"s{n}" for n, _, _ in spec.states]))
         lines.append(outside.finish())

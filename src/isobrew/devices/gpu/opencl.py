@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from isobrew.devices.base import Buffer, Launch
+from isobrew.devices.base import Buffer, Executable, Launch
 from isobrew.errors import DeviceError
 from isobrew.ir.types import Array
 from isobrew.plan.kernels import Kernel
+from isobrew.plan.program import Program, uses_doubles
 
 from . import tiles
 from .device import BoundDispatch, GpuDevice
@@ -64,26 +65,29 @@ class OpenClDevice(GpuDevice):
         except cl.Error as error:
             raise DeviceError(f"{self.name} failed: {error}") from None
 
+    def compile(self, program: Program) -> Executable:
+        if not self._device.double_fp_config and uses_doubles(program):
+            raise DeviceError(f"{self.name}, {self.description}, has no float64, which the model uses")
+        return super().compile(program)
+
     def choose_tile(self, kernel: Kernel) -> tiles.Choice:
         """A driver for CPUs takes seconds over a large tile, and gains nothing by it."""
         return super().choose_tile(kernel) if is_gpu(self._device) else tiles.Choice(tiles.SMALL, split=False)
 
-    def allocate(self, size: int) -> Buffer:
-        if 4 * size > (limit := self._device.max_mem_alloc_size):
-            raise DeviceError(
-                f"{self.name} is out of memory: a buffer of {4 * size} bytes is over its limit of {limit}"
-            )
+    def allocate(self, nbytes: int) -> Buffer:
+        if nbytes > (limit := self._device.max_mem_alloc_size):
+            raise DeviceError(f"{self.name} is out of memory: a buffer of {nbytes} bytes is over its limit of {limit}")
         with self._driver():
-            return Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, 4 * max(size, 1)), size)
+            return Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(nbytes, 1)), nbytes)
 
     def write(self, buffer: Buffer, array: Array) -> None:
         if array.size:
             with self._driver():
-                cl.enqueue_copy(self._queue, buffer.handle, np.ascontiguousarray(array, np.float32))
+                cl.enqueue_copy(self._queue, buffer.handle, np.ascontiguousarray(array))
 
     def read_span(self, buffer: Buffer, start: int, out: Array) -> None:
         with self._driver():
-            cl.enqueue_copy(self._queue, out, buffer.handle, src_offset=4 * start)
+            cl.enqueue_copy(self._queue, out, buffer.handle, src_offset=start * out.itemsize)
 
     def synchronize(self) -> None:
         with self._driver():

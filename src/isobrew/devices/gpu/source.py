@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from isobrew.ir.functions import expanded
-from isobrew.ir.scalar import Scalar, leaves, ordered
+from isobrew.ir.scalar import REAL_KINDS, Scalar, leaves, ordered
+from isobrew.ir.types import FLOAT32, KINDS, DType, Kind
 from isobrew.plan.kernels import Access, Axes, Kernel, KernelSpec, NumberRef, Region, Stride, TableRef
 
 _COMMON = {
@@ -21,21 +22,33 @@ _COMMON = {
     "and": "{} & {}",
     "or": "{} | {}",
     "xor": "{} ^ {}",
-    "bits": "BITS({})",
-    "from_bits": "FROM_BITS({})",
-    "truncate": "(int){}",
-    "convert": "(float){}",
 }
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "shl": "<<", "shr": ">>"}
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "udiv": "/", "shl": "<<", "shr": ">>"}
+_REAL = {op: f"{{}} {sign} {{}}" for op, sign in _OPERATORS.items()} | {"neg": "-{}"}
+C_TYPES: dict[Kind, str] = {"bool": "bool", "int": "int", "long": "int64", "float": "float", "double": "double"}
+
+
+def _integer_spellings(signed: str, unsigned: str) -> dict[str, str]:
+    """Unsigned, because signed overflow is undefined."""
+    return {op: f"({signed})(({unsigned}){{}} {sign} ({unsigned}){{}})" for op, sign in _OPERATORS.items()}
+
+
+_OWN: dict[Kind, dict[str, str]] = {
+    "float": _REAL | {"abs": "ABS({})", "sqrt": "SQRT({})", "fma": "FMA({}, {}, {})", "from_bits": "FROM_BITS({})"},
+    "double": _REAL | {"abs": "fabs({})", "sqrt": "sqrt({})", "from_bits": "FROM_BITS64({})"},
+    "int": _integer_spellings("int", "unsigned") | {"mulhi": "(int)MULTIPLY_HIGH({}, {})", "bits": "BITS({})"},
+    "long": _integer_spellings("int64", "uint64") | {"bits": "BITS64({})"},
+    "bool": {},
+}
 _SPELLINGS = {
-    "float": _COMMON
-    | {op: f"{{}} {sign} {{}}" for op, sign in _OPERATORS.items()}
-    | {"neg": "-{}", "abs": "ABS({})", "sqrt": "SQRT({})", "fma": "FMA({}, {}, {})"},
-    "int": _COMMON  # unsigned, because signed overflow is undefined
-    | {op: f"(int)((unsigned){{}} {sign} (unsigned){{}})" for op, sign in _OPERATORS.items()}
-    | {"mulhi": "(int)MULTIPLY_HIGH({}, {})"},
-    "bool": _COMMON,
+    kind: _COMMON | own | dict.fromkeys(["truncate", "convert"], f"({C_TYPES[kind]}){{}}") for kind, own in _OWN.items()
 }
+
+
+def _stored_type(dtype: DType) -> str:
+    if dtype.itemsize > 2:
+        return C_TYPES[KINDS[dtype]]
+    return ("signed " if dtype.kind == "i" else "unsigned ") + ("char" if dtype.itemsize == 1 else "short")
 
 
 class Scratch(NamedTuple):
@@ -95,8 +108,8 @@ class Signature:
     def add_spec(self, spec: KernelSpec) -> None:
         """Takes `spec_arguments`."""
         written = {access.region for access in stored(spec)}
-        for region in range(spec.region_count):
-            self.pointer(f"r{region}", "float" if region in written else "const float")
+        for region, dtype in enumerate(spec.region_types):
+            self.pointer(f"r{region}", "const " * (region not in written) + _stored_type(dtype))
         for table in range(spec.table_count):
             self.pointer(f"t{table}", "const int")
         self.integers(*(f"n{number}" for number in range(spec.number_count)))
@@ -142,6 +155,10 @@ def literal(node: Scalar) -> str:
     if node.kind == "float":
         with np.errstate(over="ignore"):
             return f"FROM_BITS((int){np.float32(node.detail).view(np.uint32):#x}u)"
+    if node.kind == "double":
+        return f"FROM_BITS64((int64){np.float64(node.detail).view(np.uint64):#x}ul)"
+    if node.kind == "long":
+        return f"(int64){node.detail % 2**64:#x}ul"
     return f"(int){node.detail % 2**32:#x}u" if node.kind == "int" else str(node.detail).lower()
 
 
@@ -152,8 +169,8 @@ def statements(roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> tuple[lis
     lines, constants = [], set[Scalar]()
     for node in ordered(roots):
         args = [names[arg] for arg in node.args]
-        if node.op == "select" and node.kind == "float" and constants.issuperset(node.args[1:]):
-            args[1:] = [f"OPAQUE({arg})" for arg in args[1:]]
+        if node.op == "select" and node.kind in REAL_KINDS and constants.issuperset(node.args[1:]):
+            args[1:] = [f"OPAQUE{'64' * (node.kind == 'double')}({arg})" for arg in args[1:]]
         if node.op not in ("load", "state") and constants.issuperset(node.args):
             constants.add(node)
         if node.op == "const":
@@ -163,7 +180,7 @@ def statements(roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> tuple[lis
         else:
             text = _SPELLINGS[node.kind][node.op].format(*args)
         names[node] = f"v{len(names)}"
-        lines.append(f"const {node.kind} {names[node]} = {text};")
+        lines.append(f"const {C_TYPES[node.kind]} {names[node]} = {text};")
     return lines, [names[root] for root in roots]
 
 
@@ -199,7 +216,7 @@ class Body:
 
     def finish(self) -> str:
         arrays = [f"y{i}" for i in range(len(self.spec.stores))]
-        lines = [f"float {array}[LANES];" for array in arrays]
+        lines = [f"{C_TYPES[result.kind]} y{i}[LANES];" for i, (_, result) in enumerate(self.spec.stores)]
         lines.append(self.assign(tuple(result for _, result in self.spec.stores), arrays))
         for (access, _), array in zip(self.spec.stores, arrays, strict=True):
             if self._is_wide(access):
@@ -237,4 +254,5 @@ class Body:
         return f"{first} + {lane} * {spelled(self._stride(access))}"
 
     def _is_wide(self, access: Access) -> bool:
-        return self.lanes == 4 and access.region is not None and self._stride(access) == 1
+        is_float = access.region is not None and self.spec.region_types[access.region] == FLOAT32
+        return self.lanes == 4 and is_float and self._stride(access) == 1

@@ -10,22 +10,22 @@ import numpy as np
 
 from isobrew.ir.types import Array
 
-PIECE = 2**19  # elements that one thread copies at a time
-SLOT = 2**24  # elements; with two slots the host prepares a batch while the GPU works on the one before
+PIECE = 2**21  # bytes that one thread copies at a time
+SLOT = 2**26  # bytes; with two slots the host prepares a batch while the GPU works on the one before
 THREADS = 6
 
 
 class Staging:
     def __init__(self) -> None:
-        self._slots = [(cupyx.empty_pinned(SLOT, np.float32), cupy.cuda.Event(disable_timing=True)) for _ in range(2)]
+        self._slots = [(cupyx.empty_pinned(SLOT, np.uint8), cupy.cuda.Event(disable_timing=True)) for _ in range(2)]
         self._pool, self._lock = ThreadPoolExecutor(THREADS, "isobrew"), threading.Lock()
 
     def upload(self, target: Any, flat: Array) -> None:
-        """Queues the copy to a memory pointer on the current stream. `flat` is free again on return."""
+        """Queues the copy of bytes to a memory pointer on the current stream. `flat` is free again on return."""
         with self._lock:
             for start in range(0, flat.size, SLOT):
                 self._slots.reverse()
-                self._through_slot(target + 4 * start, flat[start : start + SLOT])
+                self._through_slot(target + start, flat[start : start + SLOT])
 
     def _through_slot(self, target: Any, flat: Array) -> None:
         pinned, was_read = self._slots[0]
@@ -38,5 +38,5 @@ class Staging:
 
         starts = range(0, flat.size, PIECE)
         for start, piece in zip(starts, self._pool.map(fill, starts), strict=True):
-            (target + 4 * start).copy_from_host_async(piece.ctypes.data, piece.nbytes)
+            (target + start).copy_from_host_async(piece.ctypes.data, piece.nbytes)
         was_read.record()

@@ -2,14 +2,13 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from isobrew.devices.base import Buffer, Device
 from isobrew.errors import InputError
 from isobrew.ir.tensor import Shape
-from isobrew.ir.types import Array
+from isobrew.ir.types import Array, Real
 from isobrew.runtime.storage import ChangeCount, Storage
 from isobrew.runtime.variable import Variable
 
@@ -22,12 +21,12 @@ class Blob(Variable):
     def __init__(
         self,
         shape: Shape = (),
-        dtype: type[np.floating[Any]] = np.float32,
+        real: Real = np.float32,
         is_parameter: bool = False,
         changes: ChangeCount | None = None,
     ) -> None:
-        super().__init__(shape, dtype, (changes or ChangeCount()) if is_parameter else None)
-        self.diff_storage = Storage(dtype)
+        super().__init__(shape, real, (changes or ChangeCount()) if is_parameter else None)
+        self.diff_storage = Storage(real)
 
     @property
     def data(self) -> Array:

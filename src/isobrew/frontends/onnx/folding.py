@@ -9,42 +9,33 @@ import numpy as np
 
 from isobrew.devices import open_device
 from isobrew.errors import error_context, require
-from isobrew.ir.tensor import Shape, Tensor, Value
+from isobrew.ir.arithmetic import Arithmetic
+from isobrew.ir.tensor import Shape, Value
 from isobrew.ir.types import Array
 from isobrew.plan.program import Program
 
+from .applying import apply_rule
 from .checking import CheckedModel
-from .file import Type
 from .operator import OPERATORS, NodeCall, OnnxNode
 
-LARGEST_INT64 = float(2**63 - 1024)  # in float64; exporters write 2^63 - 1 for "up to the end"
 
-
-def as_type(array: Array, dtype: Type) -> Array:
-    """Floats of every width are float32."""
-    with np.errstate(all="ignore"):
-        if dtype.kind == "i" and array.dtype.kind == "f":
-            array = np.clip(np.nan_to_num(array.astype(np.float64)), -LARGEST_INT64, LARGEST_INT64)
-        return np.asarray(array, np.float32 if dtype.kind == "f" else dtype)
-
-
-def _run(node: OnnxNode, known: Mapping[str, Array], shapes: Mapping[str, Shape]) -> list[Array]:
-    device = open_device("reference" if node.result_type.kind == "f" else "float64")  # which holds whole numbers
-    operands = {name: Value(known[name].shape if name in known else shapes[name]) for name in node.operands if name}
-    found = OPERATORS[node.type].rule(NodeCall(node, {name: value.whole() for name, value in operands.items()}, known))
-    if isinstance(found, np.ndarray):
-        return [as_type(found, node.result_type)]
-    inputs = {value: device.upload(known[name].astype(device.dtype)) for name, value in operands.items()}
-    executable = device.compile(Program(inputs, [found] if isinstance(found, Tensor) else list(found)))
+def _run(
+    node: OnnxNode, arithmetic: Arithmetic, known: Mapping[str, Array], shapes: Mapping[str, Shape]
+) -> list[Array]:
+    device, names = open_device("reference"), [name for name in node.operands if name]
+    values = {n: Value(known[n].shape, dtype=known[n].dtype) if n in known else Value(shapes[n]) for n in names}
+    found = apply_rule(NodeCall(node, arithmetic, {name: value.whole() for name, value in values.items()}, known))
+    inputs = {value: device.upload(known[name], value.dtype) for name, value in values.items() if name in known}
+    executable = device.compile(Program(inputs, found))
     executable.run()
-    return [as_type(device.download(placed), node.result_type) for placed in executable.outputs]
+    return [device.download(placed) for placed in executable.outputs]
 
 
 class Folded:
     """Divides a model's nodes into those of the host and those that work on data (`on_device`)."""
 
-    def __init__(self, model: CheckedModel) -> None:
-        self.constants = {name: as_type(array, array.dtype) for name, array in model.constants.items()}
+    def __init__(self, model: CheckedModel, arithmetic: Arithmetic) -> None:
+        self.constants, self.arithmetic = dict(model.constants), arithmetic
         self.on_device: list[OnnxNode] = []
         self.static_inputs = _static_inputs(model)
         self._given: dict[str, Array] = {}
@@ -55,7 +46,9 @@ class Folded:
         for node in model.nodes:
             if self.constants.keys() >= set(node.inputs):
                 with error_context(node.where):
-                    self.constants.update(zip(node.outputs, _run(node, self.constants, {}), strict=True))
+                    self.constants.update(
+                        zip(node.outputs, _run(node, self.arithmetic, self.constants, {}), strict=True)
+                    )
             elif OPERATORS[node.type].reads_only_shapes or all(name in self for name in node.inputs):
                 self._makers.update(dict.fromkeys(node.outputs, node))
                 self._measured.update(dict.fromkeys(node.outputs, self.variables_behind(node.inputs)))
@@ -94,7 +87,7 @@ class Folded:
                 key = [shapes[variable] for variable in self._measured[name]]
                 if node not in self._results or self._results[node][0] != key:
                     with error_context(f'through node "{node.name}" ({node.type})'):
-                        self._results[node] = key, _run(node, known, shapes)
+                        self._results[node] = key, _run(node, self.arithmetic, known, shapes)
                 known.update(zip(node.outputs, self._results[node][1], strict=True))
         return known
 

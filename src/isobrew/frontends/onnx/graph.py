@@ -3,22 +3,22 @@
 import os
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from isobrew.devices.base import Device
 from isobrew.errors import Error, ModelError, error_context, require
 from isobrew.files import StrPath
 from isobrew.frontends.graph import Graph, Step
 from isobrew.frontends.traits import Traits
+from isobrew.ir.arithmetic import DEFAULT, Arithmetic
 from isobrew.ir.primitives import literal
 from isobrew.ir.tensor import Shape, Tensor, Value
 from isobrew.nn.bounds import bad_index
 from isobrew.runtime.tracer import Tracer
 from isobrew.runtime.variable import Variable
 
+from .applying import apply_rule
 from .checking import CheckedModel
-from .folding import Folded, as_type
-from .operator import OPERATORS, NodeCall, NodeTraits, OnnxNode
+from .folding import Folded
+from .operator import NodeCall, NodeTraits, OnnxNode
 
 STARTING_SIZES = (224, 256, 640)  # for dynamic axes after the first: the earliest that the graph can take
 
@@ -52,13 +52,15 @@ class NodeStep(Step):
     def _apply(self, operands: Sequence[Tensor], check: Callable[[str, Tensor, int], None]) -> Sequence[Tensor]:
         tensors = dict(zip([*self.input_names, *self._constants], operands, strict=True))
         known = self._folded.values(self.node.inputs, {name: tensor.shape for name, tensor in tensors.items()})
-        tensors |= {name: literal(known[name]) for name in self.node.operands if name and name not in tensors}
-        found = OPERATORS[self.node.type].rule(NodeCall(self.node, tensors, known, check))
-        assert not isinstance(found, np.ndarray)
-        return [found] if isinstance(found, Tensor) else found
+        tensors |= {
+            name: literal(known[name], known[name].dtype) for name in self.node.operands if name and name not in tensors
+        }
+        return apply_rule(NodeCall(self.node, self._folded.arithmetic, tensors, known, check))
 
     def output_shapes(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> list[Shape]:
-        return [y.shape for y in self._apply([Value(s).whole() for s in (*inputs, *parameters)], lambda *_: None)]
+        given = zip((*inputs, *parameters), (*self.inputs, *self.parameters), strict=True)
+        operands = [Value(shape, dtype=variable.storage.dtype).whole() for shape, variable in given]
+        return [y.shape for y in self._apply(operands, lambda *_: None)]
 
     def trace(self, tracer: Tracer) -> None:
         def check(name: str, indices: Tensor, extent: int) -> None:
@@ -74,16 +76,16 @@ class NodeStep(Step):
 class OnnxGraph(Graph):
     steps: list[Step]
 
-    def __init__(self, path: StrPath, device: Device) -> None:
+    def __init__(self, path: StrPath, device: Device, arithmetic: Arithmetic = DEFAULT) -> None:
         model = self._model = CheckedModel(os.fspath(path))
-        super().__init__(model.path, model.name, lambda: device, device.dtype)
-        self._folded = Folded(model)
+        super().__init__(model.path, model.name, lambda: device, device.real, arithmetic)
+        self._folded = Folded(model, arithmetic)
         self._refuse_unsupported()
         self._constants: dict[str, Variable] = {}
         self._accepted: set[tuple[Shape, ...]] = set()
         self.steps, self.inputs, self.outputs = [], list(model.inputs), model.outputs
         for name in model.inputs:
-            self.variables[name] = variable = Variable((), self.dtype)
+            self.variables[name] = variable = Variable((), self.real, dtype=model.types[name])
             self.steps.append(InputStep(len(self.steps), name, f'{self.path}: input "{name}"', variable))
         for node in self._folded.on_device:
             self._add_node(node)
@@ -91,24 +93,17 @@ class OnnxGraph(Graph):
             where = f'{self.path}: output "{name}"'
             self._add_node(OnnxNode(name, "Identity", 1, where, [name], [name], {}, {}, [name], model.types[name]))
         model.constants.clear()
-        data = (name for name in self.variables if name not in self._folded.static_inputs)
-        self.integer_dtypes = {name: model.types[name] for name in data if model.types[name].kind != "f"}
         self._find_starting_shapes()
 
     def _refuse_unsupported(self) -> None:
         model, folded = self._model, self._folded
-        places = {name: f'input "{name}"' for name in model.inputs if name in model.types}
         for node in folded.on_device:
-            places[node.outputs[0]] = place = f'node "{node.name}"'
             for role in (role for role, name in node.static_inputs.items() if name not in folded):
-                model.lacks(f"{node.type} with its {role} computed from data", place)
-        for name, place in places.items():
-            if model.types[name] in (np.float16, np.float64):
-                model.lacks(f"arithmetic in {model.types[name]}", place)
+                model.lacks(f"{node.type} with its {role} computed from data", f'node "{node.name}"')
         model.refuse_unsupported()
 
     def _add_node(self, node: OnnxNode) -> None:
-        self.variables.update({name: Variable((), self.dtype) for name in node.outputs})
+        self.variables.update({name: Variable((), self.real, dtype=self._model.types[name]) for name in node.outputs})
         with error_context(node.where):
             constants = {name: self._constant(name) for name in node.operands if name in self._folded.constants}
         self.steps.append(NodeStep(len(self.steps), node, self._folded, self.variables, constants))
@@ -116,9 +111,9 @@ class OnnxGraph(Graph):
     def _constant(self, name: str) -> Variable:
         if name not in self._constants:
             array = self._folded.constants[name]
-            self._constants[name] = variable = Variable(array.shape, self.dtype, self.parameter_changes)
+            self._constants[name] = variable = Variable(array.shape, self.real, self.parameter_changes, array.dtype)
             variable.storage.write(array)
-            if array.dtype == self.dtype:  # so that weights are held once
+            if array.dtype == variable.storage.held:  # so that weights are held once
                 self._folded.constants[name] = variable.storage.peek(variable.shape)
         return self._constants[name]
 
@@ -143,9 +138,9 @@ class OnnxGraph(Graph):
         return None
 
     def begin_pass(self, start: int = 0, stop: int | None = None) -> None:
-        variables, types = self.variables, self._model.types
+        variables = self.variables
         static_inputs = {
-            n: as_type(variables[n].storage.copy(variables[n].shape), types[n]) for n in self._folded.static_inputs
+            name: variables[name].storage.copy(variables[name].shape) for name in self._folded.static_inputs
         }
         if self._folded.give(static_inputs):
             self.functions.clear()

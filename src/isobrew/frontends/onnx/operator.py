@@ -9,7 +9,8 @@ import numpy as np
 from isobrew.errors import ModelError, require
 from isobrew.frontends.traits import PowerFormula, Sign, Statistics, Traits
 from isobrew.ir import primitives
-from isobrew.ir.scalar import select, to_float
+from isobrew.ir.arithmetic import Arithmetic
+from isobrew.ir.scalar import convert, select
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array
 from isobrew.nn.shapes import axis_of
@@ -34,16 +35,17 @@ class OnnxNode:
 
 
 class NodeCall:
-    """A node with inputs of certain shapes. Whole numbers and booleans are held as floats."""
+    """A node with inputs of certain shapes."""
 
     def __init__(
         self,
         node: OnnxNode,
+        arithmetic: Arithmetic,
         tensors: Mapping[str, Tensor],
         known: Mapping[str, Array],
         check_indices: Callable[[str, Tensor, int], None] | None = None,
     ) -> None:
-        self.node, self._known, self._check_indices = node, known, check_indices
+        self.node, self.arithmetic, self._known, self._check_indices = node, arithmetic, known, check_indices
         self._tensors = [tensors[name] if name else None for name in node.operands]
 
     @property
@@ -53,7 +55,7 @@ class NodeCall:
 
     def inside(self, node: OnnxNode, tensors: Mapping[str, Tensor]) -> "NodeCall":
         """The call of a node in one of this node's branches."""
-        return NodeCall(node, tensors, self._known)
+        return NodeCall(node, self.arithmetic, tensors, self._known)
 
     def optional(self, position: int) -> Tensor | None:
         return self._tensors[position] if position < len(self._tensors) else None
@@ -86,7 +88,10 @@ class NodeCall:
     def indices(self, position: int, extent: int) -> Tensor:
         """An operand in which negative numbers counted from the end. One out of range fails, now or in the pass."""
         end = primitives.integers((), (), extent)
-        indices = primitives.map(lambda i, end: select(i < 0, i + to_float(end), i), self.tensors[position], end)
+        given = self.tensors[position]
+        indices = primitives.map(
+            lambda i, end: select(i < 0, i + convert(end, i.kind), i), given, end, dtype=given.dtype
+        )
         if (known := self.known(position)) is None:
             assert self._check_indices
             self._check_indices(self.node.operands[position], indices, extent)
@@ -95,8 +100,7 @@ class NodeCall:
         return indices
 
 
-# A rule returns an array if its result follows from static inputs and shapes alone.
-Rule = Callable[[NodeCall], Tensor | Sequence[Tensor] | Array]
+Rule = Callable[[NodeCall], Tensor | Sequence[Tensor]]
 
 
 Constants = Callable[[int], Array | None]  # an operand's value by its position, if it is a constant

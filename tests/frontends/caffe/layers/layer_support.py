@@ -44,7 +44,7 @@ def positive(*shape):
 
 def net_from(text, device="cpu", phase="TRAIN", seed=0):
     device = open_device(device) if isinstance(device, str) else device
-    return Net(parse_net(text, "test.prototxt"), pb.NetState(phase=phase), lambda: device, seed, device.dtype)
+    return Net(parse_net(text, "test.prototxt"), pb.NetState(phase=phase), lambda: device, seed, device.real)
 
 
 def input_layer(name, shape):

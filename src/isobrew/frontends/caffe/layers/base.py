@@ -12,6 +12,7 @@ from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.traits import Traits
 from isobrew.ir import primitives, random
+from isobrew.ir.arithmetic import DEFAULT, Arithmetic
 from isobrew.ir.scalar import Operand, Scalar, fma
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.bounds import bad_index
@@ -127,6 +128,7 @@ class Layer(Traits):
 
 
 class DeviceLayer(Layer):
+    arithmetic: Arithmetic = DEFAULT  # its net's
     labels: ClassVar[int | None] = None  # the bottom that a script may change between the passes, as Caffe allows
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:

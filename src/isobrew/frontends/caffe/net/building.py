@@ -15,8 +15,7 @@ from isobrew.frontends.caffe.layers.base import MANY, DeviceLayer, HostLayer, La
 from isobrew.frontends.caffe.layers.fillers import fill
 from isobrew.frontends.caffe.layers.sources.inputs import Input
 from isobrew.frontends.graph import Graph
-from isobrew.ir.random import KEY_SHAPE, key_array
-from isobrew.ir.tensor import Value
+from isobrew.ir.random import KEY_TYPE, key_array, new_key
 from isobrew.runtime.lazy import Lazy
 from isobrew.runtime.storage import Storage
 
@@ -80,7 +79,7 @@ class NetBuilder:
                     name not in self.blobs or name == UNNAMED,
                     f'its top "{name}" already exists; to work in place, a layer must be that blob\'s only reader',
                 )
-                self.blobs[name] = Blob((), self._graph.dtype)
+                self.blobs[name] = Blob((), self._graph.real)
                 self.blobs[name].device = self._graph.device
             step.tops.append(self.blobs[name])
         step.loss_weights = list(spec.loss_weight) or [float(layer.is_loss and k == 0) for k in range(len(names))]
@@ -88,7 +87,7 @@ class NetBuilder:
         self._graph.inputs += names if step.is_input else []
 
         if isinstance(step, DeviceStep):
-            step.key, step.carried = self._key, self._carried
+            step.key, step.carried, step.layer.arithmetic = self._key, self._carried, self._graph.arithmetic
             parameters = step.layer.setup(*(blob.shape for blob in bottoms))
             layer.blobs = [self._parameter(step, k, parameter) for k, parameter in enumerate(parameters)]
             learns = [parameter.learns for parameter in parameters]
@@ -109,15 +108,15 @@ class NetBuilder:
 
     def _parameter(self, step: LayerStep, index: int, parameter: Parameter) -> Blob:
         """Filling waits until the values are needed: most are overwritten by a weights file first."""
-        blob, filler = Blob(parameter.shape, self._graph.dtype, True, self._graph.parameter_changes), parameter.filler
+        blob, filler = Blob(parameter.shape, self._graph.real, True, self._graph.parameter_changes), parameter.filler
         if isinstance(filler, float | int):
             filler = pb.FillerParameter(value=filler)
-        key = Value(KEY_SHAPE)
-        values = fill(filler, parameter.shape, key.whole(), step.layer.stream("filler", index))
+        key = new_key()
+        values = fill(filler, parameter.shape, key, step.layer.stream("filler", index))
         if filler.type != "constant":
-            seed = Storage(self._graph.dtype)
+            seed = Storage(dtype=KEY_TYPE)
             seed.write(key_array(self._seed, 0))
-            Lazy([values], {key: seed}, self._graph.device).promise([blob.storage])
+            Lazy([values], {key.value: seed}, self._graph.device).promise([blob.storage])
         elif filler.value:
             blob.storage.write(np.broadcast_to(filler.value, parameter.shape))
         return blob

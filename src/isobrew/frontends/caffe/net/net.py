@@ -1,7 +1,7 @@
 """A Caffe net: its passes, their random numbers, and those who look on."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from isobrew.frontends.caffe.formats.text import Definition
 from isobrew.frontends.caffe.layers.base import Layer, layer_class
 from isobrew.frontends.caffe.layers.sources.files import FileSource
 from isobrew.frontends.graph import Graph, Step, sources_first
-from isobrew.ir.random import key_array
+from isobrew.ir.arithmetic import DEFAULT, Arithmetic
+from isobrew.ir.random import KEY_TYPE, key_array
 from isobrew.ir.tensor import Shape
+from isobrew.ir.types import Real
 from isobrew.runtime.function import Function
 from isobrew.runtime.storage import Storage
 from isobrew.runtime.variable import Variable
@@ -49,14 +51,16 @@ class Net(Graph):
         state: Message,
         device: Callable[[], Device],
         seed: int,
-        dtype: type[np.floating[Any]] = np.float32,
+        real: Real = np.float32,
         layer_type: Callable[[str], Callable[..., Layer]] = layer_class,
+        *,
+        arithmetic: Arithmetic = DEFAULT,
     ) -> None:
-        super().__init__(definition.path, definition.net.name, device, dtype)
+        super().__init__(definition.path, definition.net.name, device, real, arithmetic)
         self.phase, self.seed = state.phase, seed
         self.debug_info: bool = definition.net.debug_info
         self.batch = 0  # the index of the next forward pass, which keys its random numbers
-        self.key = Storage(dtype)
+        self.key = Storage(real, dtype=KEY_TYPE)
         self.carried: CarriedStates = {}
         self.callbacks = Callbacks([], [], [], [])
         built = NetBuilder(self, seed, self.key, self.carried, layer_type)
@@ -89,7 +93,7 @@ class Net(Graph):
         """A loss's diff holds its weight, which starts the backward pass."""
         for blob, weight in self.losses:
             if self._weighted_for.get(blob) != blob.shape or blob in self._overwritten:
-                blob.diff_storage.write(np.full(blob.shape, weight, self.dtype))
+                blob.diff_storage.write(np.full(blob.shape, weight, self.real))
                 self._weighted_for[blob] = blob.shape
 
     def seek(self, batch: int) -> None:

@@ -13,7 +13,7 @@ from isobrew.frontends.graph import Step
 from isobrew.ir import primitives
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.nodes import values_read
-from isobrew.ir.random import KEY_SHAPE
+from isobrew.ir.random import KEY_SHAPE, new_key
 from isobrew.ir.tensor import SERIAL_NUMBERS, Shape, Tensor, Value
 from isobrew.runtime.function import Operation
 from isobrew.runtime.storage import Storage
@@ -90,7 +90,7 @@ class DeviceStep(LayerStep):
 
     def output_shapes(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> list[Shape]:
         def random_key() -> Tensor:
-            draws.append(Value(KEY_SHAPE).whole())
+            draws.append(new_key())
             return draws[-1]
 
         draws: list[Tensor] = []
@@ -139,7 +139,7 @@ class DeviceStep(LayerStep):
         reader, key, states, index = weakref.proxy(tracer), self.key, self.carried, self.index
 
         def carried(name: str, shape: Shape) -> Tensor:
-            state = states.setdefault((index, name, shape), Carried(Storage(key.dtype), Storage(key.dtype)))
+            state = states.setdefault((index, name, shape), Carried(Storage(key.real), Storage(key.real)))
             return reader.read(state.now, shape)  # type: ignore[no-any-return]
 
         with error_context(self.where):
@@ -237,7 +237,7 @@ class HostStep(LayerStep):
 
 def _copy(blob: Blob) -> Blob:
     """A blob with a copy of the data, and the very same diff."""
-    copy = Blob(blob.shape, blob.storage.dtype)
+    copy = Blob(blob.shape, blob.storage.real)
     copy.storage.write(blob.storage.peek(blob.shape))
     copy.diff_storage, copy.device = blob.diff_storage, blob.device
     return copy

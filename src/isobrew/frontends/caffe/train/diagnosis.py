@@ -20,7 +20,7 @@ def keep_originals(net: Net) -> None:
     for step in (step for step in net.steps if not step.is_source and not step.is_view):
         for position, blob in enumerate(step.bottoms):
             if blob in step.tops and blob.storage in intact and isinstance(step, DeviceStep):
-                step.originals[position] = Storage(net.dtype)
+                step.originals[position] = Storage(net.real)
         intact.difference_update(top.storage for top in step.tops)
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from collections import defaultdict
 from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -67,7 +66,7 @@ class Gradients:
             if step.runs_backward and (needed or step.on_host)
         }
         self.learning = [learnable for learnable in net.learnables if learnable.lr_mult or learnable in written]
-        self._backups: dict[Storage, Storage] = defaultdict(Storage)
+        self._backups: dict[Storage, Storage] = {}
         self._replay: Slot[Replay] = Slot()
         self._clear = Function.of(self._trace_clearing)
 
@@ -140,7 +139,7 @@ class Gradients:
         for storage in overwritten:
             tracer.store(storage)
         if self._may_be_read:
-            backups = {value: self._backups[storage] for value, storage in inputs.items()}
+            backups = {value: self._backups.setdefault(s, Storage(dtype=s.dtype)) for value, s in inputs.items()}
             copies = {value: (storage, backups[value]) for value, storage in inputs.items()}
             read_on_host = (blob for step in self._net.steps if step.on_host for blob in step.bottoms)
             stored = {*overwritten, *(blob.storage for blob in (*self._net.results, *read_on_host))}

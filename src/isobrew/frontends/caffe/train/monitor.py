@@ -6,7 +6,7 @@ import numpy as np
 
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.ir import primitives
-from isobrew.ir.random import KEY_SHAPE
+from isobrew.ir.random import KEY_SHAPE, KEY_TYPE
 from isobrew.ir.reduction import sum_of
 from isobrew.ir.scalar import from_bits, is_finite, select
 from isobrew.ir.tensor import Tensor
@@ -23,7 +23,7 @@ class FaultMonitor:
         self._net, self._length = net, average_loss
         self.loss = Storage()  # of the last micro-batch, and then of the iteration
         self.stopped = Storage()  # 1 from the first loss that is not finite or index that is out of range
-        self._key = Storage()  # the net's random key, which holds the batch's index, up to that pass
+        self._key = Storage(dtype=KEY_TYPE)  # the net's random key, which holds the batch's index, up to that pass
         self._recent, self._count = Storage(), 0  # the last iterations' losses, newest last
         self._judge, self._remember = Function.of(self.trace), Function.of(self._trace_remembering)
         net.needs_key = True
@@ -58,7 +58,8 @@ class FaultMonitor:
 
     def update_unless_stopped(self, tracer: Tracer, storage: Storage, new: Tensor) -> None:
         operands = tracer.read(self.stopped, ()), tracer.read(storage, new.shape), new
-        tracer.update(storage, primitives.map(lambda stopped, old, fresh: select(stopped > 0, old, fresh), *operands))
+        kept = primitives.map(lambda stopped, old, fresh: select(stopped > 0, old, fresh), *operands, dtype=new.dtype)
+        tracer.update(storage, kept)
 
     def take_bad_batch(self) -> int | None:
         """The index of the first micro-batch that went wrong, if one did. This waits for the device."""
@@ -66,7 +67,7 @@ class FaultMonitor:
             return None
         self.stopped.write(np.float32(0))
         self._count = 0
-        return int(self._key.peek(KEY_SHAPE).astype("<u2").view("<u8")[1])
+        return int(self._key.peek(KEY_SHAPE).astype("<i4").view("<u8")[1])
 
     def remember_loss(self, iter_size: int) -> None:
         """Adds the loss, summed over that many micro-batches, to the recent ones."""

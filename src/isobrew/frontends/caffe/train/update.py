@@ -1,5 +1,6 @@
 """The program that turns gradients into new weights."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -66,18 +67,20 @@ class Update:
     def _trace(self, tracer: Tracer, clips: bool, averages: bool, is_l1: bool) -> None:
         numbers = tracer.read(self._numbers, (2 + len(SETTINGS),))
         *settings, clip_limit = (numbers.at(0, k) for k in range(numbers.size))
-        clipping = self._clipping(tracer, clip_limit) if clips and self._learning else primitives.number(1)
-        shared = [tracer.read(self._stopped, ()), clipping, *settings]
+        clipping = [self._clipping(tracer, clip_limit)] if clips and self._learning else []
+        shared = [tracer.read(self._stopped, ()), *settings]
 
-        def element(*operands: Scalar) -> list[Scalar]:
-            stopped, clip, rate, batches, momentum, momentum2, rms_decay, delta, decay, *own = operands
-            lr_mult, decay_mult, shrinkage, weight, g, *history = own
-            g = g * clip if clip.kind == "float" else g
+        def element(shrinks: bool, *operands: Scalar) -> list[Scalar]:
+            stopped, rate, batches, momentum, momentum2, rms_decay, delta, decay, *own = operands
+            lr_mult, decay_mult, weight, g, *rest = own
+            history, factors = rest[: len(self.history)], rest[len(self.history) :]
+            shrunk = weight * factors[-1] if shrinks else weight
+            g = g * factors[0] if clipping else g
             g = g / batches if averages else g
             g = g + decay * from_bits(decay_mult) * (sign(weight) if is_l1 else weight)
             given = Numbers(rate * from_bits(lr_mult), momentum, momentum2, rms_decay, delta)
             step, *remembered = self._method.step(given, g, *history)
-            moved = (weight * shrinkage if shrinkage.kind == "float" else weight) - step
+            moved = shrunk - step
             # A decaying average would come to rest among the subnormal numbers, which are slow on some processors.
             changes = zip([weight, *history], [moved, *map(flush, remembered)], strict=True)
             return [step, *(select(stopped > 0, old, new) for old, new in changes)]
@@ -87,8 +90,10 @@ class Update:
             storages = [blob.diff_storage, blob.storage, *(history[learnable] for history in self.history)]
             gradient, weight, *history = (tracer.read(storage, blob.shape) for storage in storages)
             own = primitives.number(learnable.lr_mult), primitives.number(learnable.decay_mult)
-            operands = *shared, *own, self._constraint(learnable, weight), weight, gradient, *history
-            for storage, result in zip(storages, primitives.map_many(element, *operands), strict=True):
+            shrinkage = [self._constraint(learnable, weight)] if learnable in self._max_norms else []
+            operands = *shared, *own, weight, gradient, *history, *clipping, *shrinkage
+            results = primitives.map_many(functools.partial(element, bool(shrinkage)), *operands)
+            for storage, result in zip(storages, results, strict=True):
                 tracer.update(storage, result)
 
     def _clipping(self, tracer: Tracer, limit: Tensor) -> Tensor:
@@ -100,8 +105,6 @@ class Update:
         return primitives.map(lambda size, most: select(size > most, most / size, 1.0), norm, limit)
 
     def _constraint(self, learnable: Learnable, weight: Tensor) -> Tensor:
-        """The factors on the weights under max-norm. An integer operand stands for none, as it does for clipping."""
-        if learnable not in self._max_norms:
-            return primitives.number(1)
+        """The factors on the weights under max-norm."""
         limit, axes = self._max_norms[learnable]
         return primitives.map(_shrinkage, sum_of(lambda w: w * w, weight, axes=axes), primitives.number(limit))

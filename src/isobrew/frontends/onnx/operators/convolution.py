@@ -78,7 +78,7 @@ def convolution(call: NodeCall) -> Tensor:
     if sliding.count(x.shape[2:]) != grid:
         x = primitives.copy(primitives.pad(x, (0, 0, *sliding.pad), (*x.shape[:2], *sliding.covered(grid))))
         sliding = sliding._replace(pad=(0,) * sliding.rank)
-    return _with_bias(call, convolve(x, weights, sliding, groups))
+    return _with_bias(call, convolve(x, weights, sliding, groups, call.arithmetic))
 
 
 @operator(
@@ -102,7 +102,7 @@ def transposed_convolution(call: NodeCall) -> Tensor:
         size = tuple(n - first - last for n, first, last in zip(full, sliding.pad, after, strict=True))
     require(min(size) > 0, f"its pads leave nothing of an input of size {x.shape[2:]}")
     checked_shape((x.shape[0], weights.shape[1] * groups, *map(max, full, size)))
-    return _with_bias(call, input_gradient(x, weights, sliding, size, groups))
+    return _with_bias(call, input_gradient(x, weights, sliding, size, groups, call.arithmetic))
 
 
 @operator("MaxPool", f"{GEOMETRY} ceil_mode storage_order", choices=AUTO_PAD, sign="kept")

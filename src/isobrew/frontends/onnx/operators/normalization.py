@@ -58,7 +58,7 @@ def group_normalization(call: NodeCall) -> Tensor:
 @operator("LayerNormalization", "axis epsilon", outputs=3)
 def layer_normalization(call: NodeCall) -> list[Tensor]:
     x, *given = call.tensors
-    y, *statistics = layer_norm(x, axis_of(x.shape, call["axis"]), call["epsilon"])
+    y, *statistics = layer_norm(x, axis_of(x.shape, call["axis"]), call["epsilon"], call.arithmetic.onnx_tree)
     factors = [factor.broadcast(y.shape) for factor in given]
     y = primitives.map(fma if factors[1:] else Scalar.__mul__, y, *factors)
     return [y, *statistics][: len(call.node.outputs)]
@@ -73,7 +73,7 @@ def local_response_normalization(call: NodeCall) -> Tensor:
 @operator("LogSoftmax", "axis")
 def normalized_exponential(call: NodeCall) -> Tensor:
     (x,), function = call.tensors, softmax if call.node.type == "Softmax" else precise_log_softmax
-    axis = axis_of(x.shape, call["axis"])
+    axis, tree = axis_of(x.shape, call["axis"]), call.arithmetic.onnx_tree
     if call.node.version >= 13:
-        return function(x, axis)
-    return reshape(function(reshape(x, (*x.shape[:axis], count(x.shape, axis))), axis), x.shape)  # over all later axes
+        return function(x, axis, tree)
+    return reshape(function(reshape(x, (*x.shape[:axis], count(x.shape, axis))), axis, tree), x.shape)  # all later axes

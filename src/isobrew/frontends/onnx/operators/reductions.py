@@ -7,7 +7,7 @@ from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
 from isobrew.ir.functions import larger, smaller
-from isobrew.ir.reduction import Combine, largest, reduce, sum_of, total
+from isobrew.ir.reduction import Combine, Tree, largest, reduce, sum_of, total
 from isobrew.ir.scalar import Scalar, maximum, sqrt
 from isobrew.ir.tensor import Tensor
 from isobrew.nn.reductions import arg_max, map_reduced, mean, without_axes
@@ -15,15 +15,15 @@ from isobrew.nn.shapes import axis_of
 
 from .elementwise import held_as
 
-Reduction = Callable[[Tensor, Sequence[int]], Tensor]
+Reduction = Callable[[Tensor, Sequence[int], Tree], Tensor]
 
 
 def _combining(combine: Combine, identity: float) -> Reduction:
-    return lambda x, axes: reduce(combine, identity, lambda x: [x], [x], axes)[0]
+    return lambda x, axes, tree: reduce(combine, identity, lambda x: [x], [x], axes, tree)[0]
 
 
-def _sum_of_squares(x: Tensor, axes: Sequence[int]) -> Tensor:
-    return sum_of(lambda x: x * x, x, axes=axes)
+def _sum_of_squares(x: Tensor, axes: Sequence[int], tree: Tree) -> Tensor:
+    return sum_of(lambda x: x * x, x, axes=axes, tree=tree)
 
 
 def _reduction(name: str, reduction: Reduction) -> None:
@@ -31,7 +31,7 @@ def _reduction(name: str, reduction: Reduction) -> None:
     def rule(call: NodeCall) -> Tensor:
         (x,), dtype = call.tensors, call.node.result_type
         axes = call.axes(x.shape) or (() if call["noop_with_empty_axes"] else range(x.ndim))
-        y = reduction(x, axes)
+        y = reduction(x, axes, call.arithmetic.onnx_tree)
         if dtype.kind != "f":  # the largest of no booleans is false
             y = primitives.map(lambda y: held_as(maximum(y, 0.0) if dtype.kind == "b" else y, dtype), y)
         return y if call["keepdims"] else without_axes(y, axes)
@@ -43,8 +43,8 @@ _reduction("ReduceMax", _combining(larger, -math.inf))
 _reduction("ReduceMin", _combining(smaller, math.inf))
 _reduction("ReduceProd", _combining(Scalar.__mul__, 1.0))
 _reduction("ReduceSumSquare", _sum_of_squares)
-_reduction("ReduceL1", lambda x, axes: sum_of(abs, x, axes=axes))
-_reduction("ReduceL2", lambda x, axes: map_reduced(sqrt, _sum_of_squares(x, axes), axes))
+_reduction("ReduceL1", lambda x, axes, tree: sum_of(abs, x, axes=axes, tree=tree))
+_reduction("ReduceL2", lambda x, axes, tree: map_reduced(sqrt, _sum_of_squares(x, axes, tree), axes))
 
 
 @operator("GlobalAveragePool", sign="kept")

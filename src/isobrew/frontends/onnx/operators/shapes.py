@@ -10,8 +10,9 @@ from isobrew.errors import require
 from isobrew.frontends.onnx.operator import OPERATORS, NodeCall, OnnxNode, operator
 from isobrew.ir import primitives
 from isobrew.ir.primitives import reshape
+from isobrew.ir.scalar import convert
 from isobrew.ir.tensor import Tensor, replaced
-from isobrew.ir.types import Array
+from isobrew.ir.types import INT64, KINDS
 from isobrew.nn.indexing import joined, parts, repeated
 from isobrew.nn.shapes import axis_of, checked_shape, count
 
@@ -23,27 +24,42 @@ class Branch(NamedTuple):
     output: str
 
 
+def _long(extent: int) -> Tensor:
+    return primitives.map(lambda n: convert(n, "long"), primitives.integers((), (), extent), dtype=INT64)
+
+
 @operator("Shape", "start end", reads_only_shapes=True)
-def shape_of(call: NodeCall) -> Array:
-    return np.array(call.tensors[0].shape[call["start"] : call["end"]], np.int64)
+def shape_of(call: NodeCall) -> Tensor:
+    pieces = [_long(extent).broadcast((1,)) for extent in call.tensors[0].shape[call["start"] : call["end"]]]
+    return primitives.concatenate(pieces, 0) if pieces else primitives.literal([], INT64)
 
 
 @operator("Size", reads_only_shapes=True)
-def size_of(call: NodeCall) -> Array:
-    return np.array(call.tensors[0].size)
+def size_of(call: NodeCall) -> Tensor:
+    return _long(call.tensors[0].size)
 
 
 @operator("ConstantOfShape", "value", static="input")
-def constant_of_shape(call: NodeCall) -> Array:
-    return np.full(checked_shape(call.ints("input")), call.number("value"))
+def constant_of_shape(call: NodeCall) -> Tensor:
+    return primitives.literal(call.number("value"), call.node.result_type).broadcast(checked_shape(call.ints("input")))
 
 
 @operator("Range", "stash_type", static="start limit delta")
-def arange(call: NodeCall) -> Array:
-    start, limit, delta = (call.number(name) for name in ("start", "limit", "delta"))
-    require(delta and math.isfinite((limit - start) / delta), f"there is no range from {start} to {limit} by {delta}")
-    (length,) = checked_shape((max(math.ceil((limit - start) / delta), 0),))
-    return np.asarray(start + np.arange(length) * delta)
+def arange(call: NodeCall) -> Tensor:
+    (start, limit, delta), dtype = (call.number(name) for name in ("start", "limit", "delta")), call.node.result_type
+    require(
+        delta and (dtype.kind != "f" or math.isfinite((limit - start) / delta)),
+        f"there is no range from {start} to {limit} by {delta}",
+    )
+    if dtype.kind == "f":
+        (length,) = checked_shape((max(math.ceil((limit - start) / delta), 0),))
+        return primitives.literal(start + np.arange(length) * delta, dtype)
+    shape = checked_shape((max(-((start - limit) // delta), 0),))
+    if -(2**31) <= start < 2**31 and -(2**31) <= limit < 2**31 and -(2**31) <= delta < 2**31:
+        return primitives.map(
+            lambda n: convert(n, KINDS[dtype]), primitives.integers(shape, [delta], start), dtype=dtype
+        )
+    return primitives.literal(np.array(range(start, limit, delta)), dtype)
 
 
 @operator("Reshape", "allowzero", static="shape", sign="kept")

@@ -99,12 +99,14 @@ class Convolution(DeviceLayer):
     def apply(self, x: Tensor, weights: Tensor) -> Tensor:
         x = self._padded(x)[0]
         window_count(self.sliding, x.shape[2:])
-        return convolve(x, weights, self.sliding, self.groups)
+        return convolve(x, weights, self.sliding, self.groups, self.arithmetic)
 
     def gradients(self, x: Tensor, weights: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
         padded, origin = self._padded(x)
-        dx = input_gradient(dy, weights, self.sliding, padded.shape[2:], self.groups)
-        return dx.crop(origin, x.shape) if origin else dx, weight_gradient(padded, dy, self.sliding, self.groups)
+        dx = input_gradient(dy, weights, self.sliding, padded.shape[2:], self.groups, self.arithmetic)
+        return dx.crop(origin, x.shape) if origin else dx, weight_gradient(
+            padded, dy, self.sliding, self.groups, self.arithmetic
+        )
 
     def _as_images(self, x: Tensor) -> Tensor:
         return reshape(x, (count(x.shape, 0, self.axis), *x.shape[self.axis :]))
@@ -169,14 +171,16 @@ class Deconvolution(Convolution):
         before, after = self.pads(x.shape[2:])
         size = tuple(n - a - b for n, a, b in zip(self.sliding.covered(x.shape[2:]), before, after, strict=True))
         require(min(size, default=1) > 0, f"pad {before} leaves nothing of an input of size {x.shape[2:]}")
-        return input_gradient(x, weights, self.sliding._replace(pad=before), size, self.groups)
+        return input_gradient(x, weights, self.sliding._replace(pad=before), size, self.groups, self.arithmetic)
 
     def gradients(self, x: Tensor, weights: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
         sliding, (before, after) = self.sliding, self.pads(x.shape[2:])
         if not before == after == sliding.pad:
             dy = primitives.copy(primitives.pad(dy, (0, 0, *before), (*dy.shape[:2], *sliding.covered(x.shape[2:]))))
             sliding = sliding._replace(pad=(0,) * sliding.rank)
-        return convolve(dy, weights, sliding, self.groups), weight_gradient(dy, x, sliding, self.groups)
+        return convolve(dy, weights, sliding, self.groups, self.arithmetic), weight_gradient(
+            dy, x, sliding, self.groups, self.arithmetic
+        )
 
     def flops(self, inputs: Sequence[Shape], parameters: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return sum(convolution_flops(shape, parameters[0]) for shape in inputs)

@@ -32,7 +32,7 @@ class Region(HostLayer):
         require(settings.coords == 4, "coords must be 4")
         require(settings.softmax or settings.logistic, "give either softmax or logistic")
         require(settings.nms_threshold >= 0, "nms_threshold must not be negative")
-        self.blobs = [Blob((1, 2 * settings.anchors), bottoms[0].storage.dtype, is_parameter=True)]
+        self.blobs = [Blob((1, 2 * settings.anchors), bottoms[0].storage.real, is_parameter=True)]
 
     def reshape(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         shape, anchors, row = bottoms[0].shape, self.settings.anchors, BOX + self.settings.classes
