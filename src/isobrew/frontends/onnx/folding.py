@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from isobrew.devices import open_device
-from isobrew.errors import error_context, require
+from isobrew.errors import ModelError, error_context, require
 from isobrew.ir.arithmetic import Arithmetic
 from isobrew.ir.tensor import Shape, Value
 from isobrew.ir.types import Array
@@ -19,12 +19,25 @@ from .checking import CheckedModel
 from .operator import OPERATORS, NodeCall, OnnxNode
 
 
+def require_indices(indices: Array, extent: int) -> None:
+    if (bad := indices[(indices < -extent) | (indices >= extent)]).size:
+        raise ModelError(f"index {bad[0]} is out of range for an axis of extent {extent}")
+
+
 def _run(
     node: OnnxNode, arithmetic: Arithmetic, known: Mapping[str, Array], shapes: Mapping[str, Shape]
 ) -> list[Array]:
     device, names = open_device("reference"), [name for name in node.operands if name]
     values = {n: Value(known[n].shape, dtype=known[n].dtype) if n in known else Value(shapes[n]) for n in names}
-    found = apply_rule(NodeCall(node, arithmetic, {name: value.whole() for name, value in values.items()}, known))
+    found = apply_rule(
+        NodeCall(
+            node,
+            arithmetic,
+            {name: value.whole() for name, value in values.items()},
+            known,
+            lambda n, _, e: require_indices(known[n], e),
+        )
+    )
     inputs = {value: device.upload(known[name], value.dtype) for name, value in values.items() if name in known}
     executable = device.compile(Program(inputs, found))
     executable.run()

@@ -17,7 +17,7 @@ from isobrew.runtime.variable import Variable
 
 from .applying import apply_rule
 from .checking import CheckedModel
-from .folding import Folded
+from .folding import Folded, require_indices
 from .operator import NodeCall, NodeTraits, OnnxNode
 
 STARTING_SIZES = (224, 256, 640)  # for dynamic axes after the first: the earliest that the graph can take
@@ -55,7 +55,15 @@ class NodeStep(Step):
         tensors |= {
             name: literal(known[name], known[name].dtype) for name in self.node.operands if name and name not in tensors
         }
-        return apply_rule(NodeCall(self.node, self._folded.arithmetic, tensors, known, check))
+        return apply_rule(
+            NodeCall(
+                self.node,
+                self._folded.arithmetic,
+                tensors,
+                known,
+                lambda n, i, e: require_indices(known[n], e) if n in known else check(n, i, e),
+            )
+        )
 
     def output_shapes(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> list[Shape]:
         given = zip((*inputs, *parameters), (*self.inputs, *self.parameters), strict=True)

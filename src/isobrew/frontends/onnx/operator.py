@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 
-from isobrew.errors import ModelError, require
+from isobrew.errors import require
 from isobrew.frontends.traits import PowerFormula, Sign, Statistics, Traits
 from isobrew.ir import primitives
 from isobrew.ir.arithmetic import Arithmetic
@@ -43,8 +43,9 @@ class NodeCall:
         arithmetic: Arithmetic,
         tensors: Mapping[str, Tensor],
         known: Mapping[str, Array],
-        check_indices: Callable[[str, Tensor, int], None] | None = None,
+        check_indices: Callable[[str, Tensor, int], None],
     ) -> None:
+        """`check_indices` takes an operand's name, its indices counted from the start, and their limit."""
         self.node, self.arithmetic, self._known, self._check_indices = node, arithmetic, known, check_indices
         self._tensors = [tensors[name] if name else None for name in node.operands]
 
@@ -55,13 +56,17 @@ class NodeCall:
 
     def inside(self, node: OnnxNode, tensors: Mapping[str, Tensor]) -> "NodeCall":
         """The call of a node in one of this node's branches."""
-        return NodeCall(node, self.arithmetic, tensors, self._known)
+        return NodeCall(node, self.arithmetic, tensors, self._known, self._check_indices)
 
     def optional(self, position: int) -> Tensor | None:
         return self._tensors[position] if position < len(self._tensors) else None
 
+    def is_known(self, position: int) -> bool:
+        """Whether an operand follows from constants and shapes."""
+        return self.node.operands[position] in self._known
+
     def known(self, position: int) -> Array | None:
-        """An operand's value, if it follows from constants and shapes."""
+        """Its value if so. Asking for a float that follows from a dynamic axis fixes that axis for this trace."""
         return self._known.get(self.node.operands[position])
 
     def __getitem__(self, name: str) -> Any:
@@ -92,11 +97,7 @@ class NodeCall:
         indices = primitives.map(
             lambda i, end: select(i < 0, i + convert(end, i.kind), i), given, end, dtype=given.dtype
         )
-        if (known := self.known(position)) is None:
-            assert self._check_indices
-            self._check_indices(self.node.operands[position], indices, extent)
-        elif (bad := known[(known < -extent) | (known >= extent)]).size:
-            raise ModelError(f"index {bad[0]} is out of range for an axis of extent {extent}")
+        self._check_indices(self.node.operands[position], indices, extent)
         return indices
 
 

@@ -12,7 +12,7 @@ from isobrew.nn.shapes import count
 def _factors(call: NodeCall) -> tuple[Tensor, Tensor]:
     """Weights lose their subnormal numbers, as InnerProduct's do."""
     a, b = call.tensors[:2]
-    return a, b if call.known(1) is None else without_subnormals(b)
+    return a, without_subnormals(b) if call.is_known(1) else b
 
 
 @operator("Gemm", "alpha beta transA transB", flops=lambda shapes, y: product_flops(shapes[0], shapes[1], y))
