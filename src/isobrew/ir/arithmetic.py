@@ -1,0 +1,28 @@
+"""The arithmetics: named sets of rules that a program is traced with. A released one never changes."""
+
+import os
+from typing import NamedTuple
+
+from isobrew.errors import Error
+
+from .reduction import Tree
+
+
+class Arithmetic(NamedTuple):
+    name: str
+    winograd: bool  # whether a convolution may use Winograd's transforms
+    onnx_tree: Tree  # the order of ONNX's sums along axes
+
+
+FIRST_RELEASE = Arithmetic("float32.1", winograd=True, onnx_tree=Tree.BALANCED)
+DEFAULT = Arithmetic("float32.2", winograd=True, onnx_tree=Tree.FIXED)
+DIRECT = Arithmetic("direct", winograd=False, onnx_tree=Tree.FIXED)
+ARITHMETICS = {"float32": DEFAULT} | {each.name: each for each in (FIRST_RELEASE, DEFAULT, DIRECT)}
+
+
+def choose_arithmetic(name: str | None = None) -> Arithmetic:
+    """The one of that name, or else the one in ISOBREW_ARITHMETIC, or else the default."""
+    name = name or os.environ.get("ISOBREW_ARITHMETIC", "").strip() or "float32"
+    if name.strip().lower() not in ARITHMETICS:
+        raise Error(f'there is no arithmetic "{name}": use {", ".join(ARITHMETICS)}')
+    return ARITHMETICS[name.strip().lower()]
