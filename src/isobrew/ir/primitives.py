@@ -11,7 +11,7 @@ from isobrew.errors import ModelError
 from .nodes import Assembly, Contraction, Literal, Loop, Reshape, Scatter
 from .scalar import Operand, Scalar, convert, from_bits, load, node, select, state, to_int, wrapped
 from .tensor import BROADCAST, INTEGERS, AxisStep, Node, Shape, Tensor, Value, axes_outside, replaced, row_major_strides
-from .types import FLOAT32, FLOAT64, KINDS, DType
+from .types import FLOAT16, FLOAT32, FLOAT64, KINDS, DType
 
 ScalarFunction = Callable[..., Operand]
 ScalarFunctions = Callable[..., Sequence[Operand]]
@@ -125,6 +125,8 @@ def window(
         BROADCAST if extent == 1 or not step else (axis, step)
         for extent, (axis, step) in zip(shape, axis_steps, strict=True)
     ]
+    if x.dtype == FLOAT16:  # which is loaded as its bits
+        fill = int(np.float16(fill).view(np.uint16))
     return Tensor(x.value, tuple(shape), tuple(origin), tuple(axis_steps), fill)
 
 

@@ -1,5 +1,6 @@
 """The types of values, and the kinds of number that the scalar language computes them in."""
 
+import math
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -15,6 +16,13 @@ DTYPES: dict[Kind, DType] = {"bool": BOOL, "int": INT32, "long": INT64, "float":
 # A narrow integer is widened as it is loaded. A uint32, a uint64 and a float16 are loaded as their bits.
 KINDS: dict[DType, Kind] = {dtype: kind for kind, dtype in DTYPES.items()}
 KINDS |= {np.dtype(code): "long" if code == "u8" else "int" for code in ("i1", "i2", "u1", "u2", "u4", "u8", "f2")}
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    """The lowest and the highest value."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype == BOOL else (-math.inf, math.inf)
 
 
 def held_as(dtype: DType, real: Real) -> DType:

@@ -51,7 +51,7 @@ def _correlate(x: Tensor, filters: Tensor, sliding: Sliding, size: Shape) -> Ten
         pixels = patches(x, sliding, size).view(shape, [*_axes(0, 2 + rank), *still_phases, *_axes(2 + rank, rank)])
         axis_steps = [BROADCAST, (0, 1), *still_pixels, *_axes(3 + rank, len(phases)), *_axes(3, rank)]
         taps = without_subnormals(filters, inner=0).view(shape, axis_steps)
-        return fold_taps(lambda chain, a, w: [fma(a, w, chain)], [0.0], pixels, taps, axes=rank)[0]
+        return fold_taps(lambda chain, a, w: [fma(a, w, chain)], [0.0], pixels, taps, axes=rank, dtype=x.dtype)[0]
     shape = (*phases, groups, batch, *size, width, *sliding.kernel, channels)
     left = _padded_patches(x, sliding, size).view(
         shape, [*still_phases, (1, channels), (0, 1), *_axes(2, rank), BROADCAST, *_axes(2 + rank, rank), (1, 1)]
@@ -130,7 +130,8 @@ def input_gradient(
                 for c, (_, s, p, d) in zip(classes, zip(*sliding, strict=True), strict=True)
             ]
         )
-    return _interleave(pieces, starts, sliding, (dy.shape[0], groups * channels, *size))
+    shape = (dy.shape[0], groups * channels, *size)
+    return _interleave(pieces, starts, sliding, shape) if pieces else primitives.full(shape, 0.0, dy.dtype)
 
 
 def _unit_stride_gradient(
@@ -145,8 +146,6 @@ def _unit_stride_gradient(
 
 def _interleave(pieces: list[Tensor], starts: list[list[int]], sliding: Sliding, shape: Shape) -> Tensor:
     """Puts phases, each (batch, channels, *q, *phase), in their places in an image."""
-    if not pieces:
-        return primitives.full(shape, 0.0)
     rank = sliding.rank
     before = [max(0, *(-start[k] for start in starts)) for k in range(rank)]
     room = [extent + margin for extent, margin in zip(shape[2:], before, strict=True)]

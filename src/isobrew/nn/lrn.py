@@ -30,7 +30,7 @@ class LocalResponse(NamedTuple):
         reach = [min(self.size // 2, n) if axis in self.axes else 0 for axis, n in enumerate(x.shape)]
         shape, origin = (*x.shape, *(2 * reach[axis] + 1 for axis in self.axes)), [-far for far in reach]
         neighbours = primitives.window(x, shape, [(axis, 1) for axis in (*range(x.ndim), *self.axes)], origin)
-        return fold_taps(lambda total, x: [step(total, x)], [0.0], neighbours, axes=len(self.axes))[0]
+        return fold_taps(lambda total, x: [step(total, x)], [0.0], neighbours, axes=len(self.axes), dtype=x.dtype)[0]
 
     def _damped(self, x: Scalar, energy: Scalar) -> Scalar:
         """x / energy^beta. Square roots cost far less than a general power."""

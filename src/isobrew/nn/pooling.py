@@ -15,6 +15,7 @@ from isobrew.ir.random import uniform
 from isobrew.ir.reduction import total
 from isobrew.ir.scalar import FLOAT_MAX, Scalar, bits, fma, from_bits, maximum, minimum, select, to_float
 from isobrew.ir.tensor import Shape, Tensor, row_major_strides
+from isobrew.ir.types import limits
 from isobrew.limits import MAX_ELEMENTS
 from isobrew.nn.sliding import Sliding, fold_taps, patches, sum_over_windows
 
@@ -188,17 +189,19 @@ def expected_pool_gradient(x: Tensor, y: Tensor, whole: Tensor, dy: Tensor, wind
 
 
 def dilated_max_pool(x: Tensor, sliding: Sliding, grid: Shape) -> Tensor:
-    """Unlike `max_pool`, it gives minus infinity for a window that holds no number."""
-    taps = patches(x, sliding, grid, -math.inf)
-    return fold_taps(lambda best, x: [select(x > best, x, best)], [-math.inf], taps, axes=sliding.rank)[0]
+    """Unlike `max_pool`, it gives the type's lowest value for a window that holds no number."""
+    lowest = limits(x.dtype)[0]
+    taps = patches(x, sliding, grid, lowest)
+    return fold_taps(lambda best, x: [select(x > best, x, best)], [lowest], taps, axes=sliding.rank, dtype=x.dtype)[0]
 
 
 def dilated_average_pool(x: Tensor, sliding: Sliding, grid: Shape, pad_end: Shape, counts_padding: bool) -> Tensor:
     """Unlike `average_pool`, it adds a window's taps in row-major order even if the window is the whole image."""
-    sums = fold_taps(lambda so_far, x: [so_far + x], [0.0], patches(x, sliding, grid), axes=sliding.rank)[0]
+    windows = patches(x, sliding, grid)
+    sums = fold_taps(lambda so_far, x: [so_far + x], [0.0], windows, axes=sliding.rank, dtype=x.dtype)[0]
     counts = []
     for k, (kernel, stride, first, dilation) in enumerate(zip(*sliding, strict=True)):
         taps = np.arange(grid[k])[:, None] * stride + np.arange(kernel) * dilation - first
         low, high = (-first, x.shape[2 + k] + pad_end[k]) if counts_padding else (0, x.shape[2 + k])
-        counts.append(along(((taps >= low) & (taps < high)).sum(axis=1), x.ndim, 2 + k))
+        counts.append(along(((taps >= low) & (taps < high)).sum(axis=1), x.ndim, 2 + k, x.dtype))
     return primitives.map(lambda y, *counts: y / functools.reduce(operator.mul, counts), sums, *counts)

@@ -10,6 +10,7 @@ from isobrew.ir.nodes import Loop
 from isobrew.ir.primitives import ScalarFunction, ScalarFunctions, integers, window
 from isobrew.ir.scalar import Operand, Scalar, constant, load, select
 from isobrew.ir.tensor import BROADCAST, Shape, Tensor, Value
+from isobrew.ir.types import FLOAT32, KINDS, DType
 
 MAX_UNROLLED = 49  # taps; the arithmetic is the same either way
 
@@ -50,13 +51,18 @@ def patches(x: Tensor, sliding: Sliding, count: Sequence[int], fill: float = 0.0
 
 
 def fold_taps(
-    step: ScalarFunctions, initial: Sequence[float], *tensors: Tensor, axes: int, inner: int | None = None
+    step: ScalarFunctions,
+    initial: Sequence[float],
+    *tensors: Tensor,
+    axes: int,
+    inner: int | None = None,
+    dtype: DType = FLOAT32,
 ) -> list[Tensor]:
     """`fold` for axes whose extent the model fixes, written out tap by tap when that is short."""
     spanned = primitives.common_shape(tensors)
     shape, kernel = spanned[: len(spanned) - axes], spanned[len(spanned) - axes :]
     if math.prod(kernel) > MAX_UNROLLED:
-        return primitives.fold(step, initial, *tensors, axes=axes, inner=inner)
+        return primitives.fold(step, initial, *tensors, axes=axes, inner=inner, dtype=dtype)
     axis_steps = [(axis, 1) for axis in range(len(shape))]
     taps = [(0,) * len(shape) + tap for tap in itertools.product(*(range(k) for k in kernel))]
     tensors = tuple(tensor.broadcast(spanned) for tensor in tensors)
@@ -64,11 +70,11 @@ def fold_taps(
     def unrolled(*elements: Scalar) -> Sequence[Operand]:
         states: Sequence[Operand] = initial
         for start in range(0, len(elements), len(tensors)):
-            states = step(*(constant(state) for state in states), *elements[start : start + len(tensors)])
+            states = step(*(constant(state, KINDS[dtype]) for state in states), *elements[start : start + len(tensors)])
         return states
 
     return primitives.map_many(
-        unrolled, *(t.view(shape, axis_steps, tap) for tap in taps for t in tensors), inner=inner
+        unrolled, *(t.view(shape, axis_steps, tap) for tap in taps for t in tensors), inner=inner, dtype=dtype
     )
 
 
