@@ -9,16 +9,15 @@ from isobrew.errors import require
 from isobrew.ir import primitives
 from isobrew.ir.lookups import map_with_lookups
 from isobrew.ir.primitives import gather, literal, reshape
-from isobrew.ir.scalar import to_int
 from isobrew.ir.tensor import Shape, Tensor, replaced, row_major_strides
-from isobrew.ir.types import Array
+from isobrew.ir.types import INT32, Array, DType
 
-from .shapes import EXACT_INTEGERS, checked_shape, count
+from .shapes import checked_shape, count
 
 
-def along(values: Array, rank: int, axis: int) -> Tensor:
+def along(values: Array, rank: int, axis: int, dtype: DType = INT32) -> Tensor:
     """A vector that the host has worked out, as a tensor that lies along one axis."""
-    return reshape(literal(values), replaced((1,) * rank, axis, len(values)))
+    return reshape(literal(values, dtype), replaced((1,) * rank, axis, len(values)))
 
 
 def assigned(x: Tensor, places: Array, updates: Tensor) -> Tensor:
@@ -26,7 +25,6 @@ def assigned(x: Tensor, places: Array, updates: Tensor) -> Tensor:
     depth = places.shape[1]
     extents, rows, length = np.array(x.shape[:depth]), count(x.shape, 0, depth), count(x.shape, depth)
     require(((places >= -extents) & (places < extents)).all(), f"an index is out of range for shape {x.shape}")
-    require(rows + len(places) <= EXACT_INTEGERS, f"it indexes more than {EXACT_INTEGERS} rows")
     picks = np.arange(rows)
     np.maximum.at(picks, places % extents @ row_major_strides(x.shape[:depth]), rows + np.arange(len(places)))
     both = primitives.concatenate([reshape(x, (rows, length)), reshape(updates, (len(places), length))], 0)
@@ -66,5 +64,5 @@ def shuffled_channels(x: Tensor, rows: int, columns: int) -> Tensor:
     """By lookup: a transposed view would leave vectors only as long as the number of groups."""
     if not x.size:
         return x
-    order = primitives.literal(np.arange(rows * columns).reshape(rows, columns).T.reshape(-1, *[1] * (x.ndim - 2)))
-    return map_with_lookups(lambda read, channel: [read(to_int(channel))], x, 1, order, inner=1)[0]
+    order = along(np.arange(rows * columns).reshape(rows, columns).T.ravel(), x.ndim - 1, 0)
+    return map_with_lookups(lambda read, channel: [read(channel)], x, 1, order, inner=1)[0]

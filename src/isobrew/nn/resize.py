@@ -73,10 +73,12 @@ def weighted_taps(x: Tensor, axis: int, pixels: Array, weights: Array) -> Tensor
     def add_taps(read: Callable[[Scalar], Scalar], *elements: Scalar) -> list[Scalar]:
         total = elements[-1] if len(elements) % 2 else constant(0.0)
         for pixel, weight in zip(elements[::2], elements[1::2], strict=False):
-            total = fma(read(to_int(pixel)), weight, total)
+            total = fma(read(pixel), weight, total)
         return [total]
 
-    rows = [along(row, x.ndim, axis) for tap in zip(pixels, weights, strict=True) for row in tap]
+    rows: list[Tensor] = []
+    for pixel, weight in zip(pixels, weights, strict=True):
+        rows += along(pixel, x.ndim, axis), along(weight, x.ndim, axis, x.dtype)
     so_far: list[Tensor] = []
     for start in range(0, len(rows), 2 * TAPS_TOGETHER):
         taps = rows[start : start + 2 * TAPS_TOGETHER]

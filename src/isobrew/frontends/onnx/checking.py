@@ -138,6 +138,10 @@ class CheckedModel:
         static_inputs = {roles[k]: given for k, given in enumerate(proto.input) if given and k in roles}
         operands = ["" if k in roles else given for k, given in enumerate(proto.input)]
         version, result_type = schema.since_version, self.types[outputs[0]]
+        floats_only = OPERATORS[proto.op_type].floats_only
+        if floats_only and result_type.kind != "f" and (setting := floats_only(attributes)):
+            self.lacks(f"{proto.op_type} of {result_type} with {setting}", place)
+            return
         self.nodes.append(
             OnnxNode(
                 name, proto.op_type, version, where, inputs, outputs, attributes, static_inputs, operands, result_type

@@ -102,8 +102,7 @@ class NodeCall:
 
 
 Rule = Callable[[NodeCall], Tensor | Sequence[Tensor]]
-
-
+FloatsOnly = Callable[[Mapping[str, Any]], str | bool]  # names the attribute's value, if any, that integers cannot take
 Constants = Callable[[int], Array | None]  # an operand's value by its position, if it is a constant
 
 
@@ -124,6 +123,8 @@ class Operator(NamedTuple):
     static_inputs: Sequence[str]  # by the schema's names: their values must be known when the graph is traced
     outputs: int
     reads_only_shapes: bool
+    moves_data: bool  # then the rule gets float16 as it is, and not widened
+    floats_only: FloatsOnly | None
     properties: Properties
 
 
@@ -138,11 +139,15 @@ def operator(
     static: str = "",
     outputs: int = 1,
     reads_only_shapes: bool = False,
+    moves_data: bool = False,
+    floats_only: FloatsOnly | None = None,
     **properties: Unpack[Properties],
 ) -> Callable[[Rule], Rule]:
     def add(rule: Rule) -> Rule:
         understood = dict.fromkeys(f"{attributes} {static}".split()) | dict(choices or {})
-        OPERATORS[name] = Operator(rule, understood, static.split(), outputs, reads_only_shapes, properties)
+        OPERATORS[name] = Operator(
+            rule, understood, static.split(), outputs, reads_only_shapes, moves_data, floats_only, properties
+        )
         return rule
 
     return add

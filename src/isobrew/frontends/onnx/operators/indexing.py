@@ -14,7 +14,7 @@ from isobrew.nn.shapes import axis_of, checked_shape, count
 PAD_MODES = ("constant", "reflect", "edge", "wrap")
 
 
-@operator("Slice", static="starts ends axes steps")
+@operator("Slice", static="starts ends axes steps", moves_data=True)
 def sliced(call: NodeCall) -> Tensor:
     (x,), starts, ends = call.tensors, call.ints("starts"), call.ints("ends")
     axes, steps = call.axes(x.shape, range(len(starts))), call.ints("steps", [1] * len(starts))
@@ -27,7 +27,7 @@ def sliced(call: NodeCall) -> Tensor:
     return x.view([len(pick) for pick in picks], axis_steps, [pick.start if pick else 0 for pick in picks])
 
 
-@operator("Pad", "value", choices={"mode": PAD_MODES}, static="pads constant_value axes")
+@operator("Pad", "value", choices={"mode": PAD_MODES}, static="pads constant_value axes", moves_data=True)
 def pad(call: NodeCall) -> Tensor:
     """A negative pad crops."""
     (x,), pads = call.tensors, call.ints("pads")
@@ -37,9 +37,11 @@ def pad(call: NodeCall) -> Tensor:
     widths = {axis: (pads[k], pads[len(axes) + k]) for k, axis in enumerate(axes) if any(pads[k :: len(axes)])}
     shape = checked_shape(tuple(n + sum(widths.get(axis, ())) for axis, n in enumerate(x.shape)))
     if call["mode"] == "constant" and widths:
-        fill = float(call.number("constant_value", call["value"] or 0))
+        fill = call.number("constant_value", call["value"] or 0)
         before = [widths.get(axis, (0, 0))[0] for axis in range(x.ndim)]
-        return primitives.copy(primitives.pad(x, before, shape, fill)) if x.size else primitives.full(shape, fill)
+        return (
+            primitives.copy(primitives.pad(x, before, shape, fill)) if x.size else primitives.full(shape, fill, x.dtype)
+        )
     for axis, (first, last) in widths.items():
         kept = np.arange(max(-first, 0), x.shape[axis] + min(last, 0))
         require(kept.size, f"there is nothing to repeat along axis {axis} of shape {x.shape}")
@@ -47,7 +49,7 @@ def pad(call: NodeCall) -> Tensor:
     return x
 
 
-@operator("Gather", "axis")
+@operator("Gather", "axis", moves_data=True)
 def take(call: NodeCall) -> Tensor:
     x = call.tensors[0]
     axis = axis_of(x.shape, call["axis"])
@@ -58,7 +60,7 @@ def take(call: NodeCall) -> Tensor:
     return reshape(gather(x, axis, reshape(indices, replaced((1,) * x.ndim, axis, count(indices.shape)))), shape)
 
 
-@operator("GatherElements", "axis")
+@operator("GatherElements", "axis", moves_data=True)
 def take_along_axis(call: NodeCall) -> Tensor:
     x, indices = call.tensors
     axis = axis_of(x.shape, call["axis"])
@@ -67,8 +69,8 @@ def take_along_axis(call: NodeCall) -> Tensor:
     return gather(reached, axis, call.indices(1, x.shape[axis]))
 
 
-@operator("ScatterND", static="indices")
-@operator("ScatterElements", "axis", static="indices")
+@operator("ScatterND", static="indices", moves_data=True)
+@operator("ScatterElements", "axis", static="indices", moves_data=True)
 def assign(call: NodeCall) -> Tensor:
     """What `y[..., :2] = z` and `y[..., 2] = z` export as."""
     (x, updates), indices = call.tensors, call["indices"]

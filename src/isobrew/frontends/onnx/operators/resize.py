@@ -93,10 +93,10 @@ def _taps(call: NodeCall, stretch: Stretch, places: Array) -> tuple[Array, Array
     "antialias axes cubic_coeff_a exclude_outside extrapolation_value",
     choices=CHOICES,
     static="roi scales sizes",
+    floats_only=lambda given: given["mode"] != "nearest" and f"mode = {given['mode']}",
 )
 def resize(call: NodeCall) -> Tensor:
     (x,) = call.tensors
-    require(call["mode"] == "nearest" or call.node.result_type.kind == "f", "only floats can be interpolated")
     stretches, repeats = _stretches(call, x), [1] * x.ndim
     checked_shape(tuple(max(n, stretches[axis].new) if axis in stretches else n for axis, n in enumerate(x.shape)))
     for axis, stretch in reversed(stretches.items()):

@@ -39,7 +39,7 @@ def size_of(call: NodeCall) -> Tensor:
     return _long(call.tensors[0].size)
 
 
-@operator("ConstantOfShape", "value", static="input")
+@operator("ConstantOfShape", "value", static="input", moves_data=True)
 def constant_of_shape(call: NodeCall) -> Tensor:
     return primitives.literal(call.number("value"), call.node.result_type).broadcast(checked_shape(call.ints("input")))
 
@@ -62,7 +62,7 @@ def arange(call: NodeCall) -> Tensor:
     return primitives.literal(np.array(range(start, limit, delta)), dtype)
 
 
-@operator("Reshape", "allowzero", static="shape", sign="kept")
+@operator("Reshape", "allowzero", static="shape", sign="kept", moves_data=True)
 def reshaped(call: NodeCall) -> Tensor:
     (x,), asked = call.tensors, call.ints("shape")
     misfit = f"shape {x.shape} cannot become shape {asked}"
@@ -75,14 +75,14 @@ def reshaped(call: NodeCall) -> Tensor:
     return reshape(x, checked_shape(shape))
 
 
-@operator("Flatten", "axis", sign="kept")
+@operator("Flatten", "axis", sign="kept", moves_data=True)
 def flatten(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     axis = x.ndim if call["axis"] == x.ndim else axis_of(x.shape, call["axis"])
     return reshape(x, (count(x.shape, 0, axis), count(x.shape, axis)))
 
 
-@operator("Squeeze", static="axes")
+@operator("Squeeze", static="axes", moves_data=True)
 def squeeze(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     axes = call.axes(x.shape, [axis for axis, n in enumerate(x.shape) if n == 1])
@@ -90,7 +90,7 @@ def squeeze(call: NodeCall) -> Tensor:
     return x.transpose(*(axis for axis in range(x.ndim) if axis not in axes))
 
 
-@operator("Unsqueeze", static="axes")
+@operator("Unsqueeze", static="axes", moves_data=True)
 def unsqueeze(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     rank, extents = x.ndim + len(call.ints("axes")), iter(x.shape)
@@ -98,7 +98,7 @@ def unsqueeze(call: NodeCall) -> Tensor:
     return reshape(x, [1 if axis in axes else next(extents) for axis in range(rank)])
 
 
-@operator("If", "then_branch else_branch", static="cond")
+@operator("If", "then_branch else_branch", static="cond", moves_data=True)
 def choose(call: NodeCall) -> Tensor:
     """What `squeeze(axis)` exports as, where the axis is dynamic."""
     branch: Branch = call["then_branch" if call.number("cond") else "else_branch"]
@@ -110,7 +110,7 @@ def choose(call: NodeCall) -> Tensor:
     return tensors[branch.output]
 
 
-@operator("Transpose", "perm")
+@operator("Transpose", "perm", moves_data=True)
 def transpose(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     order = call.ints("perm", range(x.ndim)[::-1])
@@ -118,7 +118,7 @@ def transpose(call: NodeCall) -> Tensor:
     return x.transpose(*order)
 
 
-@operator("Expand", static="shape")
+@operator("Expand", static="shape", moves_data=True)
 def expand(call: NodeCall) -> Tensor:
     (x,), asked = call.tensors, checked_shape(call.ints("shape"))
     shape = checked_shape(primitives.common_shape([x, other := primitives.number(0).broadcast(asked)]))
@@ -126,21 +126,21 @@ def expand(call: NodeCall) -> Tensor:
     return x.broadcast(shape)
 
 
-@operator("Tile", static="repeats")
+@operator("Tile", static="repeats", moves_data=True)
 def tile(call: NodeCall) -> Tensor:
     (x,), counts = call.tensors, checked_shape(call.ints("repeats"))
     require(len(counts) == x.ndim, f"repeats {counts} must have a count for each axis of shape {x.shape}")
     return repeated(x, counts, each=False)
 
 
-@operator("Concat", "axis", sign="kept")
+@operator("Concat", "axis", sign="kept", moves_data=True)
 def concat(call: NodeCall) -> Tensor:
     pieces = call.tensors
     require(len({piece.ndim for piece in pieces}) == 1, f"shapes {[piece.shape for piece in pieces]} differ in rank")
     return primitives.concatenate(pieces, axis_of(pieces[0].shape, call["axis"]))
 
 
-@operator("Split", "axis num_outputs", static="split", outputs=sys.maxsize)
+@operator("Split", "axis num_outputs", static="split", outputs=sys.maxsize, moves_data=True)
 def split(call: NodeCall) -> list[Tensor]:
     (x,), outputs = call.tensors, len(call.node.outputs)
     axis = axis_of(x.shape, call["axis"])
@@ -163,7 +163,7 @@ def _blocked_image(call: NodeCall) -> tuple[Tensor, int]:
     return x, side
 
 
-@operator("DepthToSpace", "blocksize", choices={"mode": ("DCR", "CRD")})
+@operator("DepthToSpace", "blocksize", choices={"mode": ("DCR", "CRD")}, moves_data=True)
 def depth_to_space(call: NodeCall) -> Tensor:
     x, side = _blocked_image(call)
     batch, depth, height, width = x.shape
@@ -176,7 +176,7 @@ def depth_to_space(call: NodeCall) -> Tensor:
     return joined(blocks, (batch, channels, height * side, width * side), [1, 1, 2, 2])
 
 
-@operator("SpaceToDepth", "blocksize", choices={"mode": ("DCR", "CRD")})
+@operator("SpaceToDepth", "blocksize", choices={"mode": ("DCR", "CRD")}, moves_data=True)
 def space_to_depth(call: NodeCall) -> Tensor:
     x, side = _blocked_image(call)
     height, width = x.shape[2:]
