@@ -12,6 +12,7 @@ import pytest
 from isobrew.devices import open_device
 from isobrew.errors import DeviceError
 from isobrew.ir.tensor import Value
+from isobrew.ir.types import FLOAT32
 from isobrew.plan.program import Program
 
 UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.CDLL("ntdll"), "wine_get_version")
@@ -38,10 +39,14 @@ def awkward(rng, shape, share=0.05):
     return np.where(rng.random(shape) < share, rng.choice(SPECIALS, shape), numbers)
 
 
-def run(device, record, *arrays, fuse=True):
-    """The results of `record(*tensors)`, a list of tensors, on a device or the device of that name."""
+def run(device, record, *arrays, fuse=True, typed=False):
+    """The results of `record(*tensors)`, a list of tensors, on a device or the device of that name.
+
+    The arrays become float32 unless they are `typed`.
+    """
     device = open_device(device) if isinstance(device, str) else device
-    inputs = {Value(np.shape(array)): device.upload(np.asarray(array)) for array in arrays}
+    arrays = [(np.asarray(array), array.dtype if typed else FLOAT32) for array in arrays]
+    inputs = {Value(array.shape, dtype=dtype): device.upload(array, dtype) for array, dtype in arrays}
     executable = device.compile(Program(inputs, record(*(value.whole() for value in inputs)), fuse=fuse))
     executable.run()
     return [device.download(placed) for placed in executable.outputs]

@@ -171,4 +171,10 @@ ARRANGEMENTS = [
     case("Transpose", perm=[0, 2, 3, 1]),
     case("Unsqueeze", IMAGES, ints(1)),
 ]
-CASES = [*ELEMENTWISE, *PRODUCTS, *NORMALIZATIONS, *POOLS, *RESIZES, *ARRANGEMENTS]
+WORDS = whole(2**32, *IMAGES, dtype=np.uint32)
+BITS = [
+    *(case(f"BitShift/{to}", WORDS, whole(40, *IMAGES, dtype=np.uint32), direction=to) for to in ("LEFT", "RIGHT")),
+    *(case(name, INTEGERS, INTEGERS) for name in ("BitwiseAnd", "BitwiseOr", "BitwiseXor")),
+    case("BitwiseNot", WORDS),
+]
+CASES = [*ELEMENTWISE, *PRODUCTS, *NORMALIZATIONS, *POOLS, *RESIZES, *ARRANGEMENTS, *BITS]

@@ -1,7 +1,7 @@
 """Functions of numbers, built from the scalar language so that no platform's library has a say.
 
-A call of exp, log, pow or tanh is traced as one node, and `expanded` replaces it by its float32 definition.
-Evaluation in float64 skips that step and uses the true function.
+A call of exp, log, pow or tanh is traced as one node, and `expanded` replaces it by its definition.
+The float64 device skips that step and uses the true function.
 """
 
 import functools
@@ -9,62 +9,64 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
+from .formats import ERFC_FIT, ERFC_FIT_64, FORMATS
 from .scalar import (
-    FLOAT_MIN,
     Operand,
     Scalar,
     bits,
     constant,
+    convert,
     fma,
     from_bits,
     is_finite,
     maximum,
     minimum,
     node,
+    reals,
     rewrite,
     select,
-    to_float,
-    to_int,
+    truncated,
 )
 
-LN2_HIGH = 0.693145751953125  # 15 bits, so that its product with any exponent is exact
-LN2_LOW = 1.4286068203094173e-06
 LOG2_E = 1.4426950408889634
-ROUNDER = 1.5 * 2**23  # adding this leaves the nearest whole number in the low bits
-SQRT_HALF_BITS = 0x3F3504F3
-TWO_THIRDS = 11184811 / 2**24  # the nearest float32
-ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(11)]
-# A least-squares fit of erfc(x) e^(x^2) for x from 1 to 4, in powers of 1 / x - 0.625.
-ERFC_FIT = [0.305953, 0.38228378, -0.17239751, 0.043781213, 0.023420127, -0.04754536, 0.04271996, -0.019729057]
+
+
+def _call(name: str, *operands: Operand) -> Scalar:
+    args = reals(*operands)
+    return node(name, args[0].kind, *args)
 
 
 def exp(x: Operand) -> Scalar:
-    return node("exp", "float", constant(x))
+    return _call("exp", x)
 
 
 def log(x: Operand) -> Scalar:
-    return node("log", "float", constant(x))
+    return _call("log", x)
 
 
 def tanh(x: Operand) -> Scalar:
-    return node("tanh", "float", constant(x))
+    return _call("tanh", x)
 
 
 def power(x: Operand, y: Operand) -> Scalar:
     """x to the y, with C99's special cases. A small whole power is multiplication."""
-    x = constant(x)
     if isinstance(y, Scalar) or y not in (-1, 0, 1, 2, 3, 4):
-        return node("pow", "float", x, constant(y))
+        return _call("pow", x, y)
+    (x,) = reals(x)
     square = x * x
-    return (1 / x, constant(1), x, square, square * x, square * square)[int(y) + 1]
+    return (1 / x, constant(1, x.kind), x, square, square * x, square * square)[int(y) + 1]
 
 
 def sigmoid(x: Scalar) -> Scalar:
     return 1 / (1 + exp(-x))
 
 
+def _whole_part(x: Scalar) -> Scalar:
+    return truncated(x, "long" if x.kind == "double" else "int")
+
+
 def truncate(x: Scalar) -> Scalar:
-    return select(abs(x) < 2.0**31, to_float(to_int(x)), x)
+    return select(abs(x) < 2.0 ** (63 if x.kind == "double" else 31), convert(_whole_part(x), x.kind), x)
 
 
 def floor(x: Scalar) -> Scalar:
@@ -78,14 +80,20 @@ def ceil(x: Scalar) -> Scalar:
 def nearest(x: Scalar) -> Scalar:
     """A tie goes to the even number."""
     below = floor(x)
-    is_odd = (to_int(below) & 1).equals(1)
+    is_odd = (_whole_part(below) & 1).equals(1)
     return select((x - below > 0.5) | ((x - below).equals(0.5) & is_odd), below + 1, below)
 
 
 def erf(x: Scalar) -> Scalar:
-    size = minimum(abs(x), 4.0)  # from where it rounds to 1
-    far = fma(-exp(-size * size), polynomial(1 / size - 0.625, ERFC_FIT), 1.0)
-    return select(size < 1, x * polynomial(x * x, ERF_SERIES), select(x < 0, -far, far))
+    terms = range(FORMATS[x.kind].erf_terms)
+    series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in terms]
+    size = minimum(abs(x), 6.0 if x.kind == "double" else 4.0)  # from where it rounds to 1
+    if x.kind == "double":
+        scaled = polynomial((size - 2.5) / (size + 2.5), ERFC_FIT_64)
+    else:
+        scaled = polynomial(1 / size - 0.625, ERFC_FIT)
+    far = fma(-exp(-size * size), scaled, 1.0)
+    return select(size < 1, x * polynomial(x * x, series), select(x < 0, -far, far))
 
 
 def larger(a: Scalar, b: Scalar) -> Scalar:
@@ -126,7 +134,7 @@ def softplus(x: Scalar) -> Scalar:
 
 def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
     """Horner's rule; the constant term comes first."""
-    total = constant(coefficients[-1])
+    total = constant(coefficients[-1], x.kind)
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
@@ -134,17 +142,37 @@ def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
 
 def _exp(x: Scalar, correction: Scalar | None = None) -> Scalar:
     """e^(x + correction) = 2^n e^r, with |r| <= ln(2) / 2."""
-    x = minimum(maximum(x, -105.0), 90.0)
-    rounded = fma(x, LOG2_E, ROUNDER)
-    n = rounded - ROUNDER
-    r = fma(n, -LN2_LOW, fma(n, -LN2_HIGH, x))
+    form = FORMATS[x.kind]
+    shift, (low, high) = form.fraction_bits, form.exp_range
+    rounder = 1.5 * 2**shift  # adding this leaves the nearest whole number in the low bits
+    rounder_bits = (2 * (form.bias + shift) + 1) << shift - 1
+    x = minimum(maximum(x, low), high)
+    rounded = fma(x, LOG2_E, rounder)
+    n = rounded - rounder
+    r = fma(n, -form.ln2_low, fma(n, -form.ln2_high, x))
     if correction is not None:
         r = r + correction
-    series = polynomial(r, [1 / math.factorial(k) for k in range(8)])
+    series = polynomial(r, [1 / math.factorial(k) for k in range(form.exp_terms)])
     # Two factors, since 2^n itself may be subnormal or too large.
-    biased = bits(rounded) - (0x4B400000 - 254)
+    biased = bits(rounded) - (rounder_bits - 2 * form.bias)
     half = biased >> 1
-    return series * from_bits(half << 23) * from_bits((biased - half) << 23)
+    return series * from_bits(half << shift) * from_bits((biased - half) << shift)
+
+
+def _halves(x: Scalar) -> tuple[Scalar, Scalar]:
+    """Veltkamp's split of a double into two whose products are exact."""
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def _residual(a: Operand, b: Operand, c: Scalar) -> Scalar:
+    """a * b + c where the two nearly cancel, so that the product's rounding matters. Doubles use Dekker's product."""
+    a, b, c = reals(a, b, c)
+    if c.kind == "float":
+        return fma(a, b, c)
+    (a_high, a_low), (b_high, b_low), product = _halves(a), _halves(b), a * b
+    return (product + c) + (a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low)
 
 
 def _add_exactly(large: Scalar, small: Scalar) -> tuple[Scalar, Scalar]:
@@ -153,27 +181,30 @@ def _add_exactly(large: Scalar, small: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _log_pair(x: Scalar) -> tuple[Scalar, Scalar]:
-    """ln(x) for finite x > 0 as a sum of two floats: pow multiplies its error by up to 104.
+    """ln(x) for finite x > 0 as a sum of two numbers: pow multiplies its error by up to 104, or 745 for doubles.
 
     With x = 2^e m and s = (m - 1) / (m + 1), it is e ln(2) + 2s + 2s^3/3 + 2s^5/5 + ...
     """
-    subnormal = x < FLOAT_MIN
-    shifted = bits(select(subnormal, x * 2.0**23, x)) + (0x3F800000 - SQRT_HALF_BITS)
-    e = to_float(shifted >> 23) - select(subnormal, 150.0, 127.0)
-    m = from_bits((shifted & 0x7FFFFF) + SQRT_HALF_BITS)
+    form = FORMATS[x.kind]
+    shift, two_thirds = form.fraction_bits, form.two_thirds
+    subnormal = x < 2.0 ** (1 - form.bias)
+    shifted = bits(select(subnormal, x * 2.0**shift, x)) + ((form.bias << shift) - form.sqrt_half_bits)
+    e = convert(shifted >> shift, x.kind) - select(subnormal, form.bias + shift, form.bias)
+    m = from_bits((shifted & (2**shift - 1)) + form.sqrt_half_bits)
     above, below = m - 1, m + 1
     inverse = 1 / below
     s = above * inverse
-    s_low = fma(-s, m - (below - 1), fma(-s, below, above)) * inverse
+    s_low = fma(-s, m - (below - 1), _residual(-s, below, above)) * inverse
     square = s * s
     cube = s * square
-    cube_low = fma(s, fma(s, s, -square), fma(s, square, -cube))
-    third = cube * TWO_THIRDS
-    rest = cube * polynomial(square, [2 / 3 - TWO_THIRDS, 2 / 5, 2 / 7, 2 / 9, 2 / 11])
-    low = fma(cube_low, TWO_THIRDS, fma(cube, TWO_THIRDS, -third)) + 2 * fma(s_low, square, s_low)
+    cube_low = fma(s, _residual(s, s, -square), _residual(s, square, -cube))
+    third = cube * two_thirds
+    later = [2 / (2 * k + 1) for k in range(2, form.log_terms)]
+    rest = cube * polynomial(square, [float(Fraction(2, 3) - Fraction(two_thirds)), *later])
+    low = fma(cube_low, two_thirds, _residual(cube, two_thirds, -third)) + 2 * fma(s_low, square, s_low)
     high, lost = _add_exactly(2 * s, third)
-    high, also_lost = _add_exactly(e * LN2_HIGH, high)
-    return _add_exactly(high, fma(e, LN2_LOW, low + lost + also_lost) + rest)
+    high, also_lost = _add_exactly(e * form.ln2_high, high)
+    return _add_exactly(high, fma(e, form.ln2_low, low + lost + also_lost) + rest)
 
 
 def _log(x: Scalar) -> Scalar:
@@ -182,14 +213,14 @@ def _log(x: Scalar) -> Scalar:
 
 
 def _pow(x: Scalar, y: Scalar) -> Scalar:
-    base = abs(x)
+    base, form = abs(x), FORMATS[x.kind]
     high, low = _log_pair(base)
     high = select((base > 0) & is_finite(base), high, select(base.equals(0), -math.inf, base))
     product = y * high
-    correction = select(abs(product) < 128, fma(y, low, fma(y, high, -product)), 0.0)
+    correction = select(abs(product) < form.bias + 1, fma(y, low, _residual(y, high, -product)), 0.0)
     size = select(base.equals(1), 1.0, _exp(product, correction))
-    whole = (abs(y) >= 2.0**24) | to_float(to_int(y)).equals(y)
-    odd = whole & (to_int(y) & 1).equals(1)
+    whole = (abs(y) >= 2.0 ** (form.fraction_bits + 1)) | convert(_whole_part(y), y.kind).equals(y)
+    odd = whole & (_whole_part(y) & 1).equals(1)
     signed = select(odd & (bits(x) < 0), -size, size)
     return select(y.equals(0), 1.0, select((x < 0) & is_finite(x) & ~whole, math.nan, signed))
 
@@ -205,9 +236,9 @@ def _tanh_series(terms: int) -> list[float]:
 def _tanh(x: Scalar) -> Scalar:
     size = abs(x)
     square = size * size
-    near = fma(size * square, polynomial(square, _tanh_series(10)[1:]), size)
+    near = fma(size * square, polynomial(square, _tanh_series(FORMATS[x.kind].tanh_terms)[1:]), size)
     far = 1 - 2 / (_exp(2 * size) + 1)
-    return from_bits(bits(select(size < 0.625, near, far)) | (bits(x) & -(2**31)))
+    return from_bits(bits(select(size < 0.625, near, far)) | (bits(x) & -(2 ** (63 if x.kind == "double" else 31))))
 
 
 DEFINITIONS: dict[str, Callable[..., Scalar]] = {"exp": _exp, "log": _log, "pow": _pow, "tanh": _tanh}

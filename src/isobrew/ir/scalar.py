@@ -193,9 +193,14 @@ def is_finite(x: Scalar) -> Scalar:
     return abs(x) <= (sys.float_info.max if x.kind == "double" else FLOAT_MAX)
 
 
+def truncated(x: Scalar, kind: Kind) -> Scalar:
+    """Rounds towards zero. Processors disagree on NaN and on what does not fit, so those give the lowest integer."""
+    end = 2.0 ** (BITS[kind] - 1)
+    return node("truncate", kind, select(abs(x) < end, x, -end))
+
+
 def to_int(x: Scalar) -> Scalar:
-    """Rounds towards zero. Processors disagree on NaN and on what does not fit, so those give -2^31."""
-    return node("truncate", "int", select(abs(x) < 2.0**31, x, -(2.0**31)))
+    return truncated(x, "int")
 
 
 def to_float(x: Scalar) -> Scalar:

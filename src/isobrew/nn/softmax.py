@@ -3,7 +3,7 @@
 from isobrew.ir import primitives
 from isobrew.ir.functions import exp, log
 from isobrew.ir.reduction import Tree, largest, sum_of, sums, total
-from isobrew.ir.scalar import Scalar, select, to_float
+from isobrew.ir.scalar import Scalar, constant, select
 from isobrew.ir.tensor import Tensor
 
 
@@ -21,7 +21,7 @@ def precise_log_softmax(x: Tensor, axis: int, tree: Tree) -> Tensor:
     """The peaks' terms, which are 1, are summed apart, so that a probability near 1 keeps its small logarithm."""
 
     def terms(x: Scalar) -> list[Scalar]:
-        return [to_float(x.equals(0)), select(x.equals(0), 0.0, exp(x))]
+        return [select(x.equals(0), constant(1, x.kind), 0), select(x.equals(0), 0.0, exp(x))]
 
     def log_of_sum(peaks: Scalar, rest: Scalar) -> Scalar:
         rounded = peaks + rest

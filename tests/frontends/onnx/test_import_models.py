@@ -130,7 +130,7 @@ def test_casts_truncate_and_wrap(tmp_path):
 def test_indices_are_checked(tmp_path):
     model = isobrew.load(write(tmp_path, "(int64[n] i) => (float[n] y) { y = Gather(w, i) }", w=numbers(3)))
     assert_same_bits(model([-1, 0])["y"], numbers(3)[[2, 0]])
-    for bad, cause in ([0, 3], "index 3"), ([0, -4], "index -4"), ([0, 0.5], "whole"), ([0, 2**24 + 1], "whole"):
+    for bad, cause in ([0, 3], "index 3"), ([0, -4], "index -4"), ([0, 2**32 + 1], "index 4294967297"), ([0, 0.5], "whole"):
         with pytest.raises(isobrew.InputError, match=cause):
             model(bad)
 
@@ -153,7 +153,7 @@ def test_external_data_comes_from_the_models_folder_only(tmp_path):
 
 def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
     graph = """(float[2, 2] x) => (float[2] y) {
-        a = Sin(x)  b = Sin(a)  c = my.Own(b)  y = LRN <size = 2> (c)  half = Cast <to = 10> (x)
+        a = Sin(x)  b = Sin(a)  c = my.Own(b)  y = LRN <size = 2> (c)  half = Cast <to = 16> (x)
         to = Cast <to = 7> (x)  z = Reshape(x, to)
     }"""
     with pytest.raises(isobrew.ModelError) as caught:
@@ -161,9 +161,9 @@ def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
     assert str(caught.value).splitlines()[1:] == [
         '  LRN with size = 2: node "y"',
         '  Reshape with its shape computed from data: node "z"',
-        '  arithmetic in float16: node "half"',
         '  operator Own of the domain my: node "c"',
         '  operator Sin: node "a" and 1 more',
+        '  tensors of type bfloat16: node "half"',
     ]
 
 

@@ -18,7 +18,7 @@ from isobrew.frontends.onnx.operator import OPERATORS  # noqa: E402
 # What the docs list as not supported.
 REFUSALS = "|".join(
     [
-        r"arithmetic in float(16|64)|tensors of type|not tensors",
+        r"tensors of type|not tensors",
         r"training_mode|output mask|output Indices|tf_crop_and_resize|with reduction",
     ]
 )
@@ -64,8 +64,8 @@ def passes(case, path):
     return True
 
 
-# The cases of these three all use other types or other branches, so they are tested among the whole models.
-@pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - {"Cast", "CastLike", "If"}))
+# If's cases all use other branches, so it is tested among the whole models.
+@pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - {"If"}))
 def test_node_cases(cases, operator, tmp_path):
     if not onnx.defs.has(operator):
         pytest.skip("this onnx is older than the operator")

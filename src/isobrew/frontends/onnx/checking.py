@@ -142,11 +142,11 @@ class CheckedModel:
         if floats_only and result_type.kind != "f" and (setting := floats_only(attributes)):
             self.lacks(f"{proto.op_type} of {result_type} with {setting}", place)
             return
-        self.nodes.append(
-            OnnxNode(
-                name, proto.op_type, version, where, inputs, outputs, attributes, static_inputs, operands, result_type
-            )
+        node = OnnxNode(
+            name, proto.op_type, version, where, inputs, outputs, attributes, static_inputs, operands, result_type
         )
+        node.later_types = [self.types[output] for output in outputs[1:]]
+        self.nodes.append(node)
 
     def _read_if(self, proto: onnx.NodeProto, name: str, where: str) -> None:
         """One node, whose inputs are the condition and all that its branches read."""

@@ -32,6 +32,7 @@ class OnnxNode:
     static_inputs: dict[str, str]  # the tensor given for each of the operator's static inputs that is no attribute here
     operands: Sequence[str]  # the inputs, with the static ones left out
     result_type: Type
+    later_types: Sequence[Type] = ()  # of the outputs after the first
 
 
 class NodeCall:
@@ -55,7 +56,7 @@ class NodeCall:
         return [tensor for tensor in self._tensors if tensor]
 
     def inside(self, node: OnnxNode, tensors: Mapping[str, Tensor]) -> "NodeCall":
-        """The call of a node in one of this node's branches."""
+        """The call of another node, such as one in this node's branches."""
         return NodeCall(node, self.arithmetic, tensors, self._known, self._check_indices)
 
     def optional(self, position: int) -> Tensor | None:

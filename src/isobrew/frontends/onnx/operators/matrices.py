@@ -1,5 +1,8 @@
 """Gemm and MatMul."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
@@ -15,7 +18,16 @@ def _factors(call: NodeCall) -> tuple[Tensor, Tensor]:
     return a, without_subnormals(b) if call.is_known(1) else b
 
 
-@operator("Gemm", "alpha beta transA transB", flops=lambda shapes, y: product_flops(shapes[0], shapes[1], y))
+def _fractional_factor(attributes: Mapping[str, Any]) -> str:
+    return next((f"{key} = {attributes[key]}" for key in ("alpha", "beta") if not attributes[key].is_integer()), "")
+
+
+@operator(
+    "Gemm",
+    "alpha beta transA transB",
+    floats_only=_fractional_factor,
+    flops=lambda shapes, y: product_flops(shapes[0], shapes[1], y),
+)
 def gemm(call: NodeCall) -> Tensor:
     a, b = _factors(call)
     require(a.ndim and b.ndim == 2, f"cannot multiply shape {a.shape} by shape {b.shape}")
@@ -23,8 +35,8 @@ def gemm(call: NodeCall) -> Tensor:
         a = a.transpose(*range(a.ndim - 2), a.ndim - 1, a.ndim - 2)
     y = matrix_product(a, b.transpose(1, 0) if call["transB"] else b)
     if (c := call.optional(2)) and call["beta"]:
-        return primitives.map(lambda y, c: y * call["alpha"] + c * call["beta"], y, c.broadcast(y.shape))
-    return primitives.map(lambda y: y * call["alpha"], y)
+        return primitives.map(lambda y, c: y * call["alpha"] + c * call["beta"], y, c.broadcast(y.shape), dtype=y.dtype)
+    return primitives.map(lambda y: y * call["alpha"], y, dtype=y.dtype)
 
 
 @operator("MatMul", flops=lambda shapes, y: 2 * count(y) * count(shapes[0], -1))

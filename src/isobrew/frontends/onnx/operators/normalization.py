@@ -6,6 +6,7 @@ from isobrew.errors import require
 from isobrew.frontends.onnx.operator import Constants, NodeCall, OnnxNode, operator
 from isobrew.frontends.traits import Statistics
 from isobrew.ir import primitives
+from isobrew.ir.casts import converted
 from isobrew.ir.primitives import reshape
 from isobrew.ir.scalar import Scalar, fma
 from isobrew.ir.tensor import Tensor
@@ -30,7 +31,8 @@ def _stored_statistics(node: OnnxNode, constant: Constants) -> Statistics | None
 
 @operator("BatchNormalization", "epsilon momentum", is_pointwise=True, statistics=_stored_statistics)
 def batch_normalization(call: NodeCall) -> Tensor:
-    x, scale, bias, mean, variance = call.tensors
+    widest = max((tensor.dtype for tensor in call.tensors), key=lambda dtype: dtype.itemsize)  # they may differ
+    x, scale, bias, mean, variance = (converted(tensor, widest) for tensor in call.tensors)
     _for_channels(x, [scale, bias, mean, variance])
     require(x.shape[1], f"its input of shape {x.shape} has no channels")
     return scale_channels(normalize_channels(x, mean, variance, call["epsilon"])[0], scale, bias)
