@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 from unittest import mock
 
-from isobrew.devices.base import Buffer
+from isobrew.devices.memory import Buffer
 from isobrew.plan import planner, stages
 
 SPACING = 2**32

@@ -15,10 +15,10 @@ from random_programs import RandomProgram
 from support import assert_same_bits, open_or_skip, run
 
 from isobrew.devices import open_device
-from isobrew.devices.base import Buffer
 from isobrew.devices.cpu import contraction, loop
 from isobrew.devices.cpu.device import CpuDevice
 from isobrew.devices.cpu.isa import choose, neon
+from isobrew.devices.memory import Buffer
 from isobrew.errors import ModelError
 from isobrew.ir import primitives
 from isobrew.nn import convolution

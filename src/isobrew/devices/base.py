@@ -6,54 +6,24 @@ import abc
 import itertools
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from isobrew.errors import explaining_memory
 from isobrew.ir.dump import dump, requested_dumps
 from isobrew.ir.float_mode import default_float_mode
-from isobrew.ir.tensor import Shape, row_major_strides
 from isobrew.ir.types import FLOAT32, Array, DType, Real, held_as
-from isobrew.limits import require_memory
-from isobrew.plan.kernels import Kernel, Region, in_pipelines
+from isobrew.plan.kernels import Kernel, Region, at_present_sizes, in_pipelines
 from isobrew.plan.planner import make_plan
 from isobrew.plan.printing import kernel_title
 from isobrew.plan.program import Placed, Program
 from isobrew.plan.slicing import Cores
 from isobrew.plan.stages import Arena, Stage
 
-SLACK = 256  # bytes after every buffer's end, which a vector load may touch but never uses
-BYTE = np.dtype(np.uint8)
-
-
-def host_zeros(size: int, dtype: DType = BYTE) -> Array:
-    """Host memory that the CPU's kernels can work in: aligned, and followed by slack."""
-    require_memory(size * dtype.itemsize)
-    with explaining_memory():
-        room = np.zeros(size + 2 * SLACK // dtype.itemsize, dtype)
-    start = -room.ctypes.data % 128 // room.itemsize
-    return room[start : start + size]
-
-
-def strided(memory: Array, placed: Placed) -> Array:
-    _, offset, shape, strides, dtype = placed
-    start = 0 if 0 in shape else offset * dtype.itemsize
-    return np.ndarray(shape, dtype, memory, start, [stride * dtype.itemsize for stride in strides])
-
-
-class Buffer:
-    """A device's memory. It compares by identity, whatever its handle does."""
-
-    __slots__ = ("handle", "nbytes")
-
-    def __init__(self, handle: Any, nbytes: int) -> None:
-        self.handle, self.nbytes = handle, nbytes
-
-    def row_major(self, shape: Shape, dtype: DType = FLOAT32) -> Placed:
-        return Placed(self, 0, shape, row_major_strides(shape), dtype)
+from .late_binding import LateBinding, LateLaunch, is_late
+from .memory import Buffer, host_zeros, strided
 
 
 class KernelTiming(NamedTuple):
@@ -176,6 +146,10 @@ class KernelDevice(Device):
         """Compiles what is not compiled yet, and returns a function that starts the kernels in order."""
 
     @abc.abstractmethod
+    def bind_late(self, kernels: Sequence[Kernel], resolve: Resolve, late: LateBinding) -> LateLaunch:
+        """Like `bind`, for kernels with symbolic numbers. It compiles all that any size will need."""
+
+    @abc.abstractmethod
     def sources(self, kernel: Kernel) -> list[str]:
         """The code that `bind` compiles for a kernel."""
 
@@ -202,7 +176,7 @@ class KernelDevice(Device):
 
     @default_float_mode()  # constants are rounded to float32 as they are compiled
     def compile(self, program: Program) -> Executable:
-        return _Planned(self, program)
+        return Resizable(self, program) if program.sizes else _Planned(self, program)
 
 
 class _Setup:
@@ -227,31 +201,49 @@ def _resolver(buffers: dict[Hashable, Buffer]) -> Callable[[Region | Placed], Bu
     return lambda place: place.buffer if isinstance(place.buffer, Buffer) else buffers[place.buffer]
 
 
-class _Planned(Executable):
+class _Kernels(Executable):
+    """A program's plan, with its setup stage and its literals in memory."""
+
+    _launch: Launch
+
     def __init__(self, device: KernelDevice, program: Program) -> None:
         plan = make_plan(program, device.panel_width, device.cores)
         setup = device.setups.get(plan.setup.kernels) or _Setup(device, plan.setup)
         if plan.setup.kernels:  # or else all programs without one would share a lock
             device.setups[plan.setup.kernels] = setup
-        self._setup = setup
-        buffers: dict[Hashable, Buffer] = {
-            Arena.SETUP: setup.arena,
-            Arena.MAIN: device.allocate(plan.main.arena_size),
-        }
-        if device.cores and plan.main.scratch_size:
-            buffers[Arena.SCRATCH] = device.allocate(device.cores.threads * plan.main.scratch_size)
+        self._buffers: dict[Hashable, Buffer] = {Arena.SETUP: setup.arena}
         for value, array in plan.literals.items():
-            buffers[value] = device.allocate(array.nbytes)
-            device.write(buffers[value], array.ravel())
-        self._device, self._stage, self._resolve = device, plan.main, _resolver(buffers)
-        self._launch = device.bind(plan.main.kernels, self._resolve)
-        self.outputs = [placed._replace(buffer=self._resolve(placed)) for placed in plan.outputs]
-        self.nbytes = sum(buffers[arena].nbytes for arena in (Arena.MAIN, Arena.SCRATCH) if arena in buffers)
-        self._stretches: dict[Cuts, list[Launch]] = {}
+            self._buffers[value] = device.upload(array, value.dtype).buffer  # type: ignore[assignment]
+        self._device, self._setup, self._stage, self._resolve = device, setup, plan.main, _resolver(self._buffers)
+        self.outputs = plan.outputs
 
     def run(self, stamp: Hashable = ()) -> None:
         self._setup.refresh(stamp)
         self._launch()
+
+    def _timings(self, kernels: Sequence[Kernel], resolve: Resolve, repeats: int) -> list[KernelTiming]:
+        seconds, timings = self._device.time_kernels(kernels, resolve, repeats), []
+        for kernel, work, taken in zip(kernels, self._stage.work, seconds, strict=True):
+            shape = "x".join(map(str, kernel.extents))
+            kind = "contract" if kernel.matmul else "fold" if kernel.spec.depth else "map"
+            operations = 2 * kernel.outputs * kernel.steps if kernel.matmul else 0
+            over = "" if kind == "map" else f" over {kernel.steps}"
+            sliced = f", {kernel.slices.number} slices" if kernel.slices else ""
+            timings.append(KernelTiming(work.serial, f"{kind} {shape}{over}{sliced}", taken, operations, work.bytes))
+        return timings
+
+
+class _Planned(_Kernels):
+    def __init__(self, device: KernelDevice, program: Program) -> None:
+        super().__init__(device, program)
+        own = {Arena.MAIN: device.allocate(self._stage.arena_size)}
+        if device.cores and self._stage.scratch_size:
+            own[Arena.SCRATCH] = device.allocate(device.cores.threads * self._stage.scratch_size)
+        self._buffers.update(own.items())
+        self._launch = device.bind(self._stage.kernels, self._resolve)
+        self.outputs = [placed._replace(buffer=self._resolve(placed)) for placed in self.outputs]
+        self.nbytes = sum(buffer.nbytes for buffer in own.values())
+        self._stretches: dict[Cuts, list[Launch]] = {}
 
     def run_in_parts(self, cuts: Cuts, stamp: Hashable = ()) -> Iterator[int]:
         self._setup.refresh(stamp)
@@ -272,13 +264,22 @@ class _Planned(Executable):
         return [self._device.bind(kernels[a:b], self._resolve) for a, b in itertools.pairwise([*ends, len(kernels)])]
 
     def profile(self, repeats: int) -> list[KernelTiming]:
-        seconds = self._device.time_kernels(self._stage.kernels, self._resolve, repeats)
-        timings = []
-        for kernel, work, taken in zip(self._stage.kernels, self._stage.work, seconds, strict=True):
-            shape = "x".join(map(str, kernel.extents))
-            kind = "contract" if kernel.matmul else "fold" if kernel.spec.depth else "map"
-            operations = 2 * kernel.outputs * kernel.steps if kernel.matmul else 0
-            over = "" if kind == "map" else f" over {kernel.steps}"
-            sliced = f", {kernel.slices.number} slices" if kernel.slices else ""
-            timings.append(KernelTiming(work.serial, f"{kind} {shape}{over}{sliced}", taken, operations, work.bytes))
-        return timings
+        return self._timings(self._stage.kernels, self._resolve, repeats)
+
+
+class Resizable(_Kernels):
+    """A program with symbolic extents. Its caller owns the main arena, and its `outputs` are symbolic too."""
+
+    nbytes = 0
+
+    def __init__(self, device: KernelDevice, program: Program) -> None:
+        super().__init__(device, program)
+        assert program.sizes
+        late = LateBinding(program.sizes, self._stage.arena_size)
+        self._launch = launch = device.bind_late(self._stage.kernels, self._resolve, late)
+        self.resize, self.arena_size = launch.resize, late.arena_size
+        self.outputs = [p if is_late(p.buffer) else p._replace(buffer=self._resolve(p)) for p in self.outputs]
+
+    def profile_in(self, buffers: Mapping[Hashable, Buffer], repeats: int) -> list[KernelTiming]:
+        kernels = [at_present_sizes(kernel) for kernel in self._stage.kernels]
+        return self._timings(kernels, _resolver({**self._buffers, **buffers}), repeats)

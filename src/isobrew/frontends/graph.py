@@ -1,6 +1,8 @@
 """A model of either format: steps over named variables. `isobrew.load` and the audit tools need no more."""
 
 import functools
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -10,6 +12,7 @@ from isobrew.ir.arithmetic import Arithmetic
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Real
 from isobrew.runtime.function import Function, Operation
+from isobrew.runtime.shape_function import ShapeFunction
 from isobrew.runtime.storage import ChangeCount, Storage
 from isobrew.runtime.tracer import Check, Tracer
 from isobrew.runtime.variable import Variable
@@ -29,7 +32,6 @@ class Step(Operation):
     outputs: Sequence[Variable]
     is_input = False  # then the caller fills its outputs
     is_view = False  # then its outputs share its first input's storage
-    _shapes: tuple[list[Shape], list[Shape]] | None = None
 
     @property
     def parameters(self) -> Sequence[Variable]:
@@ -45,14 +47,12 @@ class Step(Operation):
 
     def reshape(self) -> None:
         """Gives the outputs the shapes that follow from the inputs'."""
-        given = [variable.shape for variable in (*self.inputs, *self.parameters)]
-        if self._shapes is None or self._shapes[0] != given:
-            self._shapes = given, self.output_shapes(given[: len(self.inputs)], given[len(self.inputs) :])
-        for variable, shape in zip(self.outputs, self._shapes[1], strict=False):
+        for variable, shape in self.new_shapes(lambda variable: variable.shape).items():
             variable.shape = shape
 
-    def forget_shapes(self) -> None:
-        self._shapes = None
+    def new_shapes(self, shape_of: Callable[[Variable], Shape]) -> dict[Variable, Shape]:
+        shapes = self.output_shapes(list(map(shape_of, self.inputs)), list(map(shape_of, self.parameters)))
+        return dict(zip(self.outputs, shapes, strict=False))
 
     def check_indices(self, tracer: Tracer, operand: int, bad_index: Tensor, limit: int, what: str) -> None:
         """Makes the pass fail if `bad_index` is the position of an element of that input."""
@@ -88,6 +88,7 @@ class Graph:
         self.outputs: list[str] = []
         self.parameter_changes = ChangeCount()
         self.functions: dict[tuple[Any, ...], Function] = {}
+        self.shape_functions: dict[tuple[Step, ...], ShapeFunction] = defaultdict(ShapeFunction)
 
     @property
     def parameters(self) -> list[Variable]:
@@ -99,9 +100,14 @@ class Graph:
 
     def reshape(self, steps: Iterable[Step] | None = None) -> None:
         """Passes the inputs' shapes through the graph."""
-        for step in self.steps if steps is None else steps:
-            with error_context(step.where):
-                step.reshape()
+        for on_host, grouped in itertools.groupby(self.steps if steps is None else steps, lambda step: step.on_host):
+            group = tuple(grouped)
+            if on_host:
+                for step in group:
+                    with error_context(step.where):
+                        step.reshape()
+            else:
+                self.shape_functions[group](functools.partial(traced_shapes, group))
 
     def forward(self, start: int = 0, stop: int | None = None, keep: frozenset[Variable] | None = None) -> None:
         """Runs steps[start:stop]. With `keep`, only those variables can be read afterwards, and memory is reused."""
@@ -127,6 +133,19 @@ class Graph:
 
     def restart(self) -> None:
         """Makes the next pass the first, whatever has run before."""
+
+
+def traced_shapes(steps: Iterable[Step], shape_of: Callable[[Variable], Shape]) -> dict[Variable, Shape]:
+    """The shapes that steps of the device give their outputs."""
+    found: dict[Variable, Shape] = {}
+
+    def latest(variable: Variable) -> Shape:
+        return found[variable] if variable in found else shape_of(variable)
+
+    for step in steps:
+        with error_context(step.where):
+            found.update(step.new_shapes(latest))
+    return found
 
 
 def sources_first(steps: Iterable[AnyStep]) -> list[AnyStep]:

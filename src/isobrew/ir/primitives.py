@@ -2,15 +2,29 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from isobrew.errors import ModelError
 
+from .extent import float_bits, is_symbolic, stays_equal
 from .nodes import Assembly, Contraction, Literal, Loop, Reshape, Scatter
 from .scalar import Operand, Scalar, convert, from_bits, load, node, select, state, to_int, wrapped
-from .tensor import BROADCAST, INTEGERS, AxisStep, Node, Shape, Tensor, Value, axes_outside, replaced, row_major_strides
+from .tensor import (
+    BROADCAST,
+    INTEGERS,
+    AxisStep,
+    Node,
+    Shape,
+    Tensor,
+    Value,
+    axes_outside,
+    lies_inside,
+    replaced,
+    row_major_strides,
+)
 from .types import FLOAT16, FLOAT32, FLOAT64, KINDS, DType
 
 ScalarFunction = Callable[..., Operand]
@@ -88,7 +102,8 @@ def number(value: float) -> Tensor:
 
     For numbers that vary with the input's size: a constant in an expression is compiled into the kernel.
     """
-    return integers((), (), int(np.float32(value).view(np.int32)))
+    whole: Any = value
+    return integers((), (), float_bits(whole) if is_symbolic(whole) else int(np.float32(value).view(np.int32)))
 
 
 def full(shape: Sequence[int], value: float, dtype: DType = FLOAT32) -> Tensor:
@@ -105,10 +120,10 @@ def literal(array: ArrayLike, dtype: DType = FLOAT32) -> Tensor:
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     if math.prod(shape) != x.size:
         raise ModelError(f"shape {x.shape} has {x.size} elements, but shape {tuple(shape)} has {math.prod(shape)}")
-    if x.shape == tuple(shape):
+    if stays_equal(x.shape, tuple(shape)):
         return x
     axes = [axis for axis, extent in enumerate(x.shape) if extent != 1]
-    if [x.shape[axis] for axis in axes] == [extent for extent in shape if extent != 1]:
+    if stays_equal([x.shape[axis] for axis in axes], [extent for extent in shape if extent != 1]):
         return x.arranged(shape, [None if extent == 1 else axes.pop(0) for extent in shape])
     return produce(Reshape(x), shape, 1, x.dtype)[0]
 
@@ -201,7 +216,7 @@ def contract(
     if left.dtype != FLOAT32:  # the tuned kernels are float32's alone, so these products are added one by one
         sums = fold(lambda total, a, b: [total + a * b], [0], left, right, axes=axes, dtype=left.dtype)
         return assemble(shape, sums, [place])
-    if left.out_of_bounds_axes() or right.out_of_bounds_axes():
+    if not all(lies_inside(t.value.shape, t.shape, t.axis_steps, t.origin) for t in (left, right)):
         raise ValueError("a contraction's factors must be padded by copying")
     outer, depth = left.shape[: left.ndim - axes], left.shape[left.ndim - axes :]
     product = Contraction(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from . import primitives
+from .extent import divisor_from, never_broadcast, stays_multiple
 from .primitives import ScalarFunction, ScalarFunctions, common_shape, coordinate, fold, integers
 from .scalar import Scalar, constant, select, to_float
 from .tensor import Shape, Tensor
@@ -89,7 +90,7 @@ def _balanced_level(folding: _Folding, tensors: Sequence[Tensor], kept: int) -> 
     if axes or len(shape) == kept:
         return folding.over(tensors, axes)
     folds = -(-shape[-1] // FAN_IN)
-    return folding.interleaved(tensors, (folds, -(-shape[-1] // folds)), (1, folds), shape[-1] % folds == 0)
+    return folding.interleaved(tensors, (folds, -(-shape[-1] // folds)), (1, folds), stays_multiple(folds, shape[-1]))
 
 
 def _fixed_level(folding: _Folding, tensors: Sequence[Tensor], kept: int) -> list[Tensor]:
@@ -101,10 +102,10 @@ def _fixed_level(folding: _Folding, tensors: Sequence[Tensor], kept: int) -> lis
     if length <= LANES:
         return folding.over(tensors, 1)
     if length <= block:
-        lanes = folding.interleaved(tensors, (LANES, -(-length // LANES)), (1, LANES), length % LANES == 0)
+        lanes = folding.interleaved(tensors, (LANES, -(-length // LANES)), (1, LANES), stays_multiple(LANES, length))
     else:
         extents = -(-length // block), LANES, FAN_IN
-        lanes = folding.interleaved(tensors, extents, (block, 1, LANES), length % block == 0)
+        lanes = folding.interleaved(tensors, extents, (block, 1, LANES), stays_multiple(block, length))
     return folding._replace(terms=_same).over(lanes, 1)
 
 
@@ -135,11 +136,12 @@ def last_where(condition: ScalarFunction, *tensors: Tensor, axis: int) -> Tensor
     return reduce(lambda best, found: select(found > best, found, best), -math.inf, term, operands, [axis])[0]
 
 
-def choose_blocks(pixels: Shape, outputs: int) -> tuple[int, int]:
-    """Where to cut a sum over pixels into blocks: an axis, and how many of its entries make a block."""
+def choose_blocks(pixels: Shape, outputs: int) -> tuple[int, int, int]:
+    """Where to cut a sum over pixels into blocks: an axis, the number of blocks along it, and their length."""
     wanted = max(MIN_BLOCK, math.prod(pixels) * outputs // PARTIAL_SUMS)
     for axis in reversed(range(len(pixels))):
         behind = math.prod(pixels[axis + 1 :])
         if pixels[axis] * behind >= wanted:
-            return axis, next(n for n in range(-(-wanted // behind), pixels[axis] + 1) if pixels[axis] % n == 0)
-    return 0, pixels[0]
+            length = divisor_from(pixels[axis], -(-wanted // behind))
+            return axis, never_broadcast(pixels[axis] // length), never_broadcast(length)
+    return 0, 1, pixels[0]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from isobrew.errors import ModelError
 from isobrew.limits import MAX_ELEMENTS
 
+from .extent import is_symbolic, stays_equal, stays_less
 from .types import FLOAT32, INT32, DType
 
 Shape = tuple[int, ...]
@@ -18,6 +19,10 @@ Shape = tuple[int, ...]
 AxisStep = tuple[int, int]
 BROADCAST: AxisStep = (0, 0)
 SERIAL_NUMBERS = itertools.count()  # numbers values and loops in the order they are traced
+
+
+def _identity(shape: Sequence[int]) -> tuple[AxisStep, ...]:
+    return tuple([(axis, 1) if extent != 1 else BROADCAST for axis, extent in enumerate(shape)])
 
 
 class Node:
@@ -31,6 +36,10 @@ class Node:
     def reads(self) -> list[Tensor]:
         return []
 
+    @property
+    def is_symbolic(self) -> bool:
+        return any(tensor.is_symbolic for tensor in (*self.reads(), *self.targets))
+
     @functools.cached_property
     def _values_read(self) -> tuple[Value, ...]:
         return tuple({tensor.value: None for tensor in self.reads() if tensor.value is not INTEGERS})
@@ -39,25 +48,20 @@ class Node:
 class Value:
     """An array that `node` computes, or that the program is given if there is no node."""
 
-    __slots__ = ("dtype", "node", "serial", "shape", "size")
+    __slots__ = ("axis_steps", "dtype", "node", "serial", "shape", "size")
 
     def __init__(self, shape: Sequence[int], node: Node | None = None, dtype: DType = FLOAT32) -> None:
-        self.dtype = dtype
+        self.dtype, self.axis_steps = dtype, _identity(shape)
         self.shape, self.node, self.serial, self.size = tuple(shape), node, next(SERIAL_NUMBERS), math.prod(shape)
         if self.size > MAX_ELEMENTS:
             raise ModelError(f"an array of shape {self.shape} has more than the limit of {MAX_ELEMENTS} elements")
 
     def whole(self) -> Tensor:
-        return Tensor(self, self.shape, (0,) * len(self.shape), _identity(self.shape))
+        return Tensor(self, self.shape, (0,) * len(self.shape), self.axis_steps)
 
 
 # Reading these gives integers rather than memory: element i is i itself, for any i.
 INTEGERS = Value((MAX_ELEMENTS,), dtype=INT32)
-
-
-@functools.lru_cache(maxsize=1024)
-def _identity(shape: Shape) -> tuple[AxisStep, ...]:
-    return tuple([(axis, 1) if extent != 1 else BROADCAST for axis, extent in enumerate(shape)])
 
 
 class Tensor(NamedTuple):
@@ -88,11 +92,20 @@ class Tensor(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def is_symbolic(self) -> bool:
+        return is_symbolic(*self.value.shape, *self.shape, *self.origin, *(step for _, step in self.axis_steps))
+
+    @property
     def is_whole(self) -> bool:
-        return self.shape == self.value.shape and not any(self.origin) and self.axis_steps == _identity(self.shape)
+        value = self.value
+        return (
+            stays_equal(self.shape, value.shape)
+            and stays_equal(self.origin, (0,) * len(self.origin))
+            and stays_equal(self.axis_steps, value.axis_steps)
+        )
 
     def out_of_bounds_axes(self) -> list[int]:
-        """The value's axes along which some element lies outside it, and those that are `always_checked`."""
+        """The value's axes along which some element may lie outside it, and those that are `always_checked`."""
         if self.value is INTEGERS or 0 in self.shape:
             return []
         found = axes_outside(self.value.shape, self.shape, self.axis_steps, self.origin)
@@ -143,9 +156,9 @@ class Tensor(NamedTuple):
         return self.arranged(shape, [k - first if 0 <= k - first < self.ndim else None for k in range(len(shape))])
 
     def crop(self, origin: Sequence[int], shape: Sequence[int]) -> Tensor:
-        if axes_outside(self.shape, shape, _identity(tuple(shape)), origin) and 0 not in shape:
+        if not lies_inside(self.shape, shape, _identity(shape), origin) and 0 not in shape:
             raise ModelError(f"a part of shape {tuple(shape)} at {tuple(origin)} lies outside shape {self.shape}")
-        return self.view(shape, _identity(tuple(shape)), origin)
+        return self.view(shape, _identity(shape), origin)
 
     def part(self, axis: int, start: int, count: int) -> Tensor:
         return self.crop(replaced((0,) * self.ndim, axis, start), replaced(self.shape, axis, count))
@@ -161,14 +174,27 @@ class Tensor(NamedTuple):
         return self.view(replaced(self.shape, axis, *extents), [*axis_steps[:axis], *parts, *axis_steps[axis + 1 :]])
 
 
-def axes_outside(
+def _reach(
     bounds: Shape, shape: Sequence[int], axis_steps: Sequence[AxisStep], origin: Sequence[int]
-) -> list[int]:
+) -> Iterable[tuple[int, int, int]]:
+    """For each of the bounds, the lowest and highest index that a view reads, and the bound."""
     low, high = list(origin), list(origin)
     for extent, (axis, step) in zip(shape, axis_steps, strict=True):
         if step:
             (high if step > 0 else low)[axis] += (extent - 1) * step
-    return [axis for axis, bound in enumerate(bounds) if low[axis] < 0 or high[axis] >= bound]
+    return zip(low, high, bounds, strict=True)
+
+
+def axes_outside(
+    bounds: Shape, shape: Sequence[int], axis_steps: Sequence[AxisStep], origin: Sequence[int]
+) -> list[int]:
+    """With symbolic extents, those that are left at some sizes count too."""
+    reach = enumerate(_reach(bounds, shape, axis_steps, origin))
+    return [axis for axis, (low, high, bound) in reach if not (stays_less(-1, low) and stays_less(high, bound))]
+
+
+def lies_inside(bounds: Shape, shape: Sequence[int], axis_steps: Sequence[AxisStep], origin: Sequence[int]) -> bool:
+    return all(low >= 0 and high < bound for low, high, bound in _reach(bounds, shape, axis_steps, origin))
 
 
 def replaced(shape: Sequence[int], axis: int, *extents: int) -> Shape:

@@ -179,8 +179,8 @@ def weight_gradient(
     if _may_transform(x, arithmetic) and (side := winograd.tile_side(sliding, channels, width, size)):
         return winograd.weight_gradient(x, dy, sliding, groups, side)
     pixels, pixel_steps = (dy.shape[0], *size), [(0, 1), *_axes(2, rank)]
-    cut, length = choose_blocks(pixels, math.prod(weight_shape))
-    blocks, depth = (*pixels[:cut], pixels[cut] // length), (length, *pixels[cut + 1 :])
+    cut, count, length = choose_blocks(pixels, math.prod(weight_shape))
+    blocks, depth = (*pixels[:cut], count), (length, *pixels[cut + 1 :])
     block_moves, depth_steps = [*pixel_steps[:cut], (pixel_steps[cut][0], length)], pixel_steps[cut:]
 
     # The planner may copy the right factor, so the windows, which repeat each pixel, go on the left. Without
@@ -205,7 +205,7 @@ def weight_gradient(
         dy.view(outer + depth, [*block_moves, (1, width), *dy_moves, *depth_steps]),
     ]
     left, right = factors[::-1] if pointwise else factors
-    single = math.prod(blocks) == 1
+    single = all(extent == 1 for extent in blocks)
     partial_shape = (*blocks, *weight_shape)
 
     def placed(result: Tensor) -> Tensor:

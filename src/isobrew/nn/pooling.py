@@ -10,6 +10,7 @@ import numpy as np
 
 from isobrew.errors import require
 from isobrew.ir import primitives
+from isobrew.ir.extent import less
 from isobrew.ir.primitives import ScalarFunctions, integers, number, reshape
 from isobrew.ir.random import uniform
 from isobrew.ir.reduction import total
@@ -40,9 +41,9 @@ class Windows(NamedTuple):
         grid = []
         for n, kernel, stride, pad in zip(image[2:], sliding.kernel, sliding.stride, sliding.pad, strict=True):
             last = (n + 2 * pad - kernel + (stride - 1 if rounds_up else 0)) // stride
-            grid.append(last if any(sliding.pad) and last * stride >= n + pad else last + 1)
+            grid.append(last + (less(last * stride, n + pad) if any(sliding.pad) else 1))
         require(
-            min(*grid, *image[2:]) > 0,
+            all(n > 0 for n in (*grid, *image[2:])),
             f"a kernel of size {sliding.kernel} does not fit an input of size {image[2:]} with pad {sliding.pad}",
         )
         covered = sliding.covered(grid)

@@ -21,7 +21,7 @@ def count(shape: Shape, start: int = 0, stop: int | None = None) -> int:
 
 def checked_shape(shape: Shape) -> Shape:
     require(
-        min(shape, default=0) >= 0 and math.prod(n or 1 for n in shape) <= MAX_ELEMENTS,
+        all(n >= 0 for n in shape) and math.prod(n or 1 for n in shape) <= MAX_ELEMENTS,
         f"an array cannot have shape {shape}",
     )
     return shape

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 
 from isobrew.ir import primitives
+from isobrew.ir.extent import hint
 from isobrew.ir.nodes import Loop
 from isobrew.ir.reduction import choose_blocks, total
 from isobrew.ir.scalar import Scalar
@@ -25,7 +26,7 @@ def tile_side(sliding: Sliding, channels: int, filters: int, size: Shape) -> int
     if (
         min(channels, filters) < MIN_CHANNELS
         or channels * filters * math.prod(sliding.kernel) < MIN_WEIGHTS
-        or min(size) < 4
+        or any(n < 4 for n in size)
     ):
         return None
     # On a small image, reading the larger transformed filters costs more than the multiplications saved.
@@ -76,7 +77,7 @@ def convolve(x: Tensor, weights: Tensor, sliding: Sliding, size: Shape, groups: 
     step, points, width = side - kernel + 1, side * side, filters // groups
     grid = _grid(size, sliding.dilation, step)
     # Only the layout differs: a few tiles stay in their core's cache, while many are best streamed point by point.
-    at = 0 if batch * math.prod(grid) >= MANY_TILES else 6
+    at = 0 if hint(batch * math.prod(grid)) >= MANY_TILES else 6
 
     def stack(planes: int) -> Shape:
         shape = (batch, planes, *grid)
@@ -127,8 +128,8 @@ def weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding, groups: int, side: 
     taps = _transformed(
         _tiles(dy, grid, sliding.dilation, step, step), to_filter, 1, (points, count, filters), as_squares
     )
-    _, length = choose_blocks((count,), points * filters * channels)
-    shape = (points, count // length, groups, width, channels, length)
+    _, blocks, length = choose_blocks((count,), points * filters * channels)
+    shape = (points, blocks, groups, width, channels, length)
     partial = primitives.contract(
         taps.view(shape, [(0, 1), (1, length), (2, width), (2, 1), BROADCAST, (1, 1)]),
         inputs.view(shape, [(0, 1), (1, length), (2, channels), BROADCAST, (2, 1), (1, 1)]),
@@ -137,5 +138,5 @@ def weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding, groups: int, side: 
         shape=(*shape[:2], filters, channels),
         place=lambda result: result.split(2, groups, width),
     )
-    products = (partial if length == count else total(partial, [1])).at(1, 0).transpose(1, 2, 0).split(2, side, side)
+    products = (partial if blocks == 1 else total(partial, [1])).at(1, 0).transpose(1, 2, 0).split(2, side, side)
     return _transformed(products, to_output, 1, (filters, channels, kernel, kernel), lambda weights: weights)

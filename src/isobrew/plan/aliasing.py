@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from isobrew.ir.extent import stays_equal
 from isobrew.ir.nodes import Assembly, Literal, Loop, Scatter, values_read, values_written
 from isobrew.ir.primitives import loads
 from isobrew.ir.scalar import constant
@@ -34,8 +35,8 @@ def _covers(tensor: Tensor) -> bool:
     """Whether a tensor is all of its value, at most transposed or with other axes of extent 1."""
     axes = [axis for axis, step in tensor.axis_steps if step == 1]
     shape = [extent for extent in tensor.shape if extent != 1]
-    fits = [tensor.value.shape[axis] for axis in axes] == shape and len(set(axes)) == len(axes)
-    return fits and tensor.size == tensor.value.size and not any(tensor.origin)
+    fits = stays_equal([tensor.value.shape[axis] for axis in axes], shape) and len(set(axes)) == len(axes)
+    return fits and stays_equal((tensor.size, *tensor.origin), (tensor.value.size, *[0] * len(tensor.origin)))
 
 
 class Aliasing:
@@ -67,7 +68,7 @@ class Aliasing:
 
     def _assemble(self, node: Assembly, position: int, slots: list[list[Loop]]) -> None:
         (whole,) = values_written(node)
-        has_gaps, first = sum(piece.size for piece in node.pieces) < whole.size, position
+        has_gaps, first = not stays_equal(sum(piece.size for piece in node.pieces), whole.size), position
         for piece, target in zip(node.pieces, node.targets, strict=True):
             made_at = self._position.get(piece.value, position)
             # Gaps are zeroed by clearing the whole value before its first piece is written. A piece that is itself

@@ -6,6 +6,7 @@ Training a BatchNorm and its Scale would otherwise write, keep and read again tw
 import dataclasses
 from collections.abc import Iterable
 
+from isobrew.ir.extent import hint
 from isobrew.ir.functions import DEFINITIONS
 from isobrew.ir.nodes import Contraction, Loop, values_read
 from isobrew.ir.scalar import Scalar, ordered
@@ -44,7 +45,7 @@ def _is_cheap(node: Loop) -> bool:
     if not node.is_map or node.inner is not None or len(node.targets) != 1 or not node.targets[0].is_whole:
         return False
     operations = [n.op for n in ordered(node.results) if n.args]
-    large = [t for t in node.reads() if t.value is not INTEGERS and 2 * t.value.size > node.targets[0].size]
+    large = [t for t in node.reads() if t.value is not INTEGERS and 2 * hint(t.value.size) > hint(node.targets[0].size)]
     return len(large) <= 1 and len(operations) <= MAX_OPERATIONS and _COSTLY.isdisjoint(operations)
 
 
@@ -54,7 +55,7 @@ def _reads_once(user: Node, value: Value) -> bool:
     if isinstance(user, Contraction) and value in (user.left.value, user.right.value):
         return False
     view, *others = {tensor for tensor in user.reads() if tensor.value is value}
-    return not others and view.size <= value.size and not view.out_of_bounds_axes()
+    return not others and hint(view.size) <= hint(value.size) and not view.out_of_bounds_axes()
 
 
 def _substituted(node: Loop, inlined: dict[Value, Loop]) -> Loop:

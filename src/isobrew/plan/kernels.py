@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from isobrew.ir.extent import hint, hints, stays_equal
 from isobrew.ir.scalar import Scalar
 from isobrew.ir.types import FLOAT32, Array, DType
 
@@ -136,6 +137,24 @@ class Kernel(NamedTuple):
         return self.matmul.depth if self.matmul else math.prod(self.value(extent) for extent in self.spec.depth)
 
 
+def at_present_sizes(kernel: Kernel) -> Kernel:
+    """With an int for each symbolic number."""
+
+    def region(old: Region) -> Region:
+        return old._replace(start=hint(old.start))
+
+    def axes(old: Axes) -> Axes:
+        return tuple((hint(extent), hint(stride)) for extent, stride in old)
+
+    def factor(old: Factor) -> Factor:
+        return Factor(region(old.region), hint(old.offset), *map(axes, old[2:]))
+
+    old = kernel.matmul
+    matmul = Matmul(factor(old.left), factor(old.right), hint(old.depth), hint(old.width)) if old else None
+    regions, tables = tuple(map(region, kernel.regions)), tuple(map(axes, kernel.tables))
+    return Kernel(kernel.spec, hints(kernel.numbers), regions, tables, matmul)
+
+
 def in_pipelines(kernels: Sequence[Kernel]) -> list[list[Kernel]]:
     """The kernels of each pipeline together, and each unsliced kernel alone."""
     pipelines: list[list[Kernel]] = []
@@ -152,7 +171,7 @@ def merged_axes(extents: Sequence[int], strides: Sequence[int]) -> Axes:
     for extent, stride in zip(extents, strides, strict=True):
         if extent == 1:
             continue
-        if axes and axes[-1][1] == extent * stride:
+        if axes and stays_equal(axes[-1][1], extent * stride):
             extent *= axes.pop()[0]
         axes.append((extent, stride))
     return tuple(axes)

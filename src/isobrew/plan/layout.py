@@ -4,11 +4,12 @@ A value is dense and row-major except that one axis is moved innermost: for imag
 """
 
 import dataclasses
-import math
+import operator
 from collections import Counter
 from collections.abc import Callable
 
 from isobrew.ir import primitives
+from isobrew.ir.extent import hint, hints, stays_equal, stays_multiple
 from isobrew.ir.nodes import Assembly, Contraction, Loop, Reshape, values_read, values_written
 from isobrew.ir.scalar import load
 from isobrew.ir.tensor import BROADCAST, INTEGERS, Node, Shape, Tensor, Value, row_major_strides
@@ -31,7 +32,7 @@ def strides_through(tensor: Tensor, strides: Shape) -> Shape:
 
 
 def offset_through(tensor: Tensor, strides: Shape) -> int:
-    return sum(map(int.__mul__, tensor.origin, strides))
+    return sum(map(operator.mul, tensor.origin, strides))
 
 
 class Layouts:
@@ -54,7 +55,7 @@ class Layouts:
             elif isinstance(node, Reshape):
                 self._reshape(node)
             elif isinstance(node, Assembly):
-                largest = max(range(len(node.pieces)), key=lambda i: node.pieces[i].size)
+                largest = max(range(len(node.pieces)), key=lambda i: hint(node.pieces[i].size))
                 piece = node.pieces[largest]
                 self._add(node, self._contiguous_axis(piece.shape, [piece]), node.targets[largest])
             else:
@@ -71,9 +72,9 @@ class Layouts:
     def _contiguous_axis(self, shape: Shape, reads: list[Tensor]) -> int | None:
         votes: Counter[int] = Counter()
         for tensor in {tensor.value: tensor for tensor in reads if tensor.value is not INTEGERS}.values():
-            strides = strides_through(tensor, self.strides[tensor.value])[: len(shape)]
+            strides = hints(strides_through(tensor, self.strides[tensor.value])[: len(shape)])
             if 1 in strides:
-                votes[strides.index(1)] += tensor.value.size
+                votes[strides.index(1)] += hint(tensor.value.size)
         return max(votes, key=votes.__getitem__, default=None)
 
     def _reshape(self, node: Reshape) -> None:
@@ -101,10 +102,10 @@ class Layouts:
         start = offset_through(right, self.strides[right.value])
         start += self._inputs[right.value].offset if right.value in self._inputs else 0
         if (
-            width == columns
+            stays_equal(width, columns)
             and right.value not in self.reshapes
             and same_strides(right.shape[column:], strides[column:], (1, *row_major_strides((*node.depth, width))[:-1]))
-            and math.gcd(start, *strides[:groups]) % 4 == 0
+            and stays_multiple(4, start, *strides[:groups])
         ):
             self.pinned.add(right.value)
             return right

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from isobrew.errors import ModelError
+from isobrew.ir.extent import hint, hints, stays_equal
 from isobrew.ir.nodes import Contraction, Loop, Scatter
 from isobrew.ir.scalar import constant, leaves
 from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value
@@ -64,7 +65,8 @@ class _KernelBuilder:
         return _number_ref(len(self.numbers) - 1)
 
     def stride(self, value: int, innermost: bool = False) -> Number:
-        return value if value == 0 or (value == 1 and innermost) else self.number(value)
+        is_fixed = type(value) is int and (value == 0 or (value == 1 and innermost))
+        return value if is_fixed else self.number(value)
 
     def _padded(self, strides: Shape) -> Shape:
         return strides + (0,) * (self.rank - len(strides))
@@ -80,7 +82,7 @@ class _KernelBuilder:
             )
         region, offset, layout = self.locate(tensor.value)
         strides, checks = strides_through(tensor, layout), []
-        self.traffic[self._padded(strides)] += weight
+        self.traffic[hints(self._padded(strides))] += hint(weight)
         start, checked = offset + offset_through(tensor, layout), tensor.out_of_bounds_axes()
         if checked:
             _require_reach(abs(start) + sum(abs(step) * (n - 1) for step, n in zip(strides, tensor.shape, strict=True)))
@@ -143,7 +145,8 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
             )
             for strides in builder.stride_sets
         ]
-    _require_reach(max(math.prod(extents), *depth, 0))
+    for count in math.prod(extents), *depth:
+        _require_reach(count)
     spec = KernelSpec(
         extents=tuple(map(builder.number, extents)),
         depth=tuple(map(builder.number, depth)),
@@ -182,7 +185,9 @@ def _merge(order: list[int], extents: Shape, stride_sets: list[Shape]) -> list[t
         extent = extents[axis]
         if extent == 1:
             continue
-        if previous is not None and all(strides[previous] == strides[axis] * extent for strides in stride_sets):
+        if previous is not None and all(
+            stays_equal(strides[previous], strides[axis] * extent) for strides in stride_sets
+        ):
             extent *= merged.pop()[0]
         merged.append((extent, axis))
         previous = axis

@@ -4,12 +4,14 @@ import bisect
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from isobrew.ir.extent import greatest, hint, is_symbolic
 from isobrew.ir.tensor import Value
 
 ALIGNMENT = 128  # bytes, like all sizes here: a GPU's cache line
 LARGE = 2**24  # an arena that is worth allocating in both directions
 CACHED = 2**26  # an arena that caches can still hold much of
 SLOT_SPREAD = 1.5  # how far the sizes of a slot's values may differ
+MAX_WASTE = 8  # how much larger than a value a growing slot may be
 
 
 class _Slot(NamedTuple):
@@ -24,6 +26,8 @@ def allocate(uses: Sequence[Sequence[Value]], kept: set[Value], reuse_slots: boo
     `reuse_slots` gives values of similar size the same address in turn. Each thread takes the same share of every
     value, so it then writes lines that are in its own core's cache, rather than in another's.
     """
+    if any(is_symbolic(value.size) for values in uses for value in values):
+        return _in_growing_slots(uses, kept)
     if reuse_slots:
         # Kept values go at the end: in a slot, they would hold on to memory that is already in the cache.
         offsets, size = _in_slots([[value for value in values if value not in kept] for values in uses])
@@ -63,6 +67,33 @@ def _in_slots(uses: Sequence[Sequence[Value]]) -> tuple[dict[Value, int], int]:
     return {value: slot.start for value, slot in slots.items()}, size
 
 
+def _in_growing_slots(uses: Sequence[Sequence[Value]], kept: set[Value]) -> tuple[dict[Value, int], int]:
+    """For symbolic sizes. Values take turns in a slot, which is as large as its largest, so none can overlap."""
+    last_use = {value: position for position, values in enumerate(uses) for value in values}
+    slots: list[list[Value]] = []
+    capacities: list[int] = []  # at the hints
+    slot_of: dict[Value, int] = {}
+    free: list[int] = []  # the last one freed comes first
+    for position, values in enumerate(uses):
+        for value in (value for value in values if value not in slot_of):
+            needed = _aligned(hint(value.size) * value.dtype.itemsize)
+            fitting = [slot for slot in free if capacities[slot] <= MAX_WASTE * needed]
+            if fitting:
+                free.remove(slot := min(fitting, key=lambda slot: abs(capacities[slot] - needed)))
+            else:
+                slot = len(slots)
+                slots.append([])
+                capacities.append(0)
+            slot_of[value], capacities[slot] = slot, max(capacities[slot], needed)
+            slots[slot].append(value)
+        free[:0] = [slot_of[value] for value in values if last_use[value] == position and value not in kept]
+    offsets, size = {}, 0
+    for members in slots:
+        offsets.update(dict.fromkeys(members, size))
+        size += _aligned(greatest(1, *{value.size * value.dtype.itemsize: None for value in members}))
+    return offsets, size
+
+
 def _best_fit(uses: Sequence[Sequence[Value]], kept: set[Value]) -> tuple[dict[Value, int], int]:
     last_use = {value: position for position, values in enumerate(uses) for value in values}
     offsets: dict[Value, int] = {}
@@ -90,7 +121,11 @@ def _best_fit(uses: Sequence[Sequence[Value]], kept: set[Value]) -> tuple[dict[V
 
 
 def _aligned_size(value: Value) -> int:
-    return -(-max(value.size, 1) * value.dtype.itemsize // ALIGNMENT) * ALIGNMENT
+    return _aligned(max(value.size, 1) * value.dtype.itemsize)
+
+
+def _aligned(nbytes: int) -> int:
+    return (nbytes + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
 
 
 def _free(holes: list[tuple[int, int]], start: int, end: int) -> None:

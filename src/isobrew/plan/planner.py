@@ -57,7 +57,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     kept = {aliasing[tensor.value].root for tensor in program.outputs}
     kept |= constants & {aliasing[value].root for loop in main for value in touched(loop)}
     builder = StageBuilder(aliasing, given, kept, panel_width, printer)
-    stages = builder.stage(setup, Arena.SETUP, None), builder.stage(main, Arena.MAIN, cores)
+    stages = builder.stage(setup, Arena.SETUP, None), builder.stage(main, Arena.MAIN, cores, slices=not program.sizes)
 
     def placed(tensor: Tensor) -> Placed:
         region, offset, strides = builder.locate(tensor.value)
@@ -78,6 +78,6 @@ def _detached(tensor: Tensor, program: Program) -> Tensor:
 def _constants(nodes: list[Node], program: Program) -> set[Value]:
     constants = program.parameters - program.updates.keys() if program.parameters_are_constant else set()
     for node in nodes:
-        if (reads := values_read(node)) and constants.issuperset(reads):
+        if (reads := values_read(node)) and constants.issuperset(reads) and not (program.sizes and node.is_symbolic):
             constants.update(values_written(node))
     return constants

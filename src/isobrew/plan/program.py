@@ -4,14 +4,16 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from isobrew.ir.extent import stays_equal
 from isobrew.ir.nodes import Loop, nodes_behind
 from isobrew.ir.scalar import ordered
+from isobrew.ir.size_trace import SizeTrace
 from isobrew.ir.tensor import Shape, Tensor, Value, row_major_strides
 from isobrew.ir.types import FLOAT32, DType
 
 
 def same_strides(shape: Shape, a: Shape, b: Shape) -> bool:
-    return all(extent == 1 or x == y for extent, x, y in zip(shape, a, b, strict=True))
+    return all(extent == 1 or stays_equal(x, y) for extent, x, y in zip(shape, a, b, strict=True))
 
 
 class Placed(NamedTuple):
@@ -28,6 +30,12 @@ class Placed(NamedTuple):
         return same_strides(self.shape, self.strides, row_major_strides(self.shape))
 
 
+class LateBuffer(NamedTuple):
+    """Stands for a buffer that may be another one at each size."""
+
+    number: int
+
+
 @dataclass
 class Program:
     inputs: dict[Value, Placed]
@@ -36,6 +44,7 @@ class Program:
     parameters: set[Value] = field(default_factory=set)  # inputs that are there before any data is
     parameters_are_constant: bool = False  # then what depends on them alone is computed only when they change
     fuse: bool = True
+    sizes: SizeTrace | None = None  # if extents are symbolic. Inputs may then lie in a `LateBuffer`.
 
 
 def uses_doubles(program: Program) -> bool:

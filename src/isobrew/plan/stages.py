@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from isobrew.ir.extent import hint
 from isobrew.ir.nodes import Loop, values_read, values_written
 from isobrew.ir.tensor import Value
 
@@ -64,10 +65,10 @@ class StageBuilder:
         root, offset, strides = self._aliasing[value]
         return Location(self._regions[root], offset, strides)
 
-    def stage(self, loops: list[Loop], arena: Arena, cores: Cores | None) -> Stage:
+    def stage(self, loops: list[Loop], arena: Arena, cores: Cores | None, slices: bool = False) -> Stage:
         loops = [unrolled(loop, self._aliasing[loop.targets[0].value].strides) for loop in loops]
         self._printer.unrolling(arena.value, loops)
-        if cores:
+        if cores and slices:
             pipelines = Slicer(loops, self._aliasing, cores, self._kept | self._regions.keys()).pipelines()
             self._printer.slicing(arena.value, pipelines)
         else:
@@ -79,7 +80,8 @@ class StageBuilder:
         scratch_size = max((self._place_scratch(pipeline) for pipeline in pipelines if pipeline.private), default=0)
         running = [(loop, pipeline) for pipeline in pipelines for loop in pipeline.axes if _has_work(loop)]
         work = [
-            Work(loop.serial, sum(value.size * value.dtype.itemsize for value in touched(loop))) for loop, _ in running
+            Work(loop.serial, sum(hint(value.size) * value.dtype.itemsize for value in touched(loop)))
+            for loop, _ in running
         ]
         kernels = tuple([self._kernel(loop, pipeline) for loop, pipeline in running])
         self._printer.kernels(arena.value, kernels, size, scratch_size)

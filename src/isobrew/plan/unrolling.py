@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections import Counter
 
+from isobrew.ir.extent import hints, stays_less, stays_multiple
 from isobrew.ir.nodes import Loop
 from isobrew.ir.tensor import INTEGERS, Shape, Tensor
 
@@ -20,7 +21,7 @@ def unrolled(loop: Loop, strides: Shape) -> Loop:
     """Takes pairs along the axes where that pays, given the strides of the first target's value."""
     if not loop.is_map or len(loop.operands) < MIN_TAPS or len(loop.targets) > MAX_TARGETS:
         return loop
-    written = strides_through(loop.targets[0], strides)
+    written = hints(strides_through(loop.targets[0], strides))
     reads = {i: loop.operands[i] for i in loop.live_operands()}
     counts = Counter(tensor.value for tensor in reads.values() if tensor.value is not INTEGERS)
     taps = {tensor for tensor in reads.values() if counts[tensor.value] >= MIN_TAPS}
@@ -29,7 +30,8 @@ def unrolled(loop: Loop, strides: Shape) -> Loop:
     if not axes:
         return loop
     # An odd extent leaves a last pair whose second store must be dropped, so it has to fall outside the value.
-    if any(loop.shape[axis] % 2 and not _ends_with_value(target, axis) for axis in axes for target in loop.targets):
+    odd = [axis for axis in axes if not stays_multiple(2, loop.shape[axis])]
+    if not all(_ends_with_value(target, axis) for axis in odd for target in loop.targets):
         return loop
 
     shape = tuple(-(-extent // 2) if axis in axes else extent for axis, extent in enumerate(loop.shape))
@@ -51,7 +53,7 @@ def _overlap(taps: set[Tensor], axis: int) -> bool:
 
 def _ends_with_value(target: Tensor, axis: int) -> bool:
     along = target.axis_steps[axis][0]
-    return _moved(target, axis, target.shape[axis])[along] >= target.value.shape[along] and all(
+    return stays_less(target.value.shape[along] - 1, _moved(target, axis, target.shape[axis])[along]) and all(
         step >= 0 for _, step in target.axis_steps
     )
 

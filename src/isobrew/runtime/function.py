@@ -1,19 +1,18 @@
-"""A Function: operations that are traced once for a set of shapes, planned, bound to memory, and then only called."""
+"""A Function: operations that are traced once for many sizes, planned, bound to memory, and then only called."""
 
+import functools
 import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 
 from isobrew.devices.base import Device
-from isobrew.ir.float_mode import default_float_mode
 
+from .dynamic_axes import InputShapes
 from .tracer import Tracer
 from .variable import Variable
 from .variant import Variant
-
-MAX_VARIANTS = 24  # of one stage: enough for an image pyramid
-SPARE_BYTES = 2**29  # memory that a stage's variants for other shapes may hold
+from .variants import Variants
 
 
 class Operation:
@@ -41,14 +40,14 @@ class HostCall:
 
 
 class _DeviceStage:
-    """Operations between two host calls, and their variants by device and arguments, the last one used first."""
+    """Operations between two host calls, and their variants by device and arguments."""
 
     def __init__(self, operations: Sequence[Operation], stored: Collection[Variable] | None) -> None:
         self.operations, self.stored = operations, stored
-        self.variants: dict[Hashable, list[Variant]] = {}
+        self.variants: dict[Hashable, Variants] = {}
 
-    def trace(self, device: Device, arguments: tuple[Hashable, ...]) -> Tracer:
-        tracer = Tracer(device, arguments, keeps_all=self.stored is None)
+    def trace(self, device: Device, arguments: tuple[Hashable, ...], shapes: InputShapes) -> Tracer:
+        tracer = Tracer(device, shapes, arguments, keeps_all=self.stored is None)
         for operation in self.operations:
             operation.trace(tracer)
         needed = {variable.storage for variable in self.stored or ()} | {check.storage for check in tracer.checks}
@@ -99,21 +98,14 @@ class Function:
             yield stage if isinstance(stage, HostCall) else self._variant(stage, device, ())
 
     def _variant(self, stage: _DeviceStage, device: Device, arguments: tuple[Hashable, ...]) -> Variant:
-        known = stage.variants.setdefault((device, arguments), [])
-        for position, variant in enumerate(known):
-            if variant.prepare():
-                if position:
-                    known.insert(0, known.pop(position))
-                return variant
-        while len(known) >= MAX_VARIANTS or sum(old.executable.nbytes for old in known) > SPARE_BYTES:
-            known.pop()
-        with default_float_mode():
-            known.insert(0, Variant(stage.trace(device, arguments), *self._options))
-        return known[0]
+        known = stage.variants.get((device, arguments))
+        if known is None:
+            known = stage.variants[device, arguments] = Variants(device, *self._options)
+        return known.find(functools.partial(stage.trace, device, arguments))
 
     def latest_variants(self) -> list[Variant]:
         stages = (stage for stage in self._stages if isinstance(stage, _DeviceStage))
-        return [known[0] for stage in stages for known in stage.variants.values() if known]
+        return [known.latest for stage in stages for known in stage.variants.values() if known.latest]
 
     def forget(self) -> None:
         """Drops the variants, after a change that no guard sees."""

@@ -7,9 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isobrew.devices.base import Buffer, Device, host_zeros
+from isobrew.devices.base import Device
+from isobrew.devices.memory import Buffer, host_zeros
 from isobrew.ir.float_mode import default_float_mode
-from isobrew.ir.tensor import Shape
+from isobrew.ir.tensor import Shape, row_major_strides
 from isobrew.ir.types import FLOAT32, Array, DType, Real, held_as
 from isobrew.plan.program import Placed
 
@@ -22,6 +23,11 @@ class ChangeCount:
 
 class Producer(Protocol):
     def result(self, index: int) -> "Storage": ...
+
+
+def _grown(old: int, needed: int) -> int:
+    """With room to spare, so that slowly rising sizes seldom move the contents."""
+    return max(needed, old + old // 4) if old < needed else needed
 
 
 class Storage:
@@ -103,6 +109,17 @@ class Storage:
             self._placed = self._own[1].row_major(shape, self._placed.dtype)
         return self._placed
 
+    def place_as(self, device: Device, shape: Shape) -> Placed:
+        """Like `place`, but in that very shape."""
+        placed = self.place(device, shape)
+        if placed.shape == shape:
+            return placed
+        if placed.is_row_major:
+            return placed._replace(shape=shape, strides=row_major_strides(shape))
+        self._fetch(0)
+        self._placed = None
+        return self.place(device, shape)
+
     def adopt(self, device: Device, placed: Placed) -> None:
         """A program has written the contents there."""
         self._pending, self._device, self._placed, self._host_is_current = None, device, placed, False
@@ -160,7 +177,7 @@ class Storage:
 
     def _reserve(self, size: int) -> None:
         if size > self._host.size:
-            old, self._host = self._host, host_zeros(size, self.held)
+            old, self._host = self._host, host_zeros(_grown(self._host.size, size), self.held)
             self._host[: old.size] = old
             if self._lease is not None and self._host_is_current:
                 self._placed = None
@@ -186,5 +203,5 @@ class Storage:
                 self._reserve(size)
                 self._own = device, Buffer(self._host, self._host.nbytes)
             else:
-                self._own = device, device.allocate(nbytes)
+                self._own = device, device.allocate(_grown(self._own[1].nbytes if self._own else 0, nbytes))
         return self._own[1]

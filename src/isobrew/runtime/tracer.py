@@ -6,9 +6,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from isobrew.devices.base import Device
 from isobrew.errors import Error
 from isobrew.ir import primitives
+from isobrew.ir.extent import hints, is_symbolic
 from isobrew.ir.tensor import SERIAL_NUMBERS, Shape, Tensor, Value
 from isobrew.plan.program import Placed
 
+from .dynamic_axes import InputShapes
 from .storage import Storage
 from .variable import Variable
 
@@ -32,14 +34,14 @@ class Check(NamedTuple):
     """A condition on data, which fails the call once the program has run."""
 
     position: Tensor  # of an offending element of `storage`; negative if there is none
-    storage: Storage
+    storage: Storage | None  # kept, for `error` to read
     error: Callable[[int], Error]
 
 
 class Tracer:
     """Every value is written once: writing a storage again only changes which tensor later reads get."""
 
-    def __init__(self, device: Device, arguments: tuple[Hashable, ...] = (), keeps_all: bool = False) -> None:
+    def __init__(self, device: Device, shapes: InputShapes, arguments: tuple[Hashable, ...], keeps_all: bool) -> None:
         self.device, self.arguments = device, arguments
         self.keeps_all = keeps_all  # whether everything that is written will be stored
         self.inputs: dict[Value, ProgramInput] = {}
@@ -49,7 +51,7 @@ class Tracer:
         self.checks: list[Check] = []
         self.labels: list[tuple[int, str]] = []  # for profiles: from which serial number on the nodes are whose
         # The guards: the program is valid only while these hold.
-        self.assumed_shapes: dict[Variable, Shape] = {}
+        self.shapes = shapes
         self.assumed_slots: dict[Slot[Any], Any] = {}
         # What each run leaves behind on the host.
         self.new_shapes: dict[Variable, Shape] = {}
@@ -64,8 +66,8 @@ class Tracer:
     def read(self, storage: Storage, shape: Shape) -> Tensor:
         """What the storage holds when the program starts."""
         if storage not in self._values:
-            placed = storage.place(self.device, shape)
-            self._values[storage] = value = Value(placed.shape, dtype=storage.dtype)
+            placed = self._place(storage, shape)
+            self._values[storage] = value = Value(shape if is_symbolic(*shape) else placed.shape, dtype=storage.dtype)
             self.inputs[value] = ProgramInput(storage, shape, placed)
         return primitives.reshape(self._values[storage].whole(), shape)
 
@@ -79,7 +81,7 @@ class Tracer:
     def get(self, variable: Variable) -> Tensor:
         shape = self.new_shapes.get(variable)
         if shape is None:
-            shape = self.assumed_shapes.setdefault(variable, variable.shape)
+            shape = self.shapes.shape(variable)
         return self.latest(variable.storage, shape)
 
     def set(self, variable: Variable, tensor: Tensor) -> None:
@@ -108,7 +110,13 @@ class Tracer:
     def bind(self, value: Value, storage: Storage) -> None:
         """Makes a value of an earlier trace an input here, so that nothing behind it is computed again."""
         if value not in self.inputs:
-            self.inputs[value] = ProgramInput(storage, value.shape, storage.place(self.device, value.shape))
+            self.inputs[value] = ProgramInput(storage, value.shape, self._place(storage, value.shape))
+
+    def _place(self, storage: Storage, shape: Shape) -> Placed:
+        if not is_symbolic(*shape):
+            return storage.place(self.device, shape)
+        self.shapes.sizes.track(shape)  # so that even a program which only passes it on counts as symbolic
+        return storage.place_as(self.device, hints(shape))
 
     def assume(self, slot: Slot[Held]) -> Held | None:
         self.assumed_slots[slot] = slot.held

@@ -29,13 +29,14 @@ class Variant:
                 parameters={value for value, given in tracer.inputs.items() if given.storage.changes},
                 parameters_are_constant=parameters_are_constant,
                 fuse=fuse,
+                sizes=tracer.shapes.sizes if tracer.shapes.sizes.is_symbolic else None,
             )
         )
         self._updated = {storage: tracer.inputs[value].placed for storage, value in updated.items()}
         self._written = [*zip(outputs, self.executable.outputs, strict=True), *self._updated.items()]
         self._new_shapes, self._labels = list(tracer.new_shapes.items()), tracer.labels
 
-        inputs, shapes = tracer.inputs.values(), tracer.assumed_shapes.items()
+        inputs, shapes = tracer.inputs.values(), tracer.shapes.fixed_shapes()
         self._slots = list(tracer.assumed_slots.items())
         self._data = [given for given in inputs if not given.storage.changes]
         self._data_shapes = [pair for pair in shapes if not pair[0].storage.changes]
@@ -76,7 +77,7 @@ class Variant:
             self.executable.run(self._stamp)
             self._finish()
         except KeyboardInterrupt:  # the updates may have been made, and no stale copy may outlive them
-            self._adopt(list(self._updated.items()))
+            self._adopt_updates()
             raise
 
     def run_in_parts(self, groups: Sequence[Sequence[Storage]]) -> Generator[None, None, None]:
@@ -89,7 +90,7 @@ class Variant:
                 yield
             self._finish()
         except (KeyboardInterrupt, GeneratorExit):
-            self._adopt(list(self._updated.items()))
+            self._adopt_updates()
             raise
 
     def _finish(self) -> None:
@@ -102,6 +103,12 @@ class Variant:
             if (position := storage.copy((1,))[0]) >= 0:
                 raise error(int(position))
 
+    def _adopt_updates(self) -> None:
+        self._adopt([pair for pair in self._written if pair[0] in self._updated])
+
+    def _timings(self, repeats: int) -> list[KernelTiming]:
+        return self.executable.profile(repeats)
+
     def _adopt(self, written: Sequence[tuple[Storage, Placed]]) -> None:
         for storage, placed in written:
             storage.adopt(self.device, placed)
@@ -109,5 +116,5 @@ class Variant:
     def profile(self, repeats: int) -> list[tuple[str, KernelTiming]]:
         """Runs the program again. Each kernel comes with the label of the first operation that is fused in it."""
         labels = [(-1, ""), *self._labels]
-        timings = self.executable.profile(repeats)
+        timings = self._timings(repeats)
         return [(labels[bisect.bisect(labels, (timing.serial, "")) - 1][1], timing) for timing in timings]

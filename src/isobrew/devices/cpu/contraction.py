@@ -6,6 +6,7 @@ and matrix products are all this one kernel.
 
 from typing import NamedTuple
 
+from isobrew.ir.extent import either, equal, greatest, hint, is_symbolic, least, less, stays_multiple, unsampled
 from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Kernel, KernelSpec, TableRef
 
@@ -19,6 +20,7 @@ BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stay
 TASK_PRODUCTS = 2**17  # what makes a task worth handing to another thread
 TASKS_PER_THREAD = 8
 SMALL_FACTOR = 2**13  # elements of a right factor too small to be worth a tile with more prefetches
+TYPICAL_COLUMNS = 96  # stands for a number of columns that varies
 
 
 class Specialization(NamedTuple):
@@ -36,6 +38,7 @@ class Schedule(NamedTuple):
 
 def panel_width(columns: int, isa: InstructionSet) -> int:
     """Narrow tiles waste fewer lanes, but load more for each multiplication."""
+    columns = TYPICAL_COLUMNS if is_symbolic(columns) else columns
 
     def cost(vectors: int) -> tuple[float, int]:
         width, rows = vectors * isa.lanes, isa.tile_rows[vectors - 1]
@@ -51,33 +54,33 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     another core wrote costs about twice as much as streaming the right factor.
     """
     assert kernel.matmul
-    (groups, rows, columns), depth, width = kernel.extents, kernel.matmul.depth, kernel.matmul.width
+    (groups, rows, columns, depth), width = map(unsampled, (*kernel.extents, kernel.matmul.depth)), kernel.matmul.width
     vectors, panels = width // isa.lanes, -(-columns // width)
     tiles = -(-rows // isa.tile_rows[vectors - 1])
     worth = groups * rows * panels * width * depth // TASK_PRODUCTS
-    wanted = min(worth, threads * TASKS_PER_THREAD) if threads > 1 else 1
-    keeps_rows = 2 * rows * (depth + columns * (groups > 1)) >= depth * columns
-    bands = threads if keeps_rows and 1 < threads <= min(tiles, wanted) else 1
-    by_columns = groups == 1 and not keeps_rows
+    wanted = least(worth, threads * TASKS_PER_THREAD) if threads > 1 else 1
+    # Conditions are 1 or 0, so that symbolic sizes are decided at launch.
+    keeps_rows = 1 - less(2 * rows * (depth + columns * less(1, groups)), depth * columns)
+    bands = either(keeps_rows * less(threads - 1, least(tiles, wanted)), threads, 1)
+    by_columns = equal(groups, 1) * (1 - keeps_rows)
 
-    tiles = min(-(-tiles // bands) * bands, rows)
+    tiles = least(-(-tiles // bands) * bands, rows)
     height, taller = divmod(rows, tiles)
-    block = min(max(BLOCK_ELEMENTS // (min(depth, 2 * CHAIN) * height), 1), MAX_TILES)
-    wanted, row_parts = max(-(-wanted // groups), 1), -(-tiles // block)
+    block = least(greatest(BLOCK_ELEMENTS // (least(depth, 2 * CHAIN) * height), 1), MAX_TILES)
+    wanted, row_parts = greatest(-(-wanted // groups), 1), -(-tiles // block)
     # Panels are cut before rows: the more tiles share a chain, the more time there is to fetch the next one.
-    row_parts = max(row_parts, min(tiles // 4, wanted // panels))
-    if (rounded := -(-row_parts // bands) * bands) <= tiles:
-        row_parts = rounded
-    else:
-        bands = 1
-    panel_parts = min(panels, -(-wanted // row_parts))
+    row_parts = greatest(row_parts, least(tiles // 4, wanted // panels))
+    rounded = -(-row_parts // bands) * bands
+    too_many = less(tiles, rounded)
+    row_parts, bands = either(too_many, row_parts, rounded), either(too_many, 1, bands)
+    panel_parts = least(panels, -(-wanted // row_parts))
     unroll = unroll_factor(kernel.matmul, isa)
-    is_large = groups * depth * columns > SMALL_FACTOR
-    prefetches = -(-4 * width * unroll // (LINE * (tiles // row_parts))) if is_large else 1
+    is_large = hint(groups * depth * columns) > SMALL_FACTOR
+    prefetches = -(-4 * width * unroll // (LINE * hint(tiles // row_parts))) if is_large else 1
     return Schedule(
-        Specialization(columns % isa.lanes != 0, vectors),
+        Specialization(not stays_multiple(isa.lanes, kernel.extents[2]), vectors),
         RegisterTile(height, vectors, unroll, prefetches),
-        RegisterTile(height + bool(taller), vectors, unroll, prefetches),
+        RegisterTile(height + less(0, taller), vectors, unroll, prefetches),
         [depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands],
         groups * row_parts * panel_parts,
     )

@@ -3,6 +3,7 @@
 import contextlib
 import math
 
+from isobrew.ir.extent import greatest, least, stays_multiple, unsampled
 from isobrew.plan.kernels import Kernel, KernelSpec
 
 from .access import PARAMETERS, STRIP, Arguments, Position
@@ -15,17 +16,17 @@ TASKS_PER_THREAD = 6
 
 
 def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> tuple[bool, list[int]]:
-    """Whether the last extent is not whole vectors, and into how many parts to cut the outer, middle and last ones."""
-    spec, (*outer, middle, last) = kernel.spec, [1, *kernel.extents]
+    """Whether the last extent may not be whole vectors, and into how many parts to cut the outer, middle and last ones."""
+    spec, (*outer, middle, last) = kernel.spec, [1, *map(unsampled, kernel.extents)]
     sizes = [math.prod(outer), middle, -(-last // isa.lanes)]
     accesses = math.prod(sizes) * (kernel.steps * len(spec.loads) + len(spec.stores))
-    wanted = 1 if threads == 1 else min(accesses // TASK_ACCESSES, threads * TASKS_PER_THREAD)
-    wanted = max(wanted - wanted % threads if wanted > threads else wanted, 1)
+    wanted = 1 if threads == 1 else least(accesses // TASK_ACCESSES, threads * TASKS_PER_THREAD)
+    wanted = greatest(wanted - wanted % threads, least(wanted, threads), 1)
     parts = []
     for size in sizes:
-        parts.append(min(size, wanted))
+        parts.append(least(size, wanted))
         wanted = -(-wanted // parts[-1])
-    return last % isa.lanes != 0, parts
+    return not stays_multiple(isa.lanes, kernel.extents[-1]), parts
 
 
 def source(spec: KernelSpec, has_tail: bool, isa: InstructionSet) -> str:

@@ -6,6 +6,7 @@ A small change here can make LLVM spill them, which `tests/devices/test_register
 import math
 from typing import NamedTuple
 
+from isobrew.ir.extent import is_symbolic
 from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Matmul
 
@@ -31,6 +32,8 @@ class RegisterTile(NamedTuple):
 def unroll_factor(matmul: Matmul, isa: InstructionSet) -> int:
     """Unrolling spends fewer instructions on the loop, which counts most on a core that two threads share."""
     extent, stride = matmul.left.depth[-1] if matmul.left.depth else (1, 0)
+    if is_symbolic(extent, stride, matmul.depth):
+        return 1
     side_by_side = extent if matmul.depth <= CHAIN else math.gcd(extent, CHAIN)
     return next((steps for steps in isa.tile_steps if stride == 1 and side_by_side % steps == 0), 1)
 

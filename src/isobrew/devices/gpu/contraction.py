@@ -1,9 +1,9 @@
 """Specialises `contraction.h` for a kernel, and `chains.h` where its sums are split among blocks."""
 
 import functools
-import math
 from typing import NamedTuple
 
+from isobrew.ir.extent import stays_less, stays_multiple, unsampled
 from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Axes, Factor, Kernel, KernelSpec
 
@@ -39,7 +39,7 @@ def _along(left: Factor) -> str:
     for name, run, others in ("ALONG_DEPTH", left.depth, left.rows), ("ALONG_ROWS", left.rows, left.depth):
         if run and run[-1][1] == 1:
             strides = (stride for _, stride in (*run[:-1], *others, *left.groups))
-            if math.gcd(run[-1][0], left.region.start + left.offset, *strides) % 4 == 0:
+            if stays_multiple(4, run[-1][0], left.offset, *strides) and left.region.start % 4 == 0:
                 return name
     return "ALONG_NOTHING"
 
@@ -49,7 +49,9 @@ def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
     (left, right, depth, width), (groups, rows, columns), (tile, split) = kernel.matmul, kernel.extents, choice
     factor_axes: tuple[Axes, ...] = (left.groups, left.rows, left.depth, right.groups)
     tabled = tuple(len(axes) > 1 for axes in factor_axes)
-    specialization = Specialization(tile, _along(left), depth % tile.steps != 0, depth > CHAIN and not split, tabled)
+    ragged, several_chains = not stays_multiple(tile.steps, depth), not (split or stays_less(depth, CHAIN + 1))
+    specialization = Specialization(tile, _along(left), ragged, several_chains, tabled)
+    groups, rows, columns, depth = map(unsampled, (groups, rows, columns, depth))
     sizes: list[Argument] = [groups, rows, columns, width]
     factors: list[Argument] = [f.region._replace(start=f.region.start + f.offset) for f in (left, right)]
     factors += [Table(axes) if len(axes) > 1 else axes[0][1] if axes else 0 for axes in factor_axes]

@@ -2,23 +2,26 @@
 
 import contextlib
 import functools
+import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cupy
 import numpy as np
 from cupy.cuda import nvrtc, runtime
 
-from isobrew.devices.base import Buffer, Launch, Resolve
+from isobrew.devices.base import Launch, Resolve
 from isobrew.devices.cache import cached
+from isobrew.devices.late_binding import is_late
+from isobrew.devices.memory import Buffer
 from isobrew.errors import DeviceError
 from isobrew.ir.types import Array
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Placed
 
-from .device import BoundDispatch, GpuDevice
+from .device import BoundDispatch, GpuDevice, LateStart
 from .staging import PIECE, Staging
 
 # NVRTC is called directly because CuPy's own compile path turns on flush-to-zero.
@@ -136,6 +139,35 @@ class CudaDevice(GpuDevice):
                 has_run = True
 
         return launch
+
+    def late_launcher(self, dispatches: list[BoundDispatch]) -> LateStart:
+        """Keeps a graph for each class of similar sizes, with grids as large as any of them has needed."""
+        graphs: dict[int, tuple[list[int], Array, Any]] = {}
+
+        def start(buffers: Mapping[Hashable, Buffer], blocks: Array) -> Launch:
+            size_class = round(math.log2(1 + blocks.sum()))
+            addresses = [buffer.handle.data.ptr for buffer in buffers.values()]
+            captured_at, grids, graph = graphs.get(size_class, ([], np.zeros_like(blocks), None))
+            if dispatches and (captured_at != addresses or (blocks > grids).any()):
+                grids = np.where(blocks > grids, blocks + blocks // 2 + 1, grids)
+                resolved = [
+                    each._replace(
+                        blocks=grid, arguments=[buffers[a].handle if is_late(a) else a for a in each.arguments]
+                    )
+                    for each, grid in zip(dispatches, grids.tolist(), strict=True)
+                ]
+                with self.current():
+                    graph = self.capture(resolved)
+                graphs[size_class] = addresses, grids, graph
+
+            def launch() -> None:
+                if graph:
+                    with self.current():
+                        graph.launch()
+
+            return launch
+
+        return start
 
     def capture(self, dispatches: list[BoundDispatch]) -> Any:
         with self._capturing, cupy.cuda.Stream(non_blocking=True) as stream:

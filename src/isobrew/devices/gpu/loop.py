@@ -4,6 +4,7 @@ import functools
 import math
 import string
 
+from isobrew.ir.extent import bit_length, hint, power_of_two, unsampled
 from isobrew.plan.kernels import Kernel, KernelSpec
 
 from .source import (
@@ -35,14 +36,14 @@ $body
 
 def divider(divisor: int) -> list[int]:
     """The multiplier and shift that DIVIDE takes in place of a divisor."""
-    shift = (divisor - 1).bit_length()
-    magic = 2**32 * (2**shift - divisor) // divisor + 1
+    shift = bit_length(divisor - 1)
+    magic = 2**32 * (power_of_two(shift) - divisor) // divisor + 1
     return [(magic + 2**31) % 2**32 - 2**31, shift]
 
 
 def dispatch(kernel: Kernel) -> GpuDispatch:
-    spec, extents = kernel.spec, kernel.extents
-    worth_it = len(spec.loads) <= MAX_WIDE_OPERANDS and math.prod(extents) >= MIN_WIDE_POSITIONS
+    spec, extents = kernel.spec, list(map(unsampled, kernel.extents))
+    worth_it = len(spec.loads) <= MAX_WIDE_OPERANDS and hint(math.prod(extents)) >= MIN_WIDE_POSITIONS
     lanes = 4 if worth_it and suits_four_lanes(kernel) else 1
     extents[-1] //= lanes
     count, dividers = math.prod(extents), [number for extent in extents[1:] for number in divider(extent)]

@@ -1,21 +1,25 @@
 """The OpenCL runtime, through pyopencl. Drivers keep their own caches of compiled kernels."""
 
 import contextlib
+import functools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pyopencl as cl
 
-from isobrew.devices.base import Buffer, Executable, Launch
+from isobrew.devices.base import Executable, Launch
+from isobrew.devices.late_binding import is_late
+from isobrew.devices.memory import Buffer
 from isobrew.errors import DeviceError
 from isobrew.ir.types import Array
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Program, uses_doubles
 
 from . import tiles
-from .device import BoundDispatch, GpuDevice
+from .device import BoundDispatch, GpuDevice, LateStart
 
 OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt"]
 MAX_QUEUED = 64  # programs started and not known to have finished
@@ -99,21 +103,36 @@ class OpenClDevice(GpuDevice):
             return cl.Program(self._context, source).build(OPTIONS)
 
     def launcher(self, dispatches: list[BoundDispatch]) -> Launch:
+        return self.late_launcher(dispatches)({}, np.array([dispatch.blocks for dispatch in dispatches]))
+
+    def late_launcher(self, dispatches: list[BoundDispatch]) -> LateStart:
         kernels = [cl.Kernel(dispatch.program, "run") for dispatch in dispatches]
+        places: dict[Hashable, list[tuple[Any, int]]] = {}
         with self._driver():
             for kernel, dispatch in zip(kernels, dispatches, strict=True):
                 for index, argument in enumerate(dispatch.arguments):
-                    kernel.set_arg(index, argument)
+                    if is_late(argument):
+                        places.setdefault(argument, []).append((kernel, index))
+                    else:
+                        kernel.set_arg(index, argument)
+        given: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
 
-        def launch() -> None:
-            with self._driver():
-                for kernel, dispatch in zip(kernels, dispatches, strict=True):
-                    cl.enqueue_nd_range_kernel(
-                        self._queue, kernel, (dispatch.blocks * dispatch.threads,), (dispatch.threads,)
-                    )
-                self._queue.flush()
-            self._queued += 1
-            if self._queued > MAX_QUEUED:
-                self.synchronize()
+        def start(buffers: Mapping[Hashable, Buffer], blocks: Array) -> Launch:
+            for key, users in places.items():
+                if given.get(key) is not buffers[key]:
+                    given.pop(key, None)
+                    for kernel, index in users:
+                        kernel.set_arg(index, buffers[key].handle)
+                    given[key] = buffers[key]
+            return functools.partial(self._enqueue, kernels, dispatches, blocks.tolist())
 
-        return launch
+        return start
+
+    def _enqueue(self, kernels: list[Any], dispatches: list[BoundDispatch], blocks: list[int]) -> None:
+        with self._driver():
+            for kernel, dispatch, count in zip(kernels, dispatches, blocks, strict=True):
+                cl.enqueue_nd_range_kernel(self._queue, kernel, (count * dispatch.threads,), (dispatch.threads,))
+            self._queue.flush()
+        self._queued += 1
+        if self._queued > MAX_QUEUED:
+            self.synchronize()

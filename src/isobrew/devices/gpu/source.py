@@ -1,7 +1,6 @@
 """C text that all GPU kernels share: parameters, the scalar language, and a spec's loads and stores."""
 
 import functools
-import math
 import string
 from collections.abc import Callable, Iterable
 from importlib import resources
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from isobrew.ir.extent import stays_multiple
 from isobrew.ir.functions import expanded
 from isobrew.ir.scalar import REAL_KINDS, Scalar, leaves, ordered
 from isobrew.ir.types import FLOAT32, KINDS, DType, Kind
@@ -92,18 +92,23 @@ def spelled(number: Stride) -> str:
 
 
 class Signature:
-    """A pointer is passed as a buffer and an offset, since OpenCL cannot point into a buffer."""
+    """A kernel's buffers, and then its integers. A pointer is one of each, since OpenCL cannot point into a buffer.
+
+    Under SIZES_IN_MEMORY the integers come from a buffer instead, so that a new size changes no argument.
+    """
 
     def __init__(self) -> None:
-        self._parameters: list[str] = []
+        self._buffers: list[str] = []
+        self._integers: list[str] = []
         self._pointers: list[str] = []
 
     def pointer(self, name: str, kind: str = "const float") -> None:
-        self._parameters += [f"GLOBAL {kind}* __restrict__ {name}_buffer", f"int64 {name}_start"]
+        self._buffers.append(f"GLOBAL {kind}* __restrict__ {name}_buffer")
+        self._integers.append(f"int64 {name}_start")
         self._pointers.append(f"GLOBAL {kind}* {name} = {name}_buffer + {name}_start;")
 
     def integers(self, *names: str) -> None:
-        self._parameters += [f"int {name}" for name in names]
+        self._integers += [f"int {name}" for name in names]
 
     def add_spec(self, spec: KernelSpec) -> None:
         """Takes `spec_arguments`."""
@@ -115,7 +120,13 @@ class Signature:
         self.integers(*(f"n{number}" for number in range(spec.number_count)))
 
     def fill(self, text: string.Template, header: str, **parts: str) -> str:
-        body = text.substitute(parameters=", ".join(self._parameters), pointers="\n".join(self._pointers), **parts)
+        in_memory = "GLOBAL const int64* __restrict__ sizes, int first_size"
+        integers = f"\n#ifdef SIZES_IN_MEMORY\n{in_memory}\n#else\n{', '.join(self._integers)}\n#endif\n"
+        loads = (f"const {integer} = sizes[first_size + {k}];" for k, integer in enumerate(self._integers, 1))
+        # CUDA's graphs fix the grid, so it may be larger than this size needs.
+        leaving = "#ifndef __OPENCL_VERSION__", "if (BLOCK >= sizes[first_size]) return;", "#endif"
+        start = "\n".join(["#ifdef SIZES_IN_MEMORY", *leaving, *loads, "#endif", *self._pointers])
+        body = text.substitute(parameters=", ".join([*self._buffers, integers]), pointers=start, **parts)
         return template("dialect.h").template + header + body
 
 
@@ -141,14 +152,12 @@ def suits_four_lanes(kernel: Kernel) -> bool:
     def aligned(access: Access) -> bool:
         if access.lookup or access.region is None or spec.stride_sets[access.stride_set][last] != 1:
             return not access.lookup
-        return (
-            math.gcd(kernel.regions[access.region].start + kernel.value(access.offset), *strides(access.stride_set)) % 4
-            == 0
-        )
+        start = kernel.regions[access.region].start
+        return stays_multiple(4, kernel.value(access.offset), *strides(access.stride_set)) and start % 4 == 0
 
     accesses = [access for _, access in spec.loads] + stored(spec)
     uniform = all(spec.stride_sets[check.stride_set][last] == 0 for check in spec.checks)
-    return kernel.extents[-1] % 4 == 0 and uniform and all(map(aligned, accesses))
+    return stays_multiple(4, kernel.extents[-1]) and uniform and all(map(aligned, accesses))
 
 
 def literal(node: Scalar) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from isobrew.devices.base import Buffer, Device
+from isobrew.devices.base import Device
+from isobrew.devices.memory import Buffer
 from isobrew.errors import InputError
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array, Real

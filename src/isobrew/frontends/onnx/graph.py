@@ -1,23 +1,27 @@
 """A graph with a step for each node that works on data, and a variable for each tensor that such a node writes."""
 
+import functools
 import os
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
 from isobrew.devices.base import Device
 from isobrew.errors import Error, ModelError, error_context, require
 from isobrew.files import StrPath
-from isobrew.frontends.graph import Graph, Step
+from isobrew.frontends.graph import Graph, Step, traced_shapes
 from isobrew.frontends.traits import Traits
 from isobrew.ir.arithmetic import DEFAULT, Arithmetic
-from isobrew.ir.primitives import literal
+from isobrew.ir.size_trace import CURRENT
 from isobrew.ir.tensor import Shape, Tensor, Value
 from isobrew.nn.bounds import bad_index
-from isobrew.runtime.tracer import Tracer
+from isobrew.runtime.shape_function import ShapeFunction
+from isobrew.runtime.tracer import Check, Tracer
 from isobrew.runtime.variable import Variable
 
 from .applying import apply_rule
 from .checking import CheckedModel
-from .folding import Folded, require_indices
+from .folding import Folded
+from .measurements import Measurements
 from .operator import NodeCall, NodeTraits, OnnxNode
 
 STARTING_SIZES = (224, 256, 640)  # for dynamic axes after the first: the earliest that the graph can take
@@ -33,15 +37,36 @@ class InputStep(Step):
         pass
 
 
+class _LatestMeasurements:
+    """Lets the steps of one trace share their shape arithmetic."""
+
+    def __init__(self, folded: Folded) -> None:
+        self.folded, self._latest = folded, Measurements(folded)
+
+    def of(self, variables: Mapping[str, Tensor]) -> Measurements:
+        if self._latest.sizes is not CURRENT.get() or not self._latest.measure(variables):
+            self.forget()
+            self._latest.measure(variables)
+        return self._latest
+
+    def forget(self) -> None:
+        self._latest = Measurements(self.folded)
+
+
 class NodeStep(Step):
     """Its inputs are the node's data, and then any tensors whose shapes decide its other inputs."""
 
     def __init__(
-        self, index: int, node: OnnxNode, folded: Folded, variables: dict[str, Variable], constants: dict[str, Variable]
+        self,
+        index: int,
+        node: OnnxNode,
+        measurements: _LatestMeasurements,
+        variables: dict[str, Variable],
+        constants: dict[str, Variable],
     ) -> None:
-        self.index, self.node, self._folded, self._constants = index, node, folded, constants
+        self.index, self.node, self._measurements, self._constants = index, node, measurements, constants
         self.name, self.type, self.where = node.name, f"onnx::{node.type}", node.where
-        self.input_names, self.output_names = folded.variables_behind(node.inputs), node.outputs
+        self.input_names, self.output_names = measurements.folded.variables_behind(node.inputs), node.outputs
         self.inputs, self.outputs = ([variables[name] for name in names] for names in (self.input_names, node.outputs))
         self.traits = NodeTraits(node, list(constants))
 
@@ -49,34 +74,34 @@ class NodeStep(Step):
     def parameters(self) -> list[Variable]:
         return list(self._constants.values())
 
-    def _apply(self, operands: Sequence[Tensor], check: Callable[[str, Tensor, int], None]) -> Sequence[Tensor]:
+    def _apply(self, operands: Sequence[Tensor], tracer: Tracer | None) -> Sequence[Tensor]:
+        def check(name: str, indices: Tensor, extent: int) -> None:
+            if name in known:
+                known.check_indices(name, indices, extent)
+            elif tracer:
+                self.check_indices(tracer, self.input_names.index(name), bad_index(indices, extent), extent, "index")
+
         tensors = dict(zip([*self.input_names, *self._constants], operands, strict=True))
-        known = self._folded.values(self.node.inputs, {name: tensor.shape for name, tensor in tensors.items()})
-        tensors |= {
-            name: literal(known[name], known[name].dtype) for name in self.node.operands if name and name not in tensors
-        }
-        return apply_rule(
-            NodeCall(
-                self.node,
-                self._folded.arithmetic,
-                tensors,
-                known,
-                lambda n, i, e: require_indices(known[n], e) if n in known else check(n, i, e),
-            )
-        )
+        known = self._measurements.of({name: tensors[name] for name in self.input_names})
+        tensors |= {name: known.tensor(name) for name in self.node.operands if name and name not in tensors}
+        results = apply_rule(NodeCall(self.node, self._measurements.folded.arithmetic, tensors, known, check))
+        while tracer and known.unchecked:
+            indices, extent = known.unchecked.pop()
+            tracer.checks.append(Check(bad_index(indices, extent), None, functools.partial(self._outside, extent)))
+        return results
+
+    def _outside(self, extent: int, position: int) -> ModelError:
+        return ModelError(f"{self.where}: an index that follows from the shapes is outside the range 0 to {extent - 1}")
 
     def output_shapes(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> list[Shape]:
         given = zip((*inputs, *parameters), (*self.inputs, *self.parameters), strict=True)
         operands = [Value(shape, dtype=variable.storage.dtype).whole() for shape, variable in given]
-        return [y.shape for y in self._apply(operands, lambda *_: None)]
+        return [y.shape for y in self._apply(operands, None)]
 
     def trace(self, tracer: Tracer) -> None:
-        def check(name: str, indices: Tensor, extent: int) -> None:
-            self.check_indices(tracer, self.input_names.index(name), bad_index(indices, extent), extent, "index")
-
         tracer.label(self.name)
         with error_context(self.where):
-            results = self._apply([tracer.get(variable) for variable in (*self.inputs, *self.parameters)], check)
+            results = self._apply([tracer.get(variable) for variable in (*self.inputs, *self.parameters)], tracer)
         for variable, tensor in zip(self.outputs, results, strict=False):
             tracer.set(variable, tensor)
 
@@ -88,9 +113,10 @@ class OnnxGraph(Graph):
         model = self._model = CheckedModel(os.fspath(path))
         super().__init__(model.path, model.name, lambda: device, device.real, arithmetic)
         self._folded = Folded(model, arithmetic)
+        self._measurements = _LatestMeasurements(self._folded)
         self._refuse_unsupported()
         self._constants: dict[str, Variable] = {}
-        self._accepted: set[tuple[Shape, ...]] = set()
+        self._batch_checks: dict[tuple[Variable, ...], ShapeFunction] = defaultdict(ShapeFunction)
         self.steps, self.inputs, self.outputs = [], list(model.inputs), model.outputs
         for name in model.inputs:
             self.variables[name] = variable = Variable((), self.real, dtype=model.types[name])
@@ -101,6 +127,7 @@ class OnnxGraph(Graph):
             where = f'{self.path}: output "{name}"'
             self._add_node(OnnxNode(name, "Identity", 1, where, [name], [name], {}, {}, [name], model.types[name]))
         model.constants.clear()
+        self._stated = [(name, self.variables[name], axes) for name, axes in model.inputs.items() if axes is not None]
         self._find_starting_shapes()
 
     def _refuse_unsupported(self) -> None:
@@ -114,7 +141,7 @@ class OnnxGraph(Graph):
         self.variables.update({name: Variable((), self.real, dtype=self._model.types[name]) for name in node.outputs})
         with error_context(node.where):
             constants = {name: self._constant(name) for name in node.operands if name in self._folded.constants}
-        self.steps.append(NodeStep(len(self.steps), node, self._folded, self.variables, constants))
+        self.steps.append(NodeStep(len(self.steps), node, self._measurements, self.variables, constants))
 
     def _constant(self, name: str) -> Variable:
         if name not in self._constants:
@@ -152,52 +179,45 @@ class OnnxGraph(Graph):
         }
         if self._folded.give(static_inputs):
             self.functions.clear()
-            for step in self.steps:
-                step.forget_shapes()
-        if (shapes := tuple(variables[name].shape for name in self.inputs)) not in self._accepted:
-            self._check_inputs()
-            self._accepted.add(shapes)
+            self.shape_functions.clear()
+            self._batch_checks.clear()
+            self._measurements.forget()
+        self._check_inputs()
 
     def _check_inputs(self) -> None:
         """An exporter may have worked the extents that it fixed into any constant, so they cannot change freely."""
         fixed_batches = {}
-        for name, stated in self._model.inputs.items():
-            variable = self.variables[name]
-            if stated is None:
-                continue
-            pairs = zip(stated[1:], variable.shape[1:], strict=False)
-            require(
-                len(stated) == len(variable.shape) and all(fixed in (None, n) for fixed, n in pairs),
-                f'{self.path} fixes the shape of "{name}" as {stated}'.replace("None", "any")
-                + ": export it with dynamic axes to take others",
-            )
-            if stated and stated[0] is not None and stated[0] != variable.shape[0]:
+        for name, variable, stated in self._stated:
+            shape = variable.shape
+            if len(stated) != len(shape) or any(
+                fixed not in (None, n) for fixed, n in zip(stated[1:], shape[1:], strict=True)
+            ):
+                raise ModelError(
+                    f'{self.path} fixes the shape of "{name}" as {str(stated).replace("None", "any")}'
+                    ": export it with dynamic axes to take others"
+                )
+            if stated and stated[0] is not None and stated[0] != shape[0]:
                 fixed_batches[variable] = stated[0]
         if fixed_batches:
-            self._check_other_batch(fixed_batches)
+            self._batch_checks[tuple(fixed_batches)](functools.partial(self._trace_other_batch, fixed_batches))
 
-    def _check_other_batch(self, fixed: dict[Variable, int]) -> None:
-        """Another batch size is safe if every tensor keeps the samples along its first axis."""
-        given = {variable: variable.shape for variable in fixed}
-        old, new = next((fixed[variable], given[variable][0]) for variable in fixed)
+    def _trace_other_batch(
+        self, fixed: dict[Variable, int], shape_of: Callable[[Variable], Shape]
+    ) -> dict[Variable, Shape]:
+        """Another batch size is safe if every tensor keeps the samples along its first axis. This changes no shape."""
+        steps = [step for step in self.steps if not step.is_input]
+        now = {variable: shape_of(variable) for variable in map(self.variables.__getitem__, self.inputs)}
+        before = now | {variable: (batch, *now[variable][1:]) for variable, batch in fixed.items()}
+        before |= traced_shapes(steps, lambda variable: before.get(variable, variable.shape))
+        old, new = next((fixed[variable], now[variable][0]) for variable in fixed)
         advice = f"{self.path} fixes the batch size as {old}: export it with a dynamic batch to take {new}"
-        try:
-            for variable, batch in fixed.items():
-                variable.reshape(batch, *variable.shape[1:])
-            self.reshape()
-            before = {variable: variable.shape for variable in self.variables.values()}
-        finally:
-            for variable, shape in given.items():
-                variable.shape = shape
-        for step in self.steps:
+        for step in steps:
             try:
-                step.reshape()
+                now.update(step.new_shapes(lambda variable: now.get(variable, variable.shape)))
             except ModelError as error:
                 raise ModelError(f'{advice} (node "{step.name}": {error})') from None
-            if any(variable.shape != before[variable] for variable in step.inputs):
-                for output in step.outputs:
-                    scaled = before[output] and output.shape and output.shape[0] * old == before[output][0] * new
-                    require(
-                        scaled and output.shape[1:] == before[output][1:],
-                        f'{advice} (node "{step.name}" mixes samples)',
-                    )
+            if any(now[variable] != before[variable] for variable in step.inputs):
+                for shape, stated in ((now[output], before[output]) for output in step.outputs):
+                    is_scaled = shape and stated and shape[0] * old == stated[0] * new
+                    require(is_scaled and shape[1:] == stated[1:], f'{advice} (node "{step.name}" mixes samples)')
+        return {}

@@ -14,8 +14,8 @@ import pycaffe_job
 from train_support import Card
 
 import caffe._mode
-from isobrew.devices.base import Buffer
 from isobrew.devices.cpu.isa import choose
+from isobrew.devices.memory import Buffer
 from isobrew.frontends.caffe.train.workers.local import LocalLink
 from isobrew.frontends.caffe.train.workers.rendezvous import new_uid
 from isobrew.frontends.caffe.train.workers.transport import HostTransport

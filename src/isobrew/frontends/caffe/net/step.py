@@ -11,6 +11,7 @@ from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, HostLayer, Layer
 from isobrew.frontends.graph import Step
 from isobrew.ir import primitives
+from isobrew.ir.extent import fixed
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.nodes import values_read
 from isobrew.ir.random import KEY_SHAPE, new_key
@@ -127,7 +128,7 @@ class DeviceStep(LayerStep):
                 storage, call.terms[index][1] if moves else primitives.full(call.params[index].shape, NO_TERM)
             )
         for name, tensor in call.carry.items():
-            state = self.carried[self.index, name, tensor.shape]
+            state = self.carried[self.index, name, fixed(tensor.shape)]
             tracer.update(state.before, tracer.read(state.now, tensor.shape))
             tracer.update(state.now, tensor)
         for position, storage in self.originals.items():
@@ -139,6 +140,7 @@ class DeviceStep(LayerStep):
         reader, key, states, index = weakref.proxy(tracer), self.key, self.carried, self.index
 
         def carried(name: str, shape: Shape) -> Tensor:
+            shape = fixed(shape)  # each shape has a state of its own
             state = states.setdefault((index, name, shape), Carried(Storage(key.real), Storage(key.real)))
             return reader.read(state.now, shape)  # type: ignore[no-any-return]
 

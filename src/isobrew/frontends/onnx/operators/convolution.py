@@ -3,6 +3,7 @@
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
+from isobrew.ir.extent import less, stays_equal
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.broadcasting import with_bias
 from isobrew.nn.convolution import convolution_flops, convolve, input_gradient
@@ -50,8 +51,11 @@ def _windows(call: NodeCall, x: Tensor, kernel: Shape) -> tuple[Sliding, Shape, 
     grid = []
     for n, span, stride, first, last in zip(size, sliding.span, sliding.stride, sliding.pad, after, strict=True):
         steps = (n + first + last - span + (stride - 1 if call["ceil_mode"] else 0)) // stride
-        grid.append(steps if call["ceil_mode"] and steps * stride >= n + first else steps + 1)
-    require(min(grid) > 0, f"a kernel that spans {sliding.span} does not fit an input of size {size} and its padding")
+        grid.append(steps + (less(steps * stride, n + first) if call["ceil_mode"] else 1))
+    require(
+        all(n > 0 for n in grid),
+        f"a kernel that spans {sliding.span} does not fit an input of size {size} and its padding",
+    )
     checked_shape((*x.shape[:2], *sliding.covered(grid)))
     return sliding, after, tuple(grid)
 
@@ -75,7 +79,7 @@ def convolution(call: NodeCall) -> Tensor:
     (x, weights), groups = call.tensors[:2], call["group"]
     sliding, _, grid = _windows(call, x, weights.shape[2:])
     _check_groups(x, weights, groups, weights.shape[1] * groups)
-    if sliding.count(x.shape[2:]) != grid:
+    if not stays_equal(sliding.count(x.shape[2:]), grid):
         x = primitives.copy(primitives.pad(x, (0, 0, *sliding.pad), (*x.shape[:2], *sliding.covered(grid))))
         sliding = sliding._replace(pad=(0,) * sliding.rank)
     return _with_bias(call, convolve(x, weights, sliding, groups, call.arithmetic))
@@ -100,8 +104,9 @@ def transposed_convolution(call: NodeCall) -> Tensor:
         sliding = sliding._replace(pad=_share_before(call, totals))
     else:
         size = tuple(n - first - last for n, first, last in zip(full, sliding.pad, after, strict=True))
-    require(min(size) > 0, f"its pads leave nothing of an input of size {x.shape[2:]}")
-    checked_shape((x.shape[0], weights.shape[1] * groups, *map(max, full, size)))
+    require(all(n > 0 for n in size), f"its pads leave nothing of an input of size {x.shape[2:]}")
+    for extents in full, size:
+        checked_shape((x.shape[0], weights.shape[1] * groups, *extents))
     return _with_bias(call, input_gradient(x, weights, sliding, size, groups, call.arithmetic))
 
 

@@ -14,17 +14,25 @@ from isobrew.nn.shapes import axis_of, checked_shape, count
 PAD_MODES = ("constant", "reflect", "edge", "wrap")
 
 
+def _clamped(index: int, extent: int, low: int, high: int) -> int:
+    """Exporters write the ends of int64 for "all the way", which must not be added to."""
+    return low if index < -extent else min(index + extent if index < 0 else index, high)
+
+
 @operator("Slice", static="starts ends axes steps", moves_data=True)
 def sliced(call: NodeCall) -> Tensor:
     (x,), starts, ends = call.tensors, call.ints("starts"), call.ints("ends")
     axes, steps = call.axes(x.shape, range(len(starts))), call.ints("steps", [1] * len(starts))
     require(len(starts) == len(ends) == len(axes) == len(steps), "starts, ends, axes and steps differ in length")
     require(all(steps), "a step must not be 0")
-    picks = [range(n) for n in x.shape]
+    shape, origin, axis_steps = list(x.shape), [0] * x.ndim, [(axis, 1) for axis in range(x.ndim)]
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        picks[axis] = picks[axis][max(start, -x.shape[axis]) : end : step]
-    axis_steps = [(axis, pick.step if len(pick) > 1 else 1) for axis, pick in enumerate(picks)]
-    return x.view([len(pick) for pick in picks], axis_steps, [pick.start if pick else 0 for pick in picks])
+        n, behind = x.shape[axis], int(step < 0)
+        start, end = _clamped(start, n, 0, n - behind), _clamped(end, n, -behind, n - behind)
+        if (count := -((start - end) // step) if n else 0) > 0:
+            origin[axis], axis_steps[axis] = start, (axis, step if count > 1 else 1)
+        shape[axis] = max(count, 0)
+    return x.view(shape, axis_steps, origin)
 
 
 @operator("Pad", "value", choices={"mode": PAD_MODES}, static="pads constant_value axes", moves_data=True)
@@ -53,10 +61,11 @@ def pad(call: NodeCall) -> Tensor:
 def take(call: NodeCall) -> Tensor:
     x = call.tensors[0]
     axis = axis_of(x.shape, call["axis"])
-    indices, known = call.indices(1, x.shape[axis]), call.known(1)
+    indices = call.indices(1, x.shape[axis])
     shape = checked_shape(replaced(x.shape, axis, *indices.shape))
-    if known is not None and known.size == 1:
-        return reshape(x.part(axis, int(known.item()) % x.shape[axis], 1), shape)
+    if indices.size == 1 and (known := call.known(1)) is not None:
+        index = known.item()
+        return reshape(x.part(axis, index + x.shape[axis] if index < 0 else index, 1), shape)
     return reshape(gather(x, axis, reshape(indices, replaced((1,) * x.ndim, axis, count(indices.shape)))), shape)
 
 

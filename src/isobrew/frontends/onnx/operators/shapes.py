@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from isobrew.errors import require
+from isobrew.frontends.onnx.host_values import integer
 from isobrew.frontends.onnx.operator import OPERATORS, NodeCall, OnnxNode, operator
 from isobrew.ir import primitives
+from isobrew.ir.extent import is_symbolic
 from isobrew.ir.primitives import reshape
 from isobrew.ir.scalar import convert
 from isobrew.ir.tensor import Tensor, replaced
@@ -24,19 +26,17 @@ class Branch(NamedTuple):
     output: str
 
 
-def _long(extent: int) -> Tensor:
-    return primitives.map(lambda n: convert(n, "long"), primitives.integers((), (), extent), dtype=INT64)
-
-
 @operator("Shape", "start end", reads_only_shapes=True)
 def shape_of(call: NodeCall) -> Tensor:
-    pieces = [_long(extent).broadcast((1,)) for extent in call.tensors[0].shape[call["start"] : call["end"]]]
-    return primitives.concatenate(pieces, 0) if pieces else primitives.literal([], INT64)
+    extents = call.tensors[0].shape[call["start"] : call["end"]]
+    if not is_symbolic(*extents):
+        return primitives.literal(extents, INT64)
+    return primitives.concatenate([integer(extent, INT64).broadcast((1,)) for extent in extents], 0)
 
 
 @operator("Size", reads_only_shapes=True)
 def size_of(call: NodeCall) -> Tensor:
-    return _long(call.tensors[0].size)
+    return integer(call.tensors[0].size, INT64)
 
 
 @operator("ConstantOfShape", "value", static="input", moves_data=True)
@@ -71,7 +71,7 @@ def reshaped(call: NodeCall) -> Tensor:
     if -1 in shape:
         require(rest := -math.prod(shape), misfit)
         shape = replaced(shape, shape.index(-1), x.size // rest)
-    require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, misfit)
+    require(all(n >= 0 for n in shape) and math.prod(shape) == x.size, misfit)
     return reshape(x, checked_shape(shape))
 
 

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, cast
 
-from isobrew.devices.base import Buffer, Device
+from isobrew.devices.base import Device
+from isobrew.devices.memory import Buffer
 from isobrew.errors import DeviceError
 from isobrew.frontends.caffe.log import log
 

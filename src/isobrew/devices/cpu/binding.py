@@ -1,0 +1,199 @@
+"""Binds kernels to compiled functions, memory and tasks."""
+
+import functools
+import itertools
+import math
+from array import array
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from isobrew.devices.base import Resolve
+from isobrew.devices.late_binding import Evaluator, LateBinding, LateLaunch, is_late, varies
+from isobrew.devices.memory import Buffer
+from isobrew.ir.extent import equal, greatest, is_symbolic, unsampled
+from isobrew.ir.size_trace import Phase, Size
+from isobrew.ir.types import Array
+from isobrew.plan.kernels import Axes, Kernel, Region, in_pipelines, offset_table
+from isobrew.plan.stages import Arena
+
+from . import contraction, loop, slices, threads
+from .isa import InstructionSet
+from .jit import address_of
+from .size_program import indices_of
+from .tile import RegisterTile, tile_source
+
+INTERRUPT_INTERVAL = 2**33  # a thread's products, or a few tenths of a second, between two checks for Ctrl-C
+ACCESS = 16  # products that take as long as a map's load or store
+
+
+class CpuDispatch(NamedTuple):
+    """A compiled function, its arguments, and the number of tasks to call it for."""
+
+    function: int
+    words: list[int]
+    tasks: int
+
+
+@functools.cache
+def _compiled(source: Callable[..., str], *args: Any) -> int:
+    return address_of(source(*args), args[-1])
+
+
+def _work_before_updates(pipelines: Sequence[Sequence[Kernel]]) -> list[int]:
+    """Each pipeline's cost in products, up to the first that overwrites an input."""
+    found = []
+    for pipeline in pipelines:
+        found.append(0)
+        for kernel in pipeline:
+            spec = kernel.spec
+            stored = [spec.scatter[0]] if spec.scatter else [access for access, _ in spec.stores]
+            if any(not isinstance(kernel.regions[access.region or 0].buffer, Arena) for access in stored):
+                return found
+            each = kernel.steps if kernel.matmul else ACCESS * (kernel.steps * len(spec.loads) + len(stored))
+            found[-1] += unsampled(kernel.outputs) * each
+    return found
+
+
+def _segments(steps: "array[int]", work: Sequence[int], thread_count: int) -> list["array[int]"]:
+    """Python sees Ctrl-C between segments. None starts after the first update, so all are made or none is."""
+    cuts, done = [0], 0
+    for position, more in enumerate(work):
+        if done > INTERRUPT_INTERVAL * thread_count:
+            cuts, done = [*cuts, threads.STEP_WORDS * position], 0
+        done += more
+    return [steps[start:stop] for start, stop in itertools.pairwise([*cuts, len(steps)]) if start < stop]
+
+
+class _Binding:
+    """Steps for `threads.run`, and everything that their addresses point to."""
+
+    _segments: list["array[int]"]
+    _threads: int
+
+    def __init__(self, isa: InstructionSet, thread_count: int, resolve: Resolve) -> None:
+        self._isa, self._resolve, self._thread_count = isa, resolve, thread_count
+        self._tables: dict[Axes, Array] = {}
+        self._memory: dict[object, tuple[Array, int]] = {}
+
+    def __call__(self) -> None:
+        for steps in self._segments:
+            threads.run(steps, self._isa, self._threads)
+
+    def _address(self, region: Region, thread: int, offset: int = 0) -> int:
+        if region.buffer not in self._memory:
+            memory = self._resolve(region).handle
+            self._memory[region.buffer] = memory, memory.ctypes.data
+        memory, start = self._memory[region.buffer]
+        if region.buffer is Arena.SCRATCH:
+            start += thread * memory.nbytes // self._thread_count
+        return start + region.dtype.itemsize * (region.start + offset)
+
+    def _table(self, axes: Axes) -> int:
+        if axes not in self._tables:
+            self._tables[axes] = offset_table(axes)
+        return self._tables[axes].ctypes.data
+
+    def _tile(self, tile: RegisterTile) -> int:
+        return _compiled(tile_source, tile, self._isa)
+
+    def _dispatch(self, kernel: Kernel, thread_count: int, thread: int = 0) -> CpuDispatch:
+        words = [self._address(region, thread) for region in kernel.regions]
+        words += [*map(self._table, kernel.tables), *kernel.numbers]
+        if not kernel.matmul:
+            specialization, parts = loop.schedule(kernel, self._isa, thread_count)
+            return CpuDispatch(
+                _compiled(loop.source, kernel.spec, specialization, self._isa), words + parts, math.prod(parts)
+            )
+        (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count)
+        words += [self._tile(tile) for tile in (plan.short, plan.tall)]
+        words += [self._address(left.region, thread, left.offset)]
+        words += map(self._table, (left.groups, left.rows, left.depth))
+        words += [self._address(right.region, thread, right.offset), self._table(right.groups), *plan.numbers]
+        return CpuDispatch(
+            _compiled(contraction.source, kernel.spec, plan.specialization, self._isa), words, plan.tasks
+        )
+
+
+class Bound(_Binding):
+    def __init__(self, isa: InstructionSet, thread_count: int, kernels: Sequence[Kernel], resolve: Resolve) -> None:
+        super().__init__(isa, thread_count, resolve)
+        self._arguments, self._records = array("q"), []
+        pipelines, steps = in_pipelines(kernels), []
+        for pipeline in pipelines:
+            function, words, tasks = (
+                self._sliced(pipeline) if pipeline[0].slices else self._dispatch(pipeline[0], thread_count)
+            )
+            steps.append((function, 8 * len(self._arguments), tasks))
+            self._records.append((len(self._arguments), len(pipeline)))
+            self._arguments.extend(words)
+        first = self._arguments.buffer_info()[0]
+        self._steps = array("q", [word for function, at, tasks in steps for word in (function, first + at, tasks)])
+        self._threads = min(thread_count, max((tasks for *_, tasks in steps), default=1))
+        self._segments = _segments(self._steps, _work_before_updates(pipelines), thread_count)
+
+    def run(self) -> Sequence[int]:
+        return threads.run(self._steps, self._isa, self._threads)
+
+    def shares(self) -> list[list[float]]:
+        """For each step, the part of its time so far that each of its kernels took."""
+        ticks = [self._arguments[slices.ticks(start, count)] if count > 1 else [0] for start, count in self._records]
+        return [[(own + 1) / (sum(step) + len(step)) for own in step] for step in ticks]
+
+    def _sliced(self, pipeline: Sequence[Kernel]) -> CpuDispatch:
+        entries = []
+        for kernel in pipeline:
+            assert kernel.slices
+            function, words, tasks = self._dispatch(kernel, 1)
+            others = self._dispatch(kernel.slices.second, 1).words, self._dispatch(kernel, 1, thread=1).words
+            entries.append((function, tasks, words, *others))
+            count = kernel.slices.number
+        return CpuDispatch(_compiled(slices.source, self._isa), slices.record(entries), count)
+
+
+class BoundLate(_Binding, LateLaunch):
+    def __init__(
+        self, isa: InstructionSet, thread_count: int, kernels: Sequence[Kernel], resolve: Resolve, late: LateBinding
+    ) -> None:
+        super().__init__(isa, thread_count, resolve)
+        self._late = late
+        self._bases: dict[Hashable, Size] = {}
+        dispatches = [self._dispatch(kernel, thread_count) for kernel in kernels]
+        dispatches[:0] = [self._dispatch(kernel, thread_count) for kernel in late.table_kernels]
+        first = late.sizes.track([word for dispatch in dispatches for word in dispatch.words]).ctypes.data
+        steps = []
+        for function, words, tasks in dispatches:
+            steps += [function, first, tasks]
+            first += 8 * len(words)
+        work = _work_before_updates([[kernel] for kernel in (*late.table_kernels, *kernels)])
+        self._steps, self._work = late.sizes.track(steps), late.sizes.track(work)
+        self._totals = late.sizes.track([greatest(1, *{tasks: None for *_, tasks in dispatches}), sum(work)])
+        self._base_inputs = indices_of(list(self._bases.values()))
+
+    def resize(self, sizes: Evaluator, buffers: Mapping[Hashable, Buffer]) -> None:
+        holds = sizes.evaluate(
+            Phase.ADDRESSES, self._base_inputs, [buffers[key].handle.ctypes.data for key in self._bases]
+        )
+        assert holds
+        # A copy, since a helper thread that wakes late must find the steps that it was called for.
+        steps, (tasks, work) = array("q", self._steps.tobytes()), self._totals.tolist()
+        self._threads = min(self._thread_count, tasks)
+        self._segments = _segments(steps, self._work.tolist() if work > INTERRUPT_INTERVAL else (), self._thread_count)
+
+    def _address(self, region: Region, thread: int, offset: int = 0) -> int:
+        start = region.dtype.itemsize * unsampled(region.start + offset)
+        if not is_late(region.buffer):
+            return super()._address(region._replace(start=0), thread) + start
+        if region.buffer not in self._bases:
+            self._bases[region.buffer] = self._late.sizes.unknown(Phase.ADDRESSES)
+        address: int = self._bases[region.buffer] + start
+        return address
+
+    def _table(self, axes: Axes) -> int:
+        return self._address(self._late.table(axes), 0) if varies(axes) else super()._table(axes)
+
+    def _tile(self, tile: RegisterTile) -> int:
+        """Compiles a tile of every height, and picks one at launch."""
+        if not is_symbolic(tile.rows):
+            return super()._tile(tile)
+        heights, compiled = range(1, self._isa.tile_rows[tile.vectors - 1] + 1), super()._tile
+        return sum(equal(tile.rows, rows) * compiled(tile._replace(rows=rows)) for rows in heights)
