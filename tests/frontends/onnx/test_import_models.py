@@ -130,7 +130,7 @@ def test_casts_truncate_and_wrap(tmp_path):
 def test_indices_are_checked(tmp_path):
     model = isobrew.load(write(tmp_path, "(int64[n] i) => (float[n] y) { y = Gather(w, i) }", w=numbers(3)))
     assert_same_bits(model([-1, 0])["y"], numbers(3)[[2, 0]])
-    for bad, cause in ([0, 3], "index 3"), ([0, -4], "index -4"), ([0, 2**32 + 1], "index 4294967297"), ([0, 0.5], "whole"):
+    for bad, cause in ([0, 3], "index 3"), ([0, -4], "index -4"), ([0, 2**32 + 1], "outside the range"), ([0, 0.5], "whole"):
         with pytest.raises(isobrew.InputError, match=cause):
             model(bad)
 
