@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from . import primitives
-from .extent import divisor_from, never_broadcast, stays_multiple
+from .extent import divisor_from, is_symbolic, never_broadcast, stays_multiple
 from .primitives import ScalarFunction, ScalarFunctions, common_shape, coordinate, fold, integers
 from .scalar import Scalar, constant, select, to_float
 from .tensor import Shape, Tensor
@@ -99,10 +99,10 @@ def _fixed_level(folding: _Folding, tensors: Sequence[Tensor], kept: int) -> lis
     A shorter axis skips steps that would only combine a result with the identity.
     """
     length, block = tensors[0].shape[-1], LANES * FAN_IN
-    if length <= LANES:
+    if not is_symbolic(length) and length <= LANES:
         return folding.over(tensors, 1)
     if length <= block:
-        lanes = folding.interleaved(tensors, (LANES, -(-length // LANES)), (1, LANES), stays_multiple(LANES, length))
+        lanes = folding.interleaved(tensors, (LANES, never_broadcast(-(-length // LANES))), (1, LANES), stays_multiple(LANES, length))
     else:
         extents = -(-length // block), LANES, FAN_IN
         lanes = folding.interleaved(tensors, extents, (block, 1, LANES), stays_multiple(block, length))
@@ -133,7 +133,8 @@ def last_where(condition: ScalarFunction, *tensors: Tensor, axis: int) -> Tensor
         return [select(condition(*elements), to_float(index), -math.inf)]  # type: ignore[arg-type]
 
     operands = [coordinate(common_shape(tensors), axis), *tensors]
-    return reduce(lambda best, found: select(found > best, found, best), -math.inf, term, operands, [axis])[0]
+    tree = Tree.FIXED if is_symbolic(operands[0].shape[axis]) else Tree.BALANCED  # any order gives the same index
+    return reduce(lambda best, found: select(found > best, found, best), -math.inf, term, operands, [axis], tree)[0]
 
 
 def choose_blocks(pixels: Shape, outputs: int) -> tuple[int, int, int]:

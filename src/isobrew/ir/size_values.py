@@ -138,6 +138,11 @@ class _Machine:
         def computed(node: Scalar) -> Any:
             if node.op == "select":  # lazily, so that the other branch adds no guards
                 return value(node.args[1 if value(node.args[0]) else 2])
+            if node.op == "and" and node.kind == "bool":
+                return all(map(value, node.args))
+            if node.op == "lt" and node.args[0].op == "xor" and node.args[1].detail == 0 and node.args[1].op == "const":
+                first, second = map(value, node.args[0].args)  # how a division asks whether signs differ
+                return (first < 0) != (second < 0)
             if node.op in ("const", "state"):
                 return node.detail if node.op == "const" else states[node.detail]
             if node.op in ("load", "lookup"):

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from isobrew.ir import primitives
-from isobrew.ir.extent import hint, hints, stays_equal, stays_multiple
+from isobrew.ir.extent import hint, hints, never_broadcast, stays_equal, stays_multiple
 from isobrew.ir.nodes import Assembly, Contraction, Loop, Reshape, values_read, values_written
 from isobrew.ir.scalar import load
 from isobrew.ir.tensor import BROADCAST, INTEGERS, Node, Shape, Tensor, Value, row_major_strides
@@ -110,7 +110,7 @@ class Layouts:
             self.pinned.add(right.value)
             return right
 
-        shape = (*node.shape[:groups], -(-columns // width), *node.depth, width)
+        shape = (*node.shape[:groups], never_broadcast(-(-columns // width)), *node.depth, width)
         group_steps = [(axis, 1) for axis in range(groups)]
         depth_steps = [(axis, 1) for axis in range(column + 1, right.ndim)]
         source = right.view(shape, [*group_steps, (column, width), *depth_steps, (column, 1)])
