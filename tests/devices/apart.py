@@ -10,22 +10,23 @@ SPACING = 2**32
 
 
 def compile_apart(device, program, allocate=None):
-    """Stands in for `device.compile`. `allocate` gives a Buffer of a size."""
+    """Stands in for `device.compile`. `allocate` gives a Buffer of so many bytes."""
     buffers = []
 
     def spread(uses, kept, steady):
         values = list(dict.fromkeys(value for values in uses for value in values))
-        buffers.extend((allocate or device.allocate)(value.size) for value in values)
+        buffers.extend((allocate or device.allocate)(value.size * value.dtype.itemsize) for value in values)
         return {value: SPACING * i for i, value in enumerate(values, len(buffers) - len(values))}, 0
 
     with mock.patch.object(stages, "allocate", spread):
         plan = planner.make_plan(program, device.panel_width)
-    literals = {value: device.upload(array).buffer for value, array in plan.literals.items()}
+    literals = {value: device.upload(array, value.dtype).buffer for value, array in plan.literals.items()}
 
     def moved(place):
         buffer, start, *rest = place
         if isinstance(buffer, stages.Arena):
-            buffer, start = buffers[start // SPACING], start % SPACING
+            index, start = divmod(start, SPACING // place.dtype.itemsize)
+            buffer = buffers[index]
         return type(place)(buffer if isinstance(buffer, Buffer) else literals[buffer], start, *rest)
 
     def rebound(kernel):

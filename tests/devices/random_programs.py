@@ -26,8 +26,7 @@ class RandomProgram:
         self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.arrays, self.parameters, self.pool = {}, set(), []
         self.pool.append(self.given(self.shape(self.rng.choice([0, 1, 2, 3, 4, 4, 4]))))
-        steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
-        steps += [self.add_map] * 5 + [self.add_reduction, self.add_view, self.add_concatenation] * 2
+        steps = self.steps()
         for _ in range(self.rng.randint(3, 14)):
             made = self.rng.choice(steps)(self.rng.choice(self.pool[-self.rng.choice([1, 1, 3, 99]) :]))
             self.pool += [tensor for tensor in made if tensor.size <= MAX_SIZE]
@@ -36,13 +35,19 @@ class RandomProgram:
         for value in list(self.arrays):
             fitting = [tensor for tensor in self.pool if tensor.shape == value.shape]
             if fitting and self.rng.random() < 0.35:
-                new = self.rng.choice(fitting)
-                self.updates[value] = self.rng.choice([new, p.map(self.rng.choice(BINARY), value.whole(), new)])
+                self.updates[value] = self.update(value, self.rng.choice(fitting))
         self.constant = self.rng.random() < 0.5
+
+    def steps(self):
+        steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
+        return steps + [self.add_map] * 5 + [self.add_reduction, self.add_view, self.add_concatenation] * 2
+
+    def update(self, value, new):
+        return self.rng.choice([new, p.map(self.rng.choice(BINARY), value.whole(), new)])
 
     def results(self, device, fuse=True, compile=None):
         """The outputs and the inputs after each of two runs, so the second meets what the first left behind."""
-        inputs = {value: device.upload(array) for value, array in self.arrays.items()}
+        inputs = {value: device.upload(array, value.dtype) for value, array in self.arrays.items()}
         program = Program(inputs, self.outputs, self.updates, self.parameters, self.constant, fuse)
         executable, found = compile(device, program) if compile else device.compile(program), []
         for _ in range(2):

@@ -13,6 +13,8 @@ from apart import compile_apart
 from random_nets import RandomNet
 from random_programs import RandomProgram
 from support import assert_same_bits, open_or_skip, run
+from typed_programs import TypedProgram
+from typed_values import assert_identical
 
 from isobrew.devices import open_device
 from isobrew.devices.base import Buffer
@@ -27,7 +29,8 @@ from isobrew.plan.planner import make_plan
 from isobrew.plan.program import Program
 from isobrew.plan.slicing import Cores
 
-SEEDS = {"program": (14, 3000), "net": (2, 300), "guarded": (6, 1000), "opencl": (2, 100)}  # quick, thorough
+# Quick, and thorough.
+SEEDS = {"program": (14, 3000), "typed": (10, 2000), "net": (2, 300), "guarded": (6, 1000), "opencl": (2, 100)}
 
 
 @pytest.fixture
@@ -39,7 +42,7 @@ def small_tasks(monkeypatch):
 
 def assert_all_same(found, expected):
     for pair in zip(found, expected, strict=True):
-        assert_same_bits(*pair)
+        assert_identical(*pair)
 
 
 def check_on_cpus(case, seed):
@@ -52,34 +55,46 @@ def test_a_random_program(program_seed, small_tasks):
     check_on_cpus(RandomProgram(program_seed), program_seed)
 
 
+def test_a_random_typed_program(typed_seed, small_tasks):
+    check_on_cpus(TypedProgram(typed_seed), typed_seed)
+
+
 def test_a_random_net(net_seed, small_tasks, tmp_path):
     check_on_cpus(RandomNet(net_seed, tmp_path), net_seed)
 
 
-def test_a_random_program_on_opencl(opencl_seed):
-    case = RandomProgram(opencl_seed + 4)
+@pytest.mark.parametrize("kind", [RandomProgram, TypedProgram])
+def test_a_random_program_on_opencl(kind, opencl_seed):
+    case = kind(opencl_seed + 4)
     assert_all_same(case.results(open_or_skip("opencl")), case.results(open_device("reference")))
+
+
+def test_a_random_typed_program_on_cuda(typed_seed):
+    case = TypedProgram(typed_seed)
+    assert_all_same(case.results(open_or_skip("cuda")), case.results(open_device("reference")))
 
 
 class GuardedCpu(CpuDevice):
     """Each buffer is full of rubbish, and starts right after a forbidden page or ends one vector before one."""
 
-    at_end = False
+    at_end, widest = False, 4  # the bytes of a lane
 
-    def allocate(self, size):
-        page, needed = mmap.PAGESIZE // 4, size + self.isa.lanes
+    def allocate(self, nbytes):
+        page, needed = mmap.PAGESIZE, -(-nbytes // self.widest) * self.widest + self.isa.lanes * self.widest
         inside = -(-needed // page) * page
-        memory = np.frombuffer(mmap.mmap(-1, 4 * (inside + 2 * page)), np.float32)
-        memory[:] = 12345
+        memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
+        memory[:] = 0x45
         for guard in memory[:page], memory[-page:]:
-            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(4 * page), 0) == 0
+            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(page), 0) == 0
         start = page + (inside - needed) * self.at_end
-        return Buffer(memory[start : start + size], size)
+        return Buffer(memory[start : start + nbytes], nbytes)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
-def test_kernels_stay_between_guard_pages(guarded_seed, small_tasks):
-    case, device = RandomProgram(guarded_seed), GuardedCpu(choose("native"), 2)
+@pytest.mark.parametrize("kind", [RandomProgram, TypedProgram])
+def test_kernels_stay_between_guard_pages(kind, guarded_seed, small_tasks):
+    case, device = kind(guarded_seed), GuardedCpu(choose("native"), 2)
+    device.widest = 8 if kind is TypedProgram else 4
     expected = case.results(open_device("reference"))
     for device.at_end in False, True:
         assert_all_same(case.results(device, compile=compile_apart), expected)
@@ -144,7 +159,7 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_program_can_be_printed_and_printing_changes_no_kernel(seed, monkeypatch, capsys):
     case = RandomProgram(seed)
-    inputs = {value: Buffer(None, value.size).row_major(value.shape) for value in case.arrays}
+    inputs = {value: Buffer(None, 4 * value.size).row_major(value.shape) for value in case.arrays}
 
     def planned(setting):
         monkeypatch.setenv("ISOBREW_DUMP", setting)

@@ -77,8 +77,8 @@ def test_slices_have_the_references_bits(eager, case, threads):
 def test_a_cut_waits_for_the_end_of_a_run(eager):
     executable, (expected,), (x, *_) = compiled(device := eager(2), *CASES["samples"])
     for _ in executable.run_in_parts((frozenset([x.buffer]),)):
-        x.buffer.handle.fill(np.nan)
-    assert np.isnan(x.buffer.handle).all()
+        x.buffer.handle.view(np.float32).fill(np.nan)
+    assert np.isnan(x.buffer.handle.view(np.float32)).all()
     assert_same_bits(device.download(executable.outputs[0]), expected)
 
 
@@ -97,9 +97,9 @@ def test_what_passes_between_sliced_kernels_takes_no_memory_by_the_sample():
     def size(batch):
         device, shapes = CpuDevice(choose("native"), 2), [(batch, 8, 32, 32), (256, 8, 1, 1), (256, 1, 3, 3)]
         inputs = {Value(shape): device.upload(np.zeros(shape)) for shape in (*shapes, (8, 256, 1, 1))}
-        return device.compile(Program(inputs, separable(*(value.whole() for value in inputs)))).size
+        return device.compile(Program(inputs, separable(*(value.whole() for value in inputs)))).nbytes
 
-    assert size(64) - size(8) < 56 * 32 * 32 * 32
+    assert size(64) - size(8) < 4 * 56 * 32 * 32 * 32
 
 
 def check(case, eager):

@@ -23,10 +23,10 @@ def agrees(request, monkeypatch):
         name, threads = "cpu", CPUS[name][1]
     device = open_device(name, threads) if name == "cpu" else open_or_skip(name)
 
-    def check(record, *arrays, unfused=False):
-        expected = run("reference", record, *arrays)
+    def check(record, *arrays, unfused=False, typed=False):
+        expected = run("reference", record, *arrays, typed=typed)
         for fuse in (True, False)[: 1 + unfused]:
-            for got, wanted in zip(run(device, record, *arrays, fuse=fuse), expected, strict=True):
+            for got, wanted in zip(run(device, record, *arrays, fuse=fuse, typed=typed), expected, strict=True):
                 assert_same_bits(got, wanted)
 
     return check
@@ -78,7 +78,7 @@ def test_random(agrees):
     def record(key):
         return [random.random(lambda words: random.normal(words) + random.uniform(words[::-1]), (7, 3, 53), key, -5)]
 
-    agrees(record, random.key_array(2**63 + 12345, 2**33))
+    agrees(record, random.key_array(2**63 + 12345, 2**33), typed=True)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -83,7 +83,7 @@ output v5""",
 def test_kernels_show_their_memory_and_bounds_checks(printed):
     ((_, text),) = printed("kernels", plan(lambda x: [reduction.total(primitives.pad(x, (0, 1), (4, 5)), [1])], (4, 3)))
     assert text.splitlines() == [
-        "arena main: 32 elements",
+        "arena main: 128 bytes",
         "input v0 in buffer0 at 0",
         "kernel 0: fold for i0<4 over k0<5",
         "  s0 = s0 + buffer0[3*i0 + k0 - 1 if 0 <= k0 - 1 < 3 else 0.0], from 0.0",

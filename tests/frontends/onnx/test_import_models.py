@@ -127,10 +127,51 @@ def test_casts_truncate_and_wrap(tmp_path):
     assert [y.dtype for y in got.values()] == [np.int32, np.uint8, np.bool_, np.float32]
 
 
+@pytest.mark.parametrize(
+    ("node", "x", "w", "expected"),
+    [
+        (
+            "Pow(x, w)",
+            np.int64([9, 8, 3, 2, -1, 0]),
+            np.float64([0.5, 0.5, 39, -1, -3, -1]),
+            np.int64([3, 2, 3**39, 0, -1, 0]),
+        ),
+        ("Pow(x, w)", np.float32([-1, -1, 2]), np.int64([2**24 + 1, 2**24, -3]), np.float32([-1, 1, 0.125])),
+        ("Pow(x, w)", np.float32([2.0**120]), np.float64(0.1), np.float32([4096])),
+        ("Pow(x, w)", np.int32([-3, 2]), np.uint8([3, 200]), np.int32([-27, 0])),
+        ("BatchNormalization <epsilon = 3.0> (x, w, w, w, w)", np.float16([[5]]), np.float64([1]), np.float16([[3]])),
+        ("ReduceMax(x, w)", np.uint64([]), np.int64([0]), np.uint64([0])),
+        ("ReduceMin(x, w)", np.uint32([]), np.int64([0]), np.uint32([2**32 - 1])),
+        ("Pad(x, w)", np.int8([]), np.int64([1, 0]), np.int8([0])),
+        (
+            "ConstantOfShape <value = uint64[1] {18446744073709551615}> (w)",
+            np.int8([]),
+            np.int64([1]),
+            np.uint64([2**64 - 1]),
+        ),
+    ],
+)
+def test_mixed_types_and_empty_tensors(tmp_path, node, x, w, expected):
+    kind = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(x.dtype)).lower()
+    path = write(tmp_path, f"({kind}{list(x.shape)} x) => (float[] y) {{ y = {node} }}", w=np.asarray(w))
+    np.testing.assert_array_equal(isobrew.load(path)(x)["y"], expected, strict=True)
+
+
+def test_arg_max_is_exact_beyond_what_a_float_can_count(tmp_path):
+    (x := np.zeros(2**24 + 4, np.uint8))[-3] = 1
+    path = write(tmp_path, "(uint8[n] x) => (int64[1] y) { y = ArgMax <select_last_index = 1> (x) }")
+    assert isobrew.load(path)(x)["y"].tolist() == [2**24 + 1]
+
+
 def test_indices_are_checked(tmp_path):
     model = isobrew.load(write(tmp_path, "(int64[n] i) => (float[n] y) { y = Gather(w, i) }", w=numbers(3)))
     assert_same_bits(model([-1, 0])["y"], numbers(3)[[2, 0]])
-    for bad, cause in ([0, 3], "index 3"), ([0, -4], "index -4"), ([0, 2**32 + 1], "outside the range"), ([0, 0.5], "whole"):
+    for bad, cause in (
+        ([0, 3], "index 3"),
+        ([0, -4], "index -4"),
+        ([0, 2**32 + 1], "outside the range"),
+        ([0, 0.5], "whole"),
+    ):
         with pytest.raises(isobrew.InputError, match=cause):
             model(bad)
 
