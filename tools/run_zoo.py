@@ -25,6 +25,7 @@ from isobrew.frontends.caffe.layers.core.convolution import Convolution, Deconvo
 from isobrew.frontends.caffe.layers.core.inner_product import InnerProduct
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.identify import Kind, identify
+from isobrew.ir.arithmetic import ARITHMETICS, choose_arithmetic
 
 NEEDS_MORE = {"Python", "Data", "ImageData", "HDF5Data", "WindowData", "AnnotatedData"}
 
@@ -75,9 +76,10 @@ def seed_inputs(net, rng):
             step.layer.set_arrays(uniform(rng, step.tops[0].shape, -1, 1), np.zeros(step.tops[1].shape))
 
 
-def run(path, device, seed):
+def run(path, device, seed, arithmetic):
     """The digest, and the outputs that are not finite."""
-    net, rng = Net(read_net(path), pb.NetState(phase=pb.TEST), lambda: device, seed), np.random.default_rng(seed)
+    net = Net(read_net(path), pb.NetState(phase=pb.TEST), lambda: device, seed, arithmetic=arithmetic)
+    rng = np.random.default_rng(seed)
     seed_weights(net, rng)
     seed_inputs(net, rng)
     net.forward()
@@ -93,6 +95,7 @@ def main():
     parser.add_argument("zoo", type=Path)
     parser.add_argument("words", nargs="*", help="run only the nets whose name contains one of these")
     parser.add_argument("--device", help="by default ISOBREW_DEVICE, or cpu")
+    parser.add_argument("--arithmetic", choices=ARITHMETICS, help="by default ISOBREW_ARITHMETIC, or float32")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_intermixed_args()
     warnings.simplefilter("ignore", ModelWarning)
@@ -101,7 +104,7 @@ def main():
         try:
             if (args.words and not any(word in name for word in args.words)) or not is_deploy_net(path):
                 continue
-            found, broken = run(path, device, args.seed)
+            found, broken = run(path, device, args.seed, choose_arithmetic(args.arithmetic))
             result = f"FAIL: {', '.join(broken)} not finite" if broken else found[:32]
         except Error as error:
             result = f"FAIL: {error}"

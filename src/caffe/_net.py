@@ -16,6 +16,7 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.sources.memory import MemoryData
 from isobrew.frontends.caffe.net import net as engine
 from isobrew.frontends.caffe.net.weights import load_weights, save_weights, share_weights
+from isobrew.ir.arithmetic import choose_arithmetic
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.types import Array
 
@@ -51,7 +52,7 @@ class Net(Structure):
             raise ModelError(f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r}")
         definition = read_net(network_file)
         state = pb.NetState(phase=phase, level=level or 0, stage=[*definition.net.state.stage, *(stages or ())])
-        self._net = engine.Net(definition, state, MODE.device, MODE.new_seed())
+        self._net = engine.Net(definition, state, MODE.device, MODE.new_seed(), arithmetic=choose_arithmetic())
         if weights is not None:
             load_weights(self._net, weights)
 

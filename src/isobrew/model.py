@@ -4,7 +4,7 @@ import importlib.util
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,8 +21,29 @@ from .frontends.caffe.net.net import Net
 from .frontends.caffe.net.weights import load_weights
 from .frontends.caffe.net.wiring import select_layers
 from .frontends.graph import Graph
+from .frontends.inputs import converted
+from .ir.arithmetic import choose_arithmetic
 from .ir.float_mode import default_float_mode
-from .ir.types import Array
+from .ir.types import Array, DType
+
+EXACT_IN_FLOAT64 = 2**53
+
+
+class TensorType(NamedTuple):
+    dtype: DType
+    # An int for a fixed axis, and its name or None for a dynamic one. None if even the number of axes is open.
+    shape: tuple[int | str | None, ...] | None
+
+
+def _tensor_types(net: Graph, names: Sequence[str]) -> dict[str, TensorType]:
+    shapes: Mapping[str, tuple[int | str | None, ...]]
+    if is_onnx(net.path):
+        from .frontends.onnx.signature import stated_shapes
+
+        shapes = stated_shapes(net.path)
+    else:  # a prototxt gives only the sizes to start from
+        shapes = {name: (None,) * len(net.variables[name].shape) for name in names}
+    return {name: TensorType(net.variables[name].storage.held, shapes.get(name)) for name in names}
 
 
 class Model:
@@ -41,6 +62,7 @@ class Model:
             if name not in net.variables:
                 raise ModelError(f'{net.path} has no blob "{name}"; its outputs are {", ".join(net.outputs)}')
         self._keep = frozenset(net.variables[name] for name in self._outputs)
+        self._types = _tensor_types(net, [*self._declared, *self._outputs])
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
@@ -50,6 +72,19 @@ class Model:
     @property
     def outputs(self) -> tuple[str, ...]:
         return self._outputs
+
+    @property
+    def input_types(self) -> dict[str, TensorType]:
+        """Each input's type, and its shape as the file states it."""
+        return {name: self._types[name] for name in self._declared}
+
+    @property
+    def output_types(self) -> dict[str, TensorType]:
+        return {name: self._types[name] for name in self._outputs}
+
+    @property
+    def arithmetic(self) -> str:
+        return self._net.arithmetic.name
 
     @property
     def device(self) -> str:
@@ -107,7 +142,14 @@ class Model:
         if array.dtype.kind not in "biuf":
             raise InputError(f'input "{name}" must hold real numbers, not {array.dtype}')
         held = self._net.variables[name].storage.held
-        return np.asarray(array, held, order="C") if borrowed is None else borrowed.astype(held, copy=False)
+        if borrowed is not None:
+            with borrowed.device:
+                return converted(borrowed, held, name)
+        # NumPy makes floats of a list that mixes signed and unsigned 64-bit integers, or integers and floats.
+        is_list_of_floats = isinstance(given, list | tuple) and array.dtype.kind == "f"
+        if is_list_of_floats and held.kind in "iu" and (abs(array) >= EXACT_IN_FLOAT64).any():
+            array = np.asarray(given, object)
+        return converted(array, held, name)
 
 
 def is_onnx(model: StrPath) -> bool:
@@ -116,8 +158,16 @@ def is_onnx(model: StrPath) -> bool:
 
 @explaining_memory()
 @default_float_mode()  # settings are rounded as they are parsed
-def open_net(model: StrPath, weights: StrPath | None, device: Device, *, allow_python: bool = False) -> Graph:
+def open_net(
+    model: StrPath,
+    weights: StrPath | None,
+    device: Device,
+    *,
+    allow_python: bool = False,
+    arithmetic: str | None = None,
+) -> Graph:
     """A prototxt in the TEST phase, or an .onnx file, as a graph on that device."""
+    chosen = choose_arithmetic(arithmetic)
     if is_onnx(model):
         if weights is not None:
             raise ModelError(f"{os.fspath(model)} holds its own weights, so {os.fspath(weights)} cannot be used")
@@ -125,7 +175,7 @@ def open_net(model: StrPath, weights: StrPath | None, device: Device, *, allow_p
             raise Error(needs("an .onnx file", "onnx"))
         from .frontends.onnx.graph import OnnxGraph
 
-        return OnnxGraph(model, device)
+        return OnnxGraph(model, device, chosen)
     definition, state = read_net(model), pb.NetState(phase=pb.TEST)
     for spec, where in select_layers(definition, state):
         if spec.type == "Python" and not allow_python:
@@ -133,7 +183,7 @@ def open_net(model: StrPath, weights: StrPath | None, device: Device, *, allow_p
                 f'{where}: a Python layer runs the code of the module "{spec.python_param.module}"; '
                 "if you trust it, pass --allow-python to the command, or allow_python=True to isobrew.load"
             )
-    net = Net(definition, state, lambda: device, 0, device.real)
+    net = Net(definition, state, lambda: device, 0, device.real, arithmetic=chosen)
     if weights is not None:
         load_weights(net, weights)
     return net
@@ -147,12 +197,15 @@ def load(
     threads: int | None = None,
     outputs: Sequence[str] | None = None,
     allow_python: bool = False,
+    arithmetic: str | None = None,
 ) -> Model:
     """Loads a prototxt in the TEST phase, or an .onnx file.
 
-    Without `weights`, a prototxt's parameters come from their fillers with seed 0. `device` and `threads` default to
-    ISOBREW_DEVICE and ISOBREW_THREADS. `outputs` names the blobs to return, by default the net's own outputs.
+    Without `weights`, a prototxt's parameters come from their fillers with seed 0. `device`, `threads` and `arithmetic`
+    default to ISOBREW_DEVICE, ISOBREW_THREADS and ISOBREW_ARITHMETIC. `outputs` names the blobs to return, by default
+    the net's own outputs.
     Python layers import and run the modules that they name, so they are refused without `allow_python`.
     """
     opened = open_device(None if device is None else str(device), threads)  # so that 0 is not taken for the default
-    return Model(open_net(model, weights, opened, allow_python=allow_python), outputs)
+    name = None if arithmetic is None else str(arithmetic)
+    return Model(open_net(model, weights, opened, allow_python=allow_python, arithmetic=name), outputs)

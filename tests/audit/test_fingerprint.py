@@ -65,9 +65,6 @@ def test_another_input_is_blamed_on_the_input(tmp_path):
 
 def test_other_arithmetic_is_blamed_on_the_arithmetic(made):
     assert difference(made, "--device", "float64") == ("arithmetic", "conv1")
-    rewrite(made, arithmetic_version=0)
-    call("verify", made)
-    assert "has arithmetic version 0" in call("verify", made, "--device", "float64", status=1).stdout
 
 
 def test_the_fused_run_is_checked_too(made, monkeypatch):
@@ -95,7 +92,9 @@ def test_an_onnx_model_has_a_fingerprint_too(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3"),
+        ({"arithmetic": "float32.9"}, '"float32.9", which this isobrew lacks'),
+        ({"arithmetic": 1}, "damaged at /arithmetic"),
         ({"format": None}, "not a fingerprint"),
         ({"layers": [{"name": "data"}]}, "damaged at /layers/0/type"),
         ({"seed": None}, "either a seed or an input"),

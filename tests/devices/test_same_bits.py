@@ -18,7 +18,7 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights
 
-# Arithmetic version 1. These never change unless the version does.
+# Under float32.1 and float32.2 alike. These never change.
 PINNED = {
     "alexnet": "794a8130c1cbf18e",
     "googlenet": "e0840282280d86f4",

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
 from google.protobuf import text_format
 
 from isobrew.files import atomic_write
@@ -20,7 +19,7 @@ def write_case(folder: Path, flow: Flow, comparison: Comparison, finding: Findin
     steps = [flow.net.steps[step.index] for step in finding.steps if not step.is_input]
     written = [value for step in steps for value in flow.writes[step.index]]
     reads = dict.fromkeys(value for step in steps for value in flow.reads[step.index] if value not in written)
-    given = {value: finding.arrays[value].astype(np.float32) for value in reads}
+    given = {value: finding.arrays[value].astype(flow.dtype(value)) for value in reads}
     shown = [finding.value] if finding.value in written else flow.writes[steps[-1].index]
     results, shapes = rerun(flow, steps, given), {value: array.shape for value, array in given.items()}
     if is_onnx(flow.net.path):
@@ -48,7 +47,7 @@ def write_case(folder: Path, flow: Flow, comparison: Comparison, finding: Findin
         *["observed.npz: what the other runtime made of it, inside the whole net"] * ("observed.npz" in archives),
         "",
         "To see it again, with a runtime or an .npz in place of X:",
-        f"isobrew compare {' '.join(files)} --input input.npz --against X",
+        f"isobrew compare {' '.join(files)} --input input.npz --arithmetic {flow.net.arithmetic.name} --against X",
     ]
     _write(folder / "README.txt", "\n".join([*lines, ""]).encode())
     names = distinct_names(flow)

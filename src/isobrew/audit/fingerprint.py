@@ -3,29 +3,32 @@
 import hashlib
 import itertools
 import json
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from isobrew.digest import digest
+from isobrew.digest import digest, typed_digest
 from isobrew.errors import Error
 from isobrew.files import StrPath, atomic_write, read_bytes
-from isobrew.frontends.graph import Step
-from isobrew.ir import ARITHMETIC_VERSION
-from isobrew.ir.types import Array
+from isobrew.frontends.graph import Graph, Step
+from isobrew.ir.arithmetic import ARITHMETICS, FIRST_RELEASE, Arithmetic
+from isobrew.ir.types import Array, DType
 from isobrew.model import is_onnx
 from isobrew.version import __version__
 
-from .flow import Flow, Inputs, layer_spec, parameters
+from .flow import Activation, Flow, Inputs, layer_spec, parameters
 
-FORMAT, FORMAT_VERSION = "isobrew fingerprint", 1
+FORMAT, FORMAT_VERSION = "isobrew fingerprint", 2
 Record = dict[str, Any]
 
-_BLOB = {"blob": str, "shape": [int], "digest": str}
-_LAYOUT = {
-    "arithmetic_version": int,
-    "files": {"model": str, "weights": str | None, "input": str | None},
-    "seed": int | None,
-    "layers": [{"name": str, "type": str, "settings": str, "weights": str | None, "tops": [_BLOB]}],
-}
+
+def _layout(version: int) -> Record:
+    """Format 1 knew one arithmetic, and held every tensor as float32."""
+    blob = {"blob": str, "shape": [int], "digest": str} | ({"dtype": str} if version > 1 else {})
+    return ({"arithmetic": str} if version > 1 else {"arithmetic_version": int}) | {
+        "files": {"model": str, "weights": str | None, "input": str | None},
+        "seed": int | None,
+        "layers": [{"name": str, "type": str, "settings": str, "weights": str | None, "tops": [blob]}],
+    }
 
 
 class Difference(NamedTuple):
@@ -34,9 +37,13 @@ class Difference(NamedTuple):
     detail: str
 
 
-def record_layers(flow: Flow, inputs: Inputs) -> list[Record]:
+def record_layers(flow: Flow, inputs: Inputs, version: int = FORMAT_VERSION) -> list[Record]:
     """Layer by layer. Weights come first, as running a BatchNorm may change its statistics."""
-    weights = {step: digest(parameters(step)) for step in flow.steps if step.parameters}
+    weights = {
+        step: _digest(zip(parameters(step), (each.storage.dtype for each in step.parameters), strict=True), version)
+        for step in flow.steps
+        if step.parameters
+    }
     settings = _settings_digests(flow)
     return [
         {
@@ -44,14 +51,22 @@ def record_layers(flow: Flow, inputs: Inputs) -> list[Record]:
             "type": step.type,
             "settings": settings[step],
             "weights": weights.get(step),
-            "tops": [_blob(value.blob, array) for value, array in written.items()],
+            "tops": [_blob(flow, value, array, version) for value, array in written.items()],
         }
         for step, written in flow.walk(inputs)
     ]
 
 
-def _blob(name: str, array: Array) -> Record:
-    return {"blob": name, "shape": list(array.shape), "digest": digest([array])}
+def _digest(typed: Iterable[tuple[Array, DType]], version: int) -> str:
+    """The float64 device holds arrays in a wider type than their own."""
+    arrays = (array.astype(dtype, copy=False) for array, dtype in typed)
+    return typed_digest(arrays) if version > 1 else digest(arrays)
+
+
+def _blob(flow: Flow, value: Activation, array: Array, version: int) -> Record:
+    dtype = flow.dtype(value)
+    blob = {"blob": value.blob, "shape": list(array.shape), "digest": _digest([(array, dtype)], version)}
+    return blob | {"dtype": dtype.name} if version > 1 else blob
 
 
 def _plain(field: Any) -> Any:
@@ -80,12 +95,12 @@ def _settings_digests(flow: Flow) -> dict[Step, str]:
     return digests
 
 
-def write(path: StrPath, files: dict[str, str | None], seed: int | None, device: str, layers: list[Record]) -> None:
+def write(path: StrPath, files: dict[str, str | None], seed: int | None, net: Graph, layers: list[Record]) -> None:
     record = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
-        "arithmetic_version": ARITHMETIC_VERSION,
-        "made_with": {"isobrew": __version__, "device": device},
+        "arithmetic": net.arithmetic.name,
+        "made_with": {"isobrew": __version__, "device": net.device().name},
         "files": files,
         "seed": seed,
         "layers": layers,
@@ -102,12 +117,18 @@ def read(path: StrPath) -> Record:
         raise Error(f"{path}: this is not a fingerprint, or it is damaged: it is not JSON") from None
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise Error(f"{path}: this is not a fingerprint; `isobrew fingerprint` writes one")
-    if (version := record.get("format_version")) != FORMAT_VERSION:
+    if (version := record.get("format_version")) not in range(1, FORMAT_VERSION + 1):
         raise Error(f"{path}: it has format version {version}, and this isobrew reads up to {FORMAT_VERSION}: upgrade")
-    _check(record, _LAYOUT, f"{path}: the fingerprint is damaged at ")
+    _check(record, _layout(record["format_version"]), f"{path}: the fingerprint is damaged at ")
     if (record["seed"] is None) == (record["files"]["input"] is None):
         raise Error(f"{path}: the fingerprint is damaged: it must have either a seed or an input file")
+    if version != 1 and (name := record["arithmetic"]) not in ARITHMETICS:
+        raise Error(f'{path}: it was made in the arithmetic "{name}", which this isobrew lacks: upgrade')
     return record
+
+
+def arithmetic_of(record: Record) -> Arithmetic:
+    return ARITHMETICS[record["arithmetic"]] if record["format_version"] > 1 else FIRST_RELEASE
 
 
 def _check(found: Any, layout: Any, where: str) -> None:
@@ -122,7 +143,7 @@ def _check(found: Any, layout: Any, where: str) -> None:
             _check(item, layout[0], f"{where}/{index}")
 
 
-def first_difference(record: Record, layers: list[Record]) -> Difference | None:
+def first_difference(record: Record, layers: list[Record], net: Graph) -> Difference | None:
     """Everything before the first difference is equal, so the layer that has it also holds its cause."""
     for then, now in itertools.zip_longest(record["layers"], layers):
         if not then or not now or _outline(then) != _outline(now):
@@ -133,8 +154,8 @@ def first_difference(record: Record, layers: list[Record]) -> Difference | None:
             others = sum(a["weights"] != b["weights"] for a, b in zip(record["layers"], layers, strict=False)) - 1
             return Difference("weights", name, "its weights differ" + f", as do those of {others} more" * bool(others))
         for old, new in tops:
-            if (old["shape"], old["digest"]) != (new["shape"], new["digest"]):
-                return _explain(record, then, now, old, new)
+            if any(old[key] != new[key] for key in new):
+                return _explain(record, net, then, now, old, new)
     return None
 
 
@@ -144,15 +165,19 @@ def _outline(layer: Record | None) -> str:
     return f'the {layer["type"]} layer "{layer["name"]}" with the tops {[top["blob"] for top in layer["tops"]]}'
 
 
-def _explain(record: Record, then: Record, now: Record, old: Record, new: Record) -> Difference:
+def _explain(record: Record, net: Graph, then: Record, now: Record, old: Record, new: Record) -> Difference:
     how = "other values" if old["shape"] == new["shape"] else f"shape {tuple(new['shape'])}, not {tuple(old['shape'])}"
+    if "dtype" in new and old["dtype"] != new["dtype"]:
+        how = f"type {new['dtype']}, not {old['dtype']}"
     change = f'"{new["blob"]}" has {how}'
     if now["type"] == "Input":
         return Difference("input", now["name"], change)
     if then["settings"] != now["settings"]:
         return Difference("model", now["name"], f"its definition differs, and {change}")
-    if (version := record["arithmetic_version"]) != ARITHMETIC_VERSION:
-        why = f"the fingerprint has arithmetic version {version}, and this isobrew has {ARITHMETIC_VERSION}"
+    if not (recorded := arithmetic_of(record)).agrees_with(net.arithmetic, is_onnx(net.path)):
+        why = f"the fingerprint was made in the arithmetic {recorded.name}, and this run is in {net.arithmetic.name}"
+    elif "dtype" not in new and is_onnx(net.path) and net.variables[new["blob"]].storage.dtype.kind in "iu":
+        why = "the release that wrote format 1 held integers as float32, which rounds them beyond 2^24"
     elif now["type"] == "Python":
         why = "a Python layer's arithmetic is its own"
     else:
@@ -160,11 +185,13 @@ def _explain(record: Record, then: Record, now: Record, old: Record, new: Record
     return Difference("arithmetic", now["name"], f"{change}, from the same bottoms, weights and settings: {why}")
 
 
-def fused_difference(flow: Flow, inputs: Inputs, layers: list[Record]) -> Difference | None:
+def fused_difference(
+    flow: Flow, inputs: Inputs, layers: list[Record], version: int = FORMAT_VERSION
+) -> Difference | None:
     """Holds the outputs, as `isobrew.load` computes them, against those that the layers gave one at a time."""
     by_step = {step.index: layer for step, layer in zip(flow.steps, layers, strict=True)}
     for value, array in flow.run_fused(inputs, flow.outputs).items():
-        if by_step[value.step]["tops"][value.top] != _blob(value.blob, array):
+        if by_step[value.step]["tops"][value.top] != _blob(flow, value, array, version):
             detail = f'"{value.blob}" has other values when the net runs as a whole than layer by layer'
             return Difference("arithmetic", by_step[value.step]["name"], detail)
     return None

@@ -11,7 +11,7 @@ from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.net.step import LayerStep
 from isobrew.frontends.graph import Graph, Step
 from isobrew.ir.random import host_words, stream_of
-from isobrew.ir.types import Array
+from isobrew.ir.types import Array, DType
 from isobrew.runtime.variable import Variable
 
 
@@ -67,6 +67,9 @@ class Flow:
     def maker(self, value: Activation) -> Step:
         return self.net.steps[value.step]
 
+    def dtype(self, value: Activation) -> DType:
+        return self.maker(value).outputs[value.top].storage.dtype
+
     def behind(
         self, values: Collection[Activation], known: Collection[Activation]
     ) -> tuple[list[Step], list[Activation]]:
@@ -91,7 +94,7 @@ class Flow:
             words = host_words(seed, stream_of("audit input", name), 0, math.prod(shape))[0]
             dtype = self.net.variables[name].storage.dtype
             numbers = ((words >> 7) | 1) * 2.0**-24 - 1 if dtype.kind == "f" else (words >> 24) * (dtype == np.uint8)
-            inputs[name] = numbers.astype(np.float32).reshape(shape)
+            inputs[name] = numbers.astype(dtype).reshape(shape)
         return inputs
 
     def feed(self, inputs: Inputs) -> None:

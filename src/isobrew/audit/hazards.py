@@ -11,7 +11,6 @@ from isobrew.frontends.graph import Step
 from . import traits
 from .faults import CUDNN_EPS
 from .flow import Activation, Flow, parameters
-from .measure import FLOAT32
 
 
 class Hazard(NamedTuple):
@@ -57,8 +56,9 @@ def _in_weights(step: Step) -> Iterator[tuple[str, str]]:
             "negative variance",
             f"{negative} variance(s) are negative, down to {stored.variance.min():g}, which {outcome}",
         )
-    arrays = parameters(step)
+    arrays = [array for array in parameters(step) if array.dtype.kind == "f"]
     if count := sum(int((~np.isfinite(array)).sum()) for array in arrays):
         yield "non-finite weights", f"{count} of its weights are NaN or infinite"
-    if count := sum(int(((array != 0) & (np.abs(array) < FLOAT32.tiny)).sum()) for array in arrays):
+    wide = (array for array in arrays if array.itemsize > 2)  # float16 is computed in float32
+    if count := sum(int(((array != 0) & (np.abs(array) < np.finfo(array.dtype).tiny)).sum()) for array in wide):
         yield "subnormal weights", f"{count} of its weights are subnormal, which slows some processors a hundredfold"

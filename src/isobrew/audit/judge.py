@@ -80,6 +80,8 @@ class Judge:
         tolerance, rng = self.comparison.tolerance, np.random.default_rng(0)
 
         def perturbed(array: Array) -> Array:
+            if array.dtype.kind != "f":
+                return array
             noise = rng.uniform(-1, 1, array.shape) * (NOISE * tolerance)
             return np.asarray(array * (1 + noise * (array != np.round(array))))  # a whole number may be an index
 
@@ -137,7 +139,9 @@ class Judge:
             origin = next(self.precise.maker(each) for each, array in single.items() if has_nan(array))
             with np.errstate(over="ignore"):
                 endless = [
-                    v for v, array in case.items() if v.step < origin.index and np.isinf(np.float32(array)).any()
+                    v
+                    for v, array in case.items()
+                    if v.step < origin.index and np.isinf(array.astype(self.ours.dtype(v))).any()
                 ]
             overflow = f'; infinity begins in layer "{self.ours.maker(endless[0]).name}"' if endless else ""
             return Finding("nan", [origin], value, f"the model gives NaN here in isobrew too; {detail}{overflow}", case)

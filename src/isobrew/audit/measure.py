@@ -7,7 +7,7 @@ import numpy as np
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
 from isobrew.frontends.graph import Step
 from isobrew.ir.tensor import Shape
-from isobrew.ir.types import Array
+from isobrew.ir.types import FLOAT64, Array
 
 FLOAT32 = np.finfo(np.float32)
 
@@ -28,6 +28,9 @@ def has_nan(array: Array) -> bool:
 
 def same(a: Array, b: Array) -> bool:
     """The same bits, with all NaNs as one value."""
+    if a.dtype.kind != "f" or b.dtype.kind != "f":
+        # NumPy would compare a 64-bit integer with another type as floats.
+        return np.array_equal(a, b) if a.dtype == b.dtype else np.array_equal(a.astype(object), b.astype(object))
     return a.shape == b.shape and bool(
         (((a == b) & (np.signbit(a) == np.signbit(b))) | np.isnan(a) & np.isnan(b)).all()
     )
@@ -39,12 +42,15 @@ def gap(step: Step, got: Array, expected: Array) -> float:
         return _box_gap(_boxes(got), _boxes(expected))
     if got.shape != expected.shape:
         return math.inf
+    if expected.dtype.kind != "f":  # integers do not round, so none is nearly right
+        return float(not same(got, expected))
+    limits = np.finfo(FLOAT64) if any(top.storage.dtype == FLOAT64 for top in step.outputs) else FLOAT32
     with np.errstate(all="ignore"):
-        a, b = got.astype(np.float32, copy=False), expected.astype(np.float32, copy=False)  # where float32 overflows
+        a, b = got.astype(limits.dtype, copy=False), expected.astype(limits.dtype, copy=False)  # where that overflows
         differs = (got != expected) & ~(np.isinf(b) & (a == b)) & ~(np.isnan(a) & np.isnan(b))
         largest = np.abs(got[differs].astype(np.float64) - expected[differs]).max(initial=0)
-        scale = float(np.abs(b[np.abs(b) < FLOAT32.max]).max(initial=0)) or 1.0  # an empty MAX window is no magnitude
-    return math.inf if np.isnan(largest) else float(largest) / max(scale, float(FLOAT32.tiny / FLOAT32.eps))
+        scale = float(np.abs(b[np.abs(b) < limits.max]).max(initial=0)) or 1.0  # an empty MAX window is no magnitude
+    return math.inf if np.isnan(largest) else float(largest) / max(scale, float(limits.tiny / limits.eps))
 
 
 def _boxes(top: Array) -> Array:

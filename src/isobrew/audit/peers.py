@@ -21,7 +21,7 @@ from isobrew.model import is_onnx
 
 from .excerpt import caffe_excerpt, distinct_names, onnx_excerpt
 from .flow import Activation, Arrays, Flow, Inputs, parameters
-from .runtimes import Runtime, layer_names
+from .runtimes import Runtime, as_found, layer_names
 
 if TYPE_CHECKING:
     import onnx
@@ -45,7 +45,8 @@ def _with_outputs(flow: Flow, inputs: Inputs, wanted: Sequence[Activation]) -> "
     steps, names = flow.behind(wanted, flow.inputs)[0], distinct_names(flow)
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # they were given when the model was opened
         definition = net_from_message(caffe_excerpt(flow, steps, shapes), flow.net.path)
-        copy = Flow(net := Net(definition, pb.NetState(phase=pb.TEST), flow.net.device, 0))
+        net = Net(definition, pb.NetState(phase=pb.TEST), flow.net.device, 0, arithmetic=flow.net.arithmetic)
+        copy = Flow(net)
         for step, twin in zip(steps, copy.steps[len(shapes) :], strict=True):
             for array, blob in zip(parameters(step), twin.parameters, strict=True):
                 blob.storage.write(array)
@@ -105,7 +106,7 @@ class OnnxRuntime(Runtime):
             if self._provider not in session.get_providers():
                 raise Error("the provider does not start")  # it would quietly fall back on the CPU
             results = session.run(None, {name: arrays[name].astype(dtype) for name, dtype in types.items()})
-        return {value: np.asarray(array, np.float32) for value, array in zip(wanted, results, strict=True)}
+        return {value: np.asarray(array) for value, array in zip(wanted, results, strict=True)}
 
 
 class OpenCV(Runtime):
@@ -120,6 +121,7 @@ class OpenCV(Runtime):
             raise Error(f"OpenCV {cv2.__version__} reads no Caffe models: install version 4, or compare an export")
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         self.name, self._flow, self._inputs, self._weights = f"OpenCV {cv2.__version__}", flow, inputs, weights
+        self._has_types = int(cv2.__version__.partition(".")[0]) > 4  # before, it holds every tensor as float32
 
     def run(self) -> Arrays:
         return self._run([value for value in self._flow.values if value not in self._flow.inputs], fused=False)
@@ -133,13 +135,13 @@ class OpenCV(Runtime):
             net = self._load(wanted)
             net.enableFusion(fused)
             for name, array in self._inputs.items():
-                net.setInput(array, name)
+                net.setInput(array if self._has_types else array.astype(np.float32), name)
             tops = {value.blob: [value] for value in wanted} if is_onnx(flow.net.path) else layer_names(flow)
             present = set(net.getLayerNames())
             names = [name for name, values in tops.items() if name in present and not set(values).isdisjoint(wanted)]
             results = net.forwardAndRetrieve(names) if names else []
         pairs = (pair for name, arrays in zip(names, results, strict=True) for pair in zip(tops[name], arrays))  # noqa: B905
-        return {value: np.array(array, np.float32) for value, array in pairs if value in wanted}
+        return {value: as_found(flow, value, array) for value, array in pairs if value in wanted}
 
     def _load(self, wanted: Sequence[Activation]) -> Any:
         import cv2

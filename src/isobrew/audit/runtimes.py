@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from isobrew.errors import InputError, ModelWarning
-from isobrew.ir.types import Array
+from isobrew.ir.types import FLOAT32, Array
 
 from .flow import Activation, Arrays, Flow, Inputs
 
@@ -54,6 +54,11 @@ class Saved(Runtime):
         return next(self._runs)
 
 
+def as_found(flow: Flow, value: Activation, array: Array) -> Array:
+    """A copy of another runtime's array. Only a float32 value takes its own type: in others a cast may hide faults."""
+    return array.astype(FLOAT32 if flow.dtype(value) == FLOAT32 else array.dtype)
+
+
 def layer_names(flow: Flow) -> dict[str, list[Activation]]:
     """The tops of each layer whose name is its own."""
     counts = Counter(step.name for step in flow.steps)
@@ -81,4 +86,4 @@ def _match(flow: Flow, path: str, arrays: dict[str, Array]) -> Arrays:
         listed = ", ".join(strangers[:MAX_NAMED]) + ", ..." * (len(strangers) > MAX_NAMED)
         message = f"{path}: {len(strangers)} array(s) are named after no blob or layer, and are left out: {listed}"
         warnings.warn(message, ModelWarning, stacklevel=2)
-    return {value: array.astype("float32") for value, array in found.items()}
+    return {value: as_found(flow, value, array) for value, array in found.items()}

@@ -11,7 +11,6 @@ import numpy as np
 from isobrew.audit.flow import Flow, Inputs
 from isobrew.devices import open_device
 from isobrew.errors import Error, InputError
-from isobrew.ir.tensor import Shape
 from isobrew.model import is_onnx, open_net
 
 from . import explain
@@ -55,8 +54,15 @@ def table(rows: list[list[str]], sides: str) -> list[str]:
     return ["  ".join(row).rstrip() for row in padded]
 
 
-def open_flow(path: Path, weights: Path | None, device: str | None, threads: int | None, allow_python: bool) -> Flow:
-    net = open_net(path, weights, open_device(device, threads), allow_python=allow_python)
+def open_flow(
+    path: Path,
+    weights: Path | None,
+    device: str | None,
+    threads: int | None,
+    allow_python: bool,
+    arithmetic: str | None,
+) -> Flow:
+    net = open_net(path, weights, open_device(device, threads), allow_python=allow_python, arithmetic=arithmetic)
     if not net.inputs or any(step.is_source and not step.is_input for step in net.steps):
         raise Error(f"{path} must take all its data from inputs: use its deploy version")
     if not weights and not is_onnx(path) and net.parameters:
@@ -64,12 +70,12 @@ def open_flow(path: Path, weights: Path | None, device: str | None, threads: int
     return Flow(net)
 
 
-def read_inputs(path: Path, shapes: dict[str, Shape]) -> Inputs:
+def read_inputs(path: Path, flow: Flow) -> Inputs:
+    types = {value.blob: flow.dtype(value) for value in flow.inputs}
     try:
-        arrays = Reader(shapes, None, np.zeros(1, np.float32), np.ones(1, np.float32), False).read(path).arrays
+        return Reader(flow.declared, types, None, np.zeros(1), np.ones(1), False).read(path).arrays
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return {name: array.astype(np.float32) for name, array in arrays.items()}
 
 
 def refuse_to_replace(output: Path, given: Iterable[Path | None]) -> None:

@@ -45,7 +45,7 @@ def _saved_inputs(flow: Flow, path: str, arrays: Inputs) -> Inputs:
             raise Error(f'{path} does not hold the input "{value.blob}": add it, or {advice}')
         if flow.final[value.blob] != value:
             raise Error(f'layers change the input "{value.blob}" in place, so {path} cannot hold it: {advice}')
-    return auditing.read_inputs(Path(path), flow.declared)
+    return auditing.read_inputs(Path(path), flow)
 
 
 def _one_sample(flow: Flow, seed: int) -> Inputs:
@@ -112,6 +112,7 @@ def _reduce(folder: Path, flow: Flow, comparison: Comparison) -> None:
 @click.option("--html", metavar="FILE", type=auditing.PATH, help="Write a page with the error plotted by depth.")
 @auditing.as_json
 @options.allow_python
+@options.arithmetic
 @options.device
 @options.threads
 def command(
@@ -126,6 +127,7 @@ def command(
     html: Path | None,
     as_json: bool,
     allow_python: bool,
+    arithmetic: str | None,
     device: str | None,
     threads: int | None,
 ) -> None:
@@ -144,20 +146,22 @@ def command(
         auditing.refuse_to_replace(html, [model_path, weights, input_path, *map(Path, files)])
 
     def load(name: str) -> Flow:
-        return Flow(open_net(model_path, weights, open_device(name, threads), allow_python=allow_python))
+        opened = open_device(name, threads)
+        return Flow(open_net(model_path, weights, opened, allow_python=allow_python, arithmetic=arithmetic))
 
-    flow, saved = auditing.open_flow(model_path, weights, device, threads, allow_python), _read_saved(files)
+    flow = auditing.open_flow(model_path, weights, device, threads, allow_python, arithmetic)
+    saved = _read_saved(files)
     if flow.net.real != np.float32:
         raise Error("isobrew's side of a comparison runs in float32: use --against float64")
     if input_path:
-        inputs = auditing.read_inputs(input_path, flow.declared)
+        inputs = auditing.read_inputs(input_path, flow)
     else:
         inputs = (
             _saved_inputs(flow, files[0], saved[files[0]]) if files and seed is None else _one_sample(flow, seed or 0)
         )
     runtime = Saved(flow, saved) if files else _open_runtime(against[0], flow, inputs, weights, load)
-    is_half = any(array.dtype == np.float16 for arrays in saved.values() for array in arrays.values())
-    tolerance = tolerance or (HALF_TOLERANCE if is_half else TOLERANCE)
+    types = {*map(flow.dtype, flow.values), *(array.dtype for arrays in saved.values() for array in arrays.values())}
+    tolerance = tolerance or (HALF_TOLERANCE if np.dtype(np.float16) in types else TOLERANCE)
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # each load would repeat them
         comparison = compare(flow, load("float64"), inputs, runtime, len(saved) or repeat, tolerance)
     if as_json:

@@ -21,7 +21,10 @@ from .results import printable
 @click.option("-o", "--output", metavar="FILE", required=True, help="The .onnx file to write.")
 @click.option("--blob", "blobs", metavar="NAME", multiple=True, help="Stop at this blob, as an output. Repeatable.")
 @options.allow_python
-def command(model_path: str, weights: str | None, output: str, blobs: Sequence[str], allow_python: bool) -> None:
+@options.arithmetic
+def command(
+    model_path: str, weights: str | None, output: str, blobs: Sequence[str], allow_python: bool, arithmetic: str | None
+) -> None:
     """Write a model as ONNX, and check it in ONNX Runtime."""
     if is_onnx(model_path):
         raise Error(f"{model_path} is ONNX already: export takes a prototxt")
@@ -30,7 +33,7 @@ def command(model_path: str, weights: str | None, output: str, blobs: Sequence[s
     from isobrew.export.check import TOLERANCE, errors_in_onnxruntime
     from isobrew.export.model import OPSET, export, save
 
-    model, net = options.load_model(model_path, weights, blobs, allow_python)
+    model, net = options.load_model(model_path, weights, blobs, allow_python, arithmetic)
     if os.path.exists(output) and any(os.path.samefile(output, given) for given in (model_path, weights) if given):
         raise Error(f"{output} is one of the model's own files: choose another name for the ONNX file")
     assert isinstance(net, Net)

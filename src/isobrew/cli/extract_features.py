@@ -13,6 +13,7 @@ from isobrew.frontends.caffe.formats.prototxt import suggest
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights
+from isobrew.ir.arithmetic import choose_arithmetic
 
 from . import caffe_flags, options, tools
 
@@ -26,6 +27,7 @@ from . import caffe_flags, options, tools
 @click.argument("backend", type=tools.BACKEND)
 @click.argument("mode", type=click.Choice(["CPU", "GPU"], case_sensitive=False), default="CPU")
 @click.argument("gpu", type=click.IntRange(min=0), default=0)
+@options.arithmetic
 @options.device
 @options.threads
 def command(
@@ -37,6 +39,7 @@ def command(
     backend: str,
     mode: str,
     gpu: int,
+    arithmetic: str | None,
     device: str | None,
     threads: int | None,
 ) -> None:
@@ -50,7 +53,7 @@ def command(
     log.configure()
     opened, definition = caffe_flags.choose_device(gpu if mode == "GPU" else None, device, threads), read_net(model)
     state = pb.NetState(phase=pb.TEST, level=definition.net.state.level, stage=definition.net.state.stage)
-    net = Net(definition, state, lambda: opened, seed=0)
+    net = Net(definition, state, lambda: opened, seed=0, arithmetic=choose_arithmetic(arithmetic))
     load_weights(net, weights)
     if net.inputs:
         raise InputError(f"{model} has Input layers, which nothing would fill: use a version with data layers")

@@ -11,11 +11,13 @@ import numpy as np
 
 from isobrew.errors import Error, InputError
 from isobrew.frontends.caffe.formats.blobs import read_blob
+from isobrew.frontends.inputs import converted
 from isobrew.ir.tensor import Shape
-from isobrew.ir.types import Array
+from isobrew.ir.types import FLOAT32, FLOAT64, Array, DType
 from isobrew.pictures.images import decode
 from isobrew.pictures.resizing import LINEAR_EXACT, resize
 
+EXACT_IN_FLOAT32 = 2**24
 ARRAYS = {".npy", ".npz"}
 PICTURES = {".bmp", ".gif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
@@ -60,15 +62,16 @@ def read_mean(path: Path) -> Array:
         raise Error(f"{path}: {error}") from None
     if len(arrays) != 1 or not arrays[0].size or math.prod(arrays[0].shape[:-3]) != 1:
         raise Error(f"{path}: a mean is one array: a number for each channel, or channels by height by width")
-    mean = arrays[0].astype(np.float32)
+    mean = arrays[0]
     return mean.ravel() if mean.ndim < 2 else mean.reshape(-1, *mean.shape[-2:])
 
 
 @dataclass
 class Reader:
-    """The net's first input gets (x - mean) * scale."""
+    """The net's first input gets (x - mean) * scale, and each gets its own type."""
 
     inputs: dict[str, Shape]
+    types: dict[str, DType]
     size: tuple[int, int] | None  # width and height; the net's if None, and each picture's own if empty of pixels
     mean: Array
     scale: Array
@@ -77,9 +80,20 @@ class Reader:
     def read(self, path: Path) -> Sample:
         sample = self._arrays(path) if path.suffix.lower() in ARRAYS else self._picture(path)
         first = next(iter(self.inputs))
-        x = sample.arrays[first].astype(np.float32)
-        sample.arrays[first] = (x - _fitted(self.mean, x, "--mean")) * _fitted(self.scale, x, "--scale")
+        if self.mean.tolist() != [0] or self.scale.tolist() != [1]:
+            sample.arrays[first] = self._normalized(sample.arrays[first], self.types[first])
+        sample.arrays.update({name: converted(x, self.types[name], name) for name, x in sample.arrays.items()})
         return sample
+
+    def _normalized(self, given: Array, dtype: DType) -> Array:
+        x, mean, scale = (a.astype(FLOAT64 if dtype == FLOAT64 else FLOAT32) for a in (given, self.mean, self.scale))
+        centred = x - _fitted(mean, x, "--mean")
+        y = np.asarray(centred * _fitted(scale, x, "--scale"))
+        if dtype.kind != "f" and any((abs(each) >= EXACT_IN_FLOAT32).any() for each in (x, mean, scale, centred, y)):
+            raise InputError(
+                f"--mean and --scale work in float32, which would round integers from {EXACT_IN_FLOAT32} on"
+            )
+        return y
 
     def _arrays(self, path: Path) -> Sample:
         arrays = read_arrays(path)
@@ -114,4 +128,4 @@ def _fitted(values: Array, x: Array, option: str) -> Array:
     if values.shape[1:] == x.shape[2:]:
         return values
     averages = [math.fsum(channel) / len(channel) for channel in values.reshape(len(values), -1).tolist()]
-    return np.array(averages, np.float32).reshape(-1, *[1] * (x.ndim - 2))
+    return np.array(averages, x.dtype).reshape(-1, *[1] * (x.ndim - 2))

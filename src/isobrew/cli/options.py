@@ -8,6 +8,7 @@ from isobrew.devices import open_device
 from isobrew.errors import Error
 from isobrew.files import StrPath
 from isobrew.frontends.graph import Graph
+from isobrew.ir.arithmetic import ARITHMETICS
 from isobrew.model import Model, is_onnx, open_net
 
 device = click.option(
@@ -16,6 +17,8 @@ device = click.option(
 threads = click.option(
     "--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads. Default: ISOBREW_THREADS, or else all."
 )
+ARITHMETIC = click.Choice(list(ARITHMETICS), case_sensitive=False)
+arithmetic = click.option("--arithmetic", type=ARITHMETIC, help="Default: ISOBREW_ARITHMETIC, or else float32.")
 allow_python = click.option("--allow-python", is_flag=True, help="Let the model's Python layers run their code.")
 
 
@@ -24,11 +27,12 @@ def load_model(
     weights: StrPath | None,
     blobs: Sequence[str],
     allow_python: bool,
+    arithmetic: str | None,
     device: str | None = None,
     threads: int | None = None,
 ) -> tuple[Model, Graph]:
     """For the commands that take MODEL [WEIGHTS] and feed it inputs."""
-    net = open_net(path, weights, open_device(device, threads), allow_python=allow_python)
+    net = open_net(path, weights, open_device(device, threads), allow_python=allow_python, arithmetic=arithmetic)
     model = Model(net, blobs or None)
     if not model.inputs:
         raise Error(f"{path} has no inputs: use its deploy version, or `isobrew test` for its own data layers")

@@ -56,7 +56,11 @@ class Report:
     def _holds_scores(self, name: str, y: Array, is_alone: bool) -> bool:
         """Beside other outputs, a row of numbers may as well be a box or an embedding, unless it is a softmax's."""
         is_rows = y.ndim > 1 and y.size > 0 and y.shape[1] > 1 and math.prod(y.shape[2:]) == 1
-        return is_rows and (is_alone or self.makers[name].endswith("Softmax") or y.shape[1] == len(self.labels))
+        return (
+            y.dtype.kind == "f"
+            and is_rows
+            and (is_alone or self.makers[name].endswith("Softmax") or y.shape[1] == len(self.labels))
+        )
 
     def _classes(self, name: str, rows: Array) -> Iterator[str]:
         named, digits = rows.shape[1] == len(self.labels), len(str(rows.shape[1] - 1))
@@ -81,10 +85,12 @@ class Report:
 
 
 def _summary(name: str, y: Array) -> str:
+    text = ("{:.6g}" if y.dtype.kind == "f" else "{}").format
     if y.size <= MAX_LISTED:
-        return f"{name}: shape {y.shape}, values {' '.join(f'{value:.6g}' for value in y.flat) or 'none'}"
-    with np.errstate(invalid="ignore"):
-        return f"{name}: shape {y.shape}, min {y.min():.6g}, mean {y.mean(dtype=np.float64):.6g}, max {y.max():.6g}"
+        return f"{name}: shape {y.shape}, values {' '.join(map(text, y.ravel().tolist())) or 'none'}"
+    with np.errstate(all="ignore"):
+        low, mean, high = y.min().item(), y.mean(dtype=np.float64), y.max().item()
+    return f"{name}: shape {y.shape}, min {text(low)}, mean {mean:.6g}, max {text(high)}"
 
 
 def destinations(files: Sequence[Path], folder: Path, overwrite: bool) -> list[Path]:

@@ -25,7 +25,7 @@ def _numbers(text: str) -> Array | None:
         numbers = [float(Fraction(word)) for word in re.findall(r"[^\s,\[\]()]+", text)]
     except (ValueError, ArithmeticError):
         return None
-    return np.array(numbers, np.float32) if numbers else None
+    return np.array(numbers) if numbers else None
 
 
 def _parse_scale(ctx: click.Context, param: click.Parameter, text: str) -> Array:
@@ -87,6 +87,7 @@ def _progress(files: Sequence[Path]) -> Iterator[Iterator[Path]]:
 @click.option("--save", type=click.Path(path_type=Path, file_okay=False), help="Save an .npz for each file here.")
 @click.option("--overwrite", is_flag=True, help="Let --save replace earlier results.")
 @options.allow_python
+@options.arithmetic
 @options.device
 @options.threads
 def command(
@@ -103,6 +104,7 @@ def command(
     save: Path | None,
     overwrite: bool,
     allow_python: bool,
+    arithmetic: str | None,
     device: str | None,
     threads: int | None,
 ) -> None:
@@ -121,9 +123,10 @@ def command(
     names = results.read_labels(labels) if labels else []
     targets = iter(results.destinations(files, save, overwrite) if save else ())
 
-    model, net = options.load_model(model_path, weights, blobs, allow_python, device, threads)
+    model, net = options.load_model(model_path, weights, blobs, allow_python, arithmetic, device, threads)
     makers = {name: step.type for step in net.steps for name in step.output_names}
-    reader = Reader(model.inputs, size, mean, scale, channels == "rgb")
+    types = {name: net.variables[name].storage.dtype for name in net.inputs}
+    reader = Reader(model.inputs, types, size, mean, scale, channels == "rgb")
     report = results.Report(makers, names, top, confidence)
     if save:
         save.mkdir(parents=True, exist_ok=True)

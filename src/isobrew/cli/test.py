@@ -10,6 +10,7 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights, split_paths
 from isobrew.frontends.caffe.train.scoring import evaluate, scores
+from isobrew.ir.arithmetic import choose_arithmetic
 from isobrew.ir.types import Array
 
 from . import caffe_flags, options
@@ -22,6 +23,7 @@ from . import caffe_flags, options
 @caffe_flags.level
 @caffe_flags.stage
 @caffe_flags.gpu
+@options.arithmetic
 @options.device
 @options.threads
 def command(
@@ -31,6 +33,7 @@ def command(
     level: int | None,
     stages: Sequence[str],
     gpu: int | None,
+    arithmetic: str | None,
     device: str | None,
     threads: int | None,
 ) -> None:
@@ -43,7 +46,7 @@ def command(
     state = pb.NetState()
     state.CopyFrom(definition.net.state)
     state.MergeFrom(pb.NetState(phase=pb.TEST, level=level, stage=stages))
-    net = Net(definition, state, lambda: opened, seed=0)
+    net = Net(definition, state, lambda: opened, seed=0, arithmetic=choose_arithmetic(arithmetic))
     load_weights(net, *paths)
 
     def log_batch(batch: int, outputs: list[Array]) -> None:

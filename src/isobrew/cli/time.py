@@ -14,6 +14,7 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights, split_paths
 from isobrew.frontends.graph import Graph
+from isobrew.ir.arithmetic import choose_arithmetic
 from isobrew.model import is_onnx, open_net
 
 from . import caffe_flags, kernels, options
@@ -105,6 +106,7 @@ def _fill_inputs(net: Graph, batch: int | None) -> None:
 @caffe_flags.level
 @caffe_flags.stage
 @caffe_flags.gpu
+@options.arithmetic
 @options.device
 @options.threads
 def command(
@@ -118,6 +120,7 @@ def command(
     level: int | None,
     stages: Sequence[str],
     gpu: int | None,
+    arithmetic: str | None,
     device: str | None,
     threads: int | None,
 ) -> None:
@@ -134,7 +137,7 @@ def command(
     if is_onnx(paths[0]):
         if only == "layers":
             raise click.UsageError("An ONNX model has no backward pass, and so only the table of kernels.")
-        graph = open_net(paths[0], paths[1] if paths[1:] else None, opened)
+        graph = open_net(paths[0], paths[1] if paths[1:] else None, opened, arithmetic=arithmetic)
         _fill_inputs(graph, batch)
         kernels.show_inference(graph, iterations)
         return
@@ -144,7 +147,7 @@ def command(
         state = pb.NetState()
         state.CopyFrom(definition.net.state)
         state.MergeFrom(pb.NetState(phase=phase, level=level, stage=stages))
-        net = Net(definition, state, lambda: opened, 0, opened.real)
+        net = Net(definition, state, lambda: opened, 0, opened.real, arithmetic=choose_arithmetic(arithmetic))
         if stored := split_paths(*paths[1:]):
             load_weights(net, *stored)
         _fill_inputs(net, batch)

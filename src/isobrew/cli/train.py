@@ -85,6 +85,7 @@ def _effect(name: str, default: str) -> Callable[[Callable[..., None]], Callable
     metavar="N",
     help="Train in N processes, to the weights of one with N times the iter_size. Default: one for each GPU given.",
 )
+@options.arithmetic
 @options.device
 @options.threads
 def command(
@@ -97,6 +98,7 @@ def command(
     sighup_effect: str,
     gpus: list[int],
     count: int | None,
+    arithmetic: str | None,
     device: str | None,
     threads: int | None,
 ) -> None:
@@ -122,7 +124,7 @@ def command(
         else:
             opened = caffe_flags.choose_device(next(iter(gpus), solvers_gpu), device, threads)
         log.log(f"Using {opened.name}: {opened.description}", "caffe.cpp:211")
-        solver = Solver(param, path, lambda: opened)
+        solver = Solver(param, path, lambda: opened, arithmetic=arithmetic)
         solver.requests = requests
         if snapshot:
             solver.restore(snapshot)

@@ -7,6 +7,7 @@ import click
 
 from isobrew.audit import fingerprint
 from isobrew.errors import Error
+from isobrew.ir.arithmetic import requested_arithmetic
 from isobrew.model import is_onnx
 
 from . import auditing, options
@@ -30,6 +31,7 @@ def _find(record: fingerprint.Record, role: str, folder: Path) -> Path | None:
 @auditing.input_file
 @auditing.as_json
 @options.allow_python
+@click.option("--arithmetic", type=options.ARITHMETIC, help="Run in this one, not in the one recorded.")
 @options.device
 @options.threads
 def command(
@@ -39,6 +41,7 @@ def command(
     input_path: Path | None,
     as_json: bool,
     allow_python: bool,
+    arithmetic: str | None,
     device: str | None,
     threads: int | None,
 ) -> None:
@@ -52,19 +55,28 @@ def command(
     assert model_path
     weights = weights or (None if is_onnx(model_path) else _find(record, "weights", path.parent))
     input_path = input_path or _find(record, "input", path.parent)
-    flow = auditing.open_flow(model_path, weights, device, threads, allow_python)
-    inputs = auditing.read_inputs(input_path, flow.declared) if input_path else flow.seeded_inputs(record["seed"])
-    layers = fingerprint.record_layers(flow, inputs)
-    difference = fingerprint.first_difference(record, layers) or fingerprint.fused_difference(flow, inputs, layers)
-    device = flow.net.device().name
-    if as_json:
-        click.echo(
-            json.dumps({"format_version": 1, "device": device, "difference": difference and difference._asdict()})
+    recorded, version = fingerprint.arithmetic_of(record), record["format_version"]
+    asked = requested_arithmetic(arithmetic)
+    if asked and not asked.agrees_with(recorded, is_onnx(model_path)):
+        outcome = (
+            f"this run is in {asked.name}, which may give other bits"
+            if arithmetic
+            else "that overrides ISOBREW_ARITHMETIC"
         )
+        click.echo(f"Warning: the fingerprint was made in the arithmetic {recorded.name}; {outcome}", err=True)
+    flow = auditing.open_flow(model_path, weights, device, threads, allow_python, arithmetic or recorded.name)
+    inputs = auditing.read_inputs(input_path, flow) if input_path else flow.seeded_inputs(record["seed"])
+    layers = fingerprint.record_layers(flow, inputs, version)
+    difference = fingerprint.first_difference(record, layers, flow.net)
+    difference = difference or fingerprint.fused_difference(flow, inputs, layers, version)
+    device, arithmetic = flow.net.device().name, flow.net.arithmetic.name
+    if as_json:
+        found = difference and difference._asdict()
+        click.echo(json.dumps({"format_version": 1, "device": device, "arithmetic": arithmetic, "difference": found}))
     elif difference:
         cause, layer, detail = difference
         auditing.say(f'First difference on {device}: layer "{layer}"', f"Cause: the {cause}", f"  {detail}")
     else:
-        auditing.say(f"The same bits on {device}: {len(flow.values)} blobs of {len(layers)} layers")
+        auditing.say(f"The same bits on {device}: {len(flow.values)} blobs of {len(layers)} layers, in {arithmetic}")
     if difference:
         raise click.exceptions.Exit(1)

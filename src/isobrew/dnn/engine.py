@@ -17,6 +17,7 @@ from isobrew.frontends.caffe.layers.base import Layer, layer_class
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW, DetectionOutput
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.step import LayerStep
+from isobrew.ir.arithmetic import choose_arithmetic
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
@@ -46,7 +47,8 @@ class EngineNet(Net):
         definition = Definition(net, imported.path, (None, *(layer.line for layer in layers)))
         if not imported.says_how_to_crop:
             align_crops(net, definition.where)  # which can only warn
-        super().__init__(definition, pb.NetState(phase=pb.TEST), lambda: device, 0, device.real, self._layer_type)
+        state, arithmetic = pb.NetState(phase=pb.TEST), choose_arithmetic()
+        super().__init__(definition, state, lambda: device, 0, device.real, self._layer_type, arithmetic=arithmetic)
         self._makers = {top: step for step in self.steps for top in step.output_names}
         for layer in layers:
             if layer.tops and layer.tops[0] not in self._silenced:

@@ -13,6 +13,10 @@ class Arithmetic(NamedTuple):
     winograd: bool  # whether a convolution may use Winograd's transforms
     onnx_tree: Tree  # the order of ONNX's sums along axes
 
+    def agrees_with(self, other: "Arithmetic", in_onnx: bool) -> bool:
+        """Whether every Caffe net, or every ONNX model, has the same bits under both."""
+        return self.winograd == other.winograd and (self.onnx_tree is other.onnx_tree or not in_onnx)
+
 
 FIRST_RELEASE = Arithmetic("float32.1", winograd=True, onnx_tree=Tree.BALANCED)
 DEFAULT = Arithmetic("float32.2", winograd=True, onnx_tree=Tree.FIXED)
@@ -20,9 +24,15 @@ DIRECT = Arithmetic("direct", winograd=False, onnx_tree=Tree.FIXED)
 ARITHMETICS = {"float32": DEFAULT} | {each.name: each for each in (FIRST_RELEASE, DEFAULT, DIRECT)}
 
 
-def choose_arithmetic(name: str | None = None) -> Arithmetic:
-    """The one of that name, or else the one in ISOBREW_ARITHMETIC, or else the default."""
-    name = name or os.environ.get("ISOBREW_ARITHMETIC", "").strip() or "float32"
+def requested_arithmetic(name: str | None = None) -> Arithmetic | None:
+    """The one of that name, or else the one in ISOBREW_ARITHMETIC, if that is set."""
+    origin = "" if name else " (ISOBREW_ARITHMETIC)"
+    if not (name := name or os.environ.get("ISOBREW_ARITHMETIC", "").strip()):
+        return None
     if name.strip().lower() not in ARITHMETICS:
-        raise Error(f'there is no arithmetic "{name}": use {", ".join(ARITHMETICS)}')
+        raise Error(f'there is no arithmetic "{name}"{origin}: use {", ".join(ARITHMETICS)}')
     return ARITHMETICS[name.strip().lower()]
+
+
+def choose_arithmetic(name: str | None = None) -> Arithmetic:
+    return requested_arithmetic(name) or DEFAULT

@@ -5,7 +5,6 @@ import os
 import sys
 
 import caffe
-import isobrew.ir
 from isobrew.frontends.caffe.net.weights import weights_digest
 
 
@@ -15,7 +14,8 @@ def work(uid, rank, count, twist):
     caffe.set_solver_count(count)
     caffe.set_solver_rank(rank)
     caffe.set_multiprocess(True)
-    isobrew.ir.ARITHMETIC_VERSION += rank * (twist == "arithmetic")
+    if twist == "arithmetic" and rank:
+        os.environ["ISOBREW_ARITHMETIC"] = "direct"
     solver = caffe.SGDSolver("solver.prototxt")
     if rank:
         next(iter(solver.net.params.values()))[0].data[...] = 0

@@ -33,7 +33,7 @@ def test_a_multi_gpu_script_gives_one_workers_weights(twist):
     [
         ("dies", "worker 1 has ended"),
         ("no bcast", "differ in their weights at the start"),
-        ("arithmetic", "differ in their arithmetic version"),
+        ("arithmetic", "differ in their arithmetic: float32.2 against direct"),
     ],
 )
 def test_a_script_that_goes_wrong_ends_with_the_cause(twist, cause):

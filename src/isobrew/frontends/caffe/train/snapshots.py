@@ -19,6 +19,7 @@ from isobrew.frontends.caffe.net.weights import load_weights, save_weights
 from isobrew.ir.types import Array
 from isobrew.runtime.storage import Storage
 
+from . import arithmetic
 from .diagnosis import is_finite
 from .state import TrainingState
 
@@ -83,6 +84,7 @@ def write_snapshot(solver: TrainingState, prefix: str, others_carried: dict[str,
         StoredBlob(storage.peek(p.blob.shape)) for storages in solver.update.history for p, storage in storages.items()
     ]
     extra = {"losses": solver.monitor.recent_losses, "batches": np.array(solver.batches, "<i8")} | others_carried
+    extra |= arithmetic.record(solver)
     for name, member in _named_nets(solver).items():
         extra |= position(member, name)
     state = SolverState(solver.iter, weights, solver.current_step, history, net.seed, extra)
@@ -131,10 +133,12 @@ def restore_snapshot(solver: TrainingState, path: StrPath) -> None:
                 f'{path}: its history for layer "{learnable.owner}" has shape {stored.data.shape},'
                 f" but the parameter has shape {learnable.blob.shape}"
             )
+    recorded = arithmetic.to_resume_in(solver, state, path)
     if state.learned_net:
         # The name is relative to wherever training ran, and snapshots get moved, also from Windows.
         beside = os.path.join(os.path.dirname(path), ntpath.basename(state.learned_net))
         load_weights(solver.net, beside if os.path.isfile(beside) else state.learned_net)
+    arithmetic.switch(solver, recorded)
     for stored, (_, storage) in zip(state.history, slots, strict=True):
         storage.write(stored.data)
     for name, net in _named_nets(solver).items():
@@ -146,6 +150,7 @@ def restore_snapshot(solver: TrainingState, path: StrPath) -> None:
         log(f"{path} holds no position in the data, which starts again")
     else:
         log(f"Random seed: {state.seed}, from the snapshot")
+        log(f"Arithmetic: {recorded.name}, from the snapshot")
     if (batches := int(state.extra.get("batches", solver.batches))) != solver.batches:
         log(
             f"{path} was trained with {batches} micro-batch(es) an iteration, and workers x iter_size is now"

@@ -38,14 +38,20 @@ class _StopRequested(Exception):
 class Solver(TrainingState):
     @default_float_mode()
     def __init__(
-        self, param: Message, path: str, device: Callable[[], Device], seed: int | None = None, readable: bool = False
+        self,
+        param: Message,
+        path: str,
+        device: Callable[[], Device],
+        seed: int | None = None,
+        readable: bool = False,
+        arithmetic: str | None = None,
     ) -> None:
         """With `readable`, the nets' blobs hold what Caffe's would whenever the caller has control."""
         with error_context(path):
             check_settings(param)
         if param.snapshot and WORKER.rank == 0:
             snapshots.check_writable(snapshot_prefix(param, path))
-        super().__init__(param, path, device, seed, readable)
+        super().__init__(param, path, device, seed, readable, arithmetic)
         self._path, self._readable = path, readable
         self.group: WorkerGroup | None = None
         self.requests = Requests()

@@ -9,6 +9,7 @@ from isobrew.frontends.caffe.log import log
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights, share_weights, split_paths
 from isobrew.frontends.caffe.worker import WORKER
+from isobrew.ir.arithmetic import DEFAULT, requested_arithmetic
 
 from .diagnosis import keep_originals
 from .gradients import Gradients
@@ -19,13 +20,22 @@ from .update import Update
 
 class TrainingState:
     def __init__(
-        self, param: Message, path: str, device: Callable[[], Device], seed: int | None, readable: bool
+        self,
+        param: Message,
+        path: str,
+        device: Callable[[], Device],
+        seed: int | None,
+        readable: bool,
+        arithmetic: str | None,
     ) -> None:
         """`seed` counts if the solver has no random_seed. Without either, one is drawn."""
         self.param, self.rank, self.workers = param, WORKER.rank, WORKER.count
         seed = param.random_seed if param.random_seed >= 0 else secrets.randbits(63) if seed is None else seed
         log(f"Random seed: {seed}")
-        self.net, *self.test_nets = (Net(net, state, device, seed) for net, state in net_definitions(param, path))
+        self.requested_arithmetic = asked = requested_arithmetic(arithmetic)
+        self.net, *self.test_nets = (
+            Net(net, state, device, seed, arithmetic=asked or DEFAULT) for net, state in net_definitions(param, path)
+        )
         for net in self.net, *self.test_nets:
             net.debug_info = False
         for net in self.test_nets:

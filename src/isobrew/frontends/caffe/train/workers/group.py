@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from isobrew import ir as ops
 from isobrew.digest import digest
 from isobrew.errors import Error
 from isobrew.frontends.caffe.formats.schema import Message
@@ -45,7 +44,7 @@ class WorkerGroup:
         self._net, self.link = solver.net, link
         net, param = solver.net, solver.param
         self._require_same(
-            {"arithmetic version": ops.ARITHMETIC_VERSION, "seed": param.random_seed}
+            {"arithmetic": net.arithmetic.name, "seed": param.random_seed}
             | {
                 f"solver's {field.name}": " ".join(str(getattr(param, field.name)).split())
                 for field in param.DESCRIPTOR.fields
@@ -91,7 +90,8 @@ class WorkerGroup:
                 storage.peek(p.blob.shape) for storages in solver.update.history for p, storage in storages.items()
             )
             self._require_same(
-                {"iteration": solver.iter, "next batch": solver.net.batch, "seed": solver.net.seed}
+                {"arithmetic": solver.net.arithmetic.name}  # a snapshot may have changed it since they joined
+                | {"iteration": solver.iter, "next batch": solver.net.batch, "seed": solver.net.seed}
                 | {"weights at the start": weights_digest(solver.net), "solver's history": digest(history)}
             )
             self._has_started = True
