@@ -34,10 +34,9 @@ def write_net(case, folder):
     return str(folder / "net.prototxt")
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_layer(case, device, tmp_path):
+def layer_digests(case, folder):
     caffe.set_random_seed(7)
-    net, digests = caffe.Net(write_net(case, tmp_path), getattr(caffe, case.phase)), Digests()
+    net, digests = caffe.Net(write_net(case, folder), getattr(caffe, case.phase)), Digests()
     bottoms = {f"x{k}": net.blobs[f"x{k}"] for k in range(len(case.bottoms))}
     tops = {f"y{k}": net.blobs[f"y{k}"] for k in range(case.tops)}
     params = {f"p{k}": blob for k, blob in enumerate(net.params.get("subject", ()))}
@@ -57,7 +56,12 @@ def test_layer(case, device, tmp_path):
             net.backward()
             for name, blob in (bottoms | params).items():
                 digests.add(f"d{name}", blob.diff)
-    check_pin("layers", case.name, digests)
+    return digests
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_layer(case, device, tmp_path):
+    check_pin("layers", case.name, layer_digests(case, tmp_path))
 
 
 @pytest.mark.parametrize("case", OPENCV_CASES, ids=lambda case: case.name)

@@ -1,4 +1,4 @@
-"""The bits of every ONNX operator, each in a model of one node."""
+"""The bits of every ONNX operator, each in a model of one node, in the first arithmetic."""
 
 import digest_registries
 import numpy as np
@@ -30,18 +30,22 @@ def write_model(case, fed, path):
     onnx.save(onnx.shape_inference.infer_shapes(model), path)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_operator(case, device, tmp_path):
+def operator_digests(case, arithmetic, device, folder):
     if case.opset > onnx.defs.onnx_opset_version():
         pytest.skip(f"needs an onnx package that knows opset {case.opset}")
     fed = {f"x{k}": source for k, source in enumerate(case.inputs) if not isinstance(source, np.ndarray | None)}
-    write_model(case, fed, tmp_path / "model.onnx")
-    model, digests = isobrew.load(tmp_path / "model.onnx"), Digests()
+    write_model(case, fed, folder / "model.onnx")
+    model, digests = isobrew.load(folder / "model.onnx", arithmetic=arithmetic), Digests()
     assert model.device.startswith(device.name)
     for turn in range(ROUNDS):
         for name, array in model(**{name: drawn(source, name, turn) for name, source in fed.items()}).items():
             digests.add(name, array)
-    check_pin("onnx", case.name, digests)
+    return digests
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_operator(case, device, tmp_path):
+    check_pin("onnx", case.name, operator_digests(case, "float32.1", device, tmp_path))
 
 
 def test_every_operator_has_a_pin():
