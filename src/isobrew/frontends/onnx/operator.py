@@ -32,6 +32,7 @@ class OnnxNode:
     static_inputs: dict[str, str]  # the tensor given for each of the operator's static inputs that is no attribute here
     operands: Sequence[str]  # the inputs, with the static ones left out
     result_type: Type
+    later_types: Sequence[Type] = ()  # of the outputs after the first
 
 
 class NodeCall:
@@ -55,7 +56,7 @@ class NodeCall:
         return [tensor for tensor in self._tensors if tensor]
 
     def inside(self, node: OnnxNode, tensors: Mapping[str, Tensor]) -> "NodeCall":
-        """The call of a node in one of this node's branches."""
+        """The call of another node, such as one in this node's branches."""
         return NodeCall(node, self.arithmetic, tensors, self._known, self._check_indices)
 
     def optional(self, position: int) -> Tensor | None:
@@ -102,8 +103,7 @@ class NodeCall:
 
 
 Rule = Callable[[NodeCall], Tensor | Sequence[Tensor]]
-
-
+FloatsOnly = Callable[[Mapping[str, Any]], str | bool]  # names the attribute's value, if any, that integers cannot take
 Constants = Callable[[int], Array | None]  # an operand's value by its position, if it is a constant
 
 
@@ -124,6 +124,8 @@ class Operator(NamedTuple):
     static_inputs: Sequence[str]  # by the schema's names: their values must be known when the graph is traced
     outputs: int
     reads_only_shapes: bool
+    moves_data: bool  # then the rule gets float16 as it is, and not widened
+    floats_only: FloatsOnly | None
     properties: Properties
 
 
@@ -138,11 +140,15 @@ def operator(
     static: str = "",
     outputs: int = 1,
     reads_only_shapes: bool = False,
+    moves_data: bool = False,
+    floats_only: FloatsOnly | None = None,
     **properties: Unpack[Properties],
 ) -> Callable[[Rule], Rule]:
     def add(rule: Rule) -> Rule:
         understood = dict.fromkeys(f"{attributes} {static}".split()) | dict(choices or {})
-        OPERATORS[name] = Operator(rule, understood, static.split(), outputs, reads_only_shapes, properties)
+        OPERATORS[name] = Operator(
+            rule, understood, static.split(), outputs, reads_only_shapes, moves_data, floats_only, properties
+        )
         return rule
 
     return add
