@@ -1,4 +1,8 @@
-"""Fingerprints that the first release wrote of an ONNX model with integers, booleans and a Softmax of 70 scores."""
+"""Fingerprints that the first release wrote of ONNX models.
+
+typed.onnx has integers, booleans, constants of float16 and float64, and a Softmax of 70 scores. axes.onnx is a sum
+whose axes are an input.
+"""
 
 import json
 from pathlib import Path
@@ -16,7 +20,7 @@ def verify(name, *flags):
     return json.loads(CliRunner().invoke(main, ["verify", str(path), "--json", *flags], catch_exceptions=False).stdout)
 
 
-@pytest.mark.parametrize("name", ["seeded.json", "given.json"])
+@pytest.mark.parametrize("name", ["seeded.json", "given.json", "axes.json"])
 def test_format_1_verifies_in_the_first_arithmetic(name, device):
     found = verify(name)
     assert (found["arithmetic"], found["difference"]) == ("float32.1", None)

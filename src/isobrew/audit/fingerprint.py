@@ -11,7 +11,7 @@ from isobrew.errors import Error
 from isobrew.files import StrPath, atomic_write, read_bytes
 from isobrew.frontends.graph import Graph, Step
 from isobrew.ir.arithmetic import ARITHMETICS, FIRST_RELEASE, Arithmetic
-from isobrew.ir.types import Array, DType
+from isobrew.ir.types import FLOAT32, Array, DType
 from isobrew.model import is_onnx
 from isobrew.version import __version__
 
@@ -37,6 +37,16 @@ class Difference(NamedTuple):
     detail: str
 
 
+def seeded_inputs(flow: Flow, record: Record) -> Inputs:
+    """In format 1, an input whose values decide shapes was given floats, whatever its type."""
+    seed, inputs = record["seed"], flow.seeded_inputs(record["seed"])
+    if record["format_version"] == 1:
+        recorded = {(top["blob"], top["digest"]) for layer in record["layers"] for top in layer["tops"]}
+        floats = {name: flow.seeded_input(seed, name, FLOAT32) for name in inputs}
+        inputs |= {name: array for name, array in floats.items() if (name, digest([array])) in recorded}
+    return inputs
+
+
 def record_layers(flow: Flow, inputs: Inputs, version: int = FORMAT_VERSION) -> list[Record]:
     """Layer by layer. Weights come first, as running a BatchNorm may change its statistics."""
     weights = {
@@ -45,13 +55,14 @@ def record_layers(flow: Flow, inputs: Inputs, version: int = FORMAT_VERSION) -> 
         if step.parameters
     }
     settings = _settings_digests(flow)
+    given = {value: inputs[value.blob] for value in flow.inputs} if version == 1 else {}
     return [
         {
             "name": step.name,
             "type": step.type,
             "settings": settings[step],
             "weights": weights.get(step),
-            "tops": [_blob(flow, value, array, version) for value, array in written.items()],
+            "tops": [_blob(flow, value, given.get(value, array), version) for value, array in written.items()],
         }
         for step, written in flow.walk(inputs)
     ]
@@ -59,8 +70,7 @@ def record_layers(flow: Flow, inputs: Inputs, version: int = FORMAT_VERSION) -> 
 
 def _digest(typed: Iterable[tuple[Array, DType]], version: int) -> str:
     """The float64 device holds arrays in a wider type than their own."""
-    arrays = (array.astype(dtype, copy=False) for array, dtype in typed)
-    return typed_digest(arrays) if version > 1 else digest(arrays)
+    return typed_digest(array.astype(dtype if version > 1 else FLOAT32, copy=False) for array, dtype in typed)
 
 
 def _blob(flow: Flow, value: Activation, array: Array, version: int) -> Record:

@@ -89,13 +89,13 @@ class Flow:
 
         An input of bytes gets any byte, and one of other whole numbers gets zeros, which are valid as indices.
         """
-        inputs = {}
-        for name, shape in self.declared.items():
-            words = host_words(seed, stream_of("audit input", name), 0, math.prod(shape))[0]
-            dtype = self.net.variables[name].storage.dtype
-            numbers = ((words >> 7) | 1) * 2.0**-24 - 1 if dtype.kind == "f" else (words >> 24) * (dtype == np.uint8)
-            inputs[name] = numbers.astype(dtype).reshape(shape)
-        return inputs
+        return {name: self.seeded_input(seed, name, self.net.variables[name].storage.dtype) for name in self.declared}
+
+    def seeded_input(self, seed: int, name: str, dtype: DType) -> Array:
+        shape = self.declared[name]
+        words = host_words(seed, stream_of("audit input", name), 0, math.prod(shape))[0]
+        numbers = ((words >> 7) | 1) * 2.0**-24 - 1 if dtype.kind == "f" else (words >> 24) * (dtype == np.uint8)
+        return numbers.astype(dtype).reshape(shape)
 
     def feed(self, inputs: Inputs) -> None:
         """Starts the net's first pass, whatever has run before."""

@@ -38,13 +38,13 @@ def _print(report: dict[str, Any], is_caffe: bool) -> None:
     def counts(entry: dict[str, Any]) -> list[str]:
         return [f"{entry[key]:,}" if entry[key] else "-" for key in ("parameters", "flops")]
 
-    def described(top: dict[str, Any]) -> str:
+    def described(top: dict[str, Any], dtype: str) -> str:
         shape = "x".join(map(str, top["shape"])) or "scalar"
-        return shape if top["dtype"] == "float32" else f"{shape} {top['dtype']}"
+        return shape if dtype == "float32" else f"{shape} {dtype}"
 
     rows = [["Layer", "Type", "Shape", "Parameters", "FLOPs"]]
     for layer in report["layers"]:
-        shapes = ", ".join(map(described, layer["tops"]))
+        shapes = ", ".join(map(described, layer["tops"], layer["dtypes"]))
         rows.append([layer["name"], layer["type"], shapes, *counts(layer)])
     auditing.say(*auditing.table([*rows, ["Total", "", "", *counts(report)]], "<<<>>"), "")
     if is_caffe:
@@ -77,9 +77,9 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
             "name": step.name,
             "type": step.type,
             "tops": [
-                {"blob": name, "shape": top.shape, "dtype": top.storage.dtype.name}
-                for name, top in zip(step.output_names, step.outputs, strict=True)
+                {"blob": name, "shape": top.shape} for name, top in zip(step.output_names, step.outputs, strict=True)
             ],
+            "dtypes": [top.storage.dtype.name for top in step.outputs],
             "parameters": sum(blob.count for blob in step.parameters),
             "flops": flops(step),
         }

@@ -65,7 +65,7 @@ def command(
         )
         click.echo(f"Warning: the fingerprint was made in the arithmetic {recorded.name}; {outcome}", err=True)
     flow = auditing.open_flow(model_path, weights, device, threads, allow_python, arithmetic or recorded.name)
-    inputs = auditing.read_inputs(input_path, flow) if input_path else flow.seeded_inputs(record["seed"])
+    inputs = auditing.read_inputs(input_path, flow) if input_path else fingerprint.seeded_inputs(flow, record)
     layers = fingerprint.record_layers(flow, inputs, version)
     difference = fingerprint.first_difference(record, layers, flow.net)
     difference = difference or fingerprint.fused_difference(flow, inputs, layers, version)

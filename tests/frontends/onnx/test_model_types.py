@@ -116,8 +116,8 @@ def test_run_and_inspect_keep_the_types():
     assert_equal(np.load("out/x.npz"), EXPECTED)
     assert "would round integers" in call("run model.onnx x.npz --mean 1", status=1)
     assert "1x3 float16" in call("inspect model.onnx")
-    tops = [top for layer in json.loads(call("inspect model.onnx --json"))["layers"] for top in layer["tops"]]
-    assert [top["dtype"] for top in tops[:4]] == ["int64", "bool", "float16", "float64"]
+    layers = json.loads(call("inspect model.onnx --json"))["layers"]
+    assert [layer["dtypes"] for layer in layers[:4]] == [["int64"], ["bool"], ["float16"], ["float64"]]
 
 
 @pytest.mark.parametrize("name", GIVEN)
