@@ -69,7 +69,8 @@ class Step(Operation):
         value, row = variable.storage.peek(variable.shape).flat[position], position * (*variable.shape, 1)[0]
         origin = self.describe_row(operand, row // variable.count)
         origin = origin or f'element {position} of "{self.input_names[operand]}"'
-        return InputError(f"{self.where}: {what} {value:g} ({origin}) is outside the range 0 to {limit - 1}")
+        shown = f"{value:g}" if value.dtype.kind == "f" else value
+        return InputError(f"{self.where}: {what} {shown} ({origin}) is outside the range 0 to {limit - 1}")
 
 
 AnyStep = TypeVar("AnyStep", bound=Step)

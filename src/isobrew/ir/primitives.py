@@ -267,7 +267,7 @@ def scatter_add(updates: Tensor, axis: int, indices: Tensor, extent: int) -> Ten
         shape=operands[1].shape[:-1],
         depth=operands[1].shape[-1:],
         operands=operands,
-        steps=(to_int(load(0)), load(1)),
+        steps=(as_index(*loads(operands[:1])), load(1)),
         results=(),
         axis=axis,
     )

@@ -169,7 +169,7 @@ def test_indices_are_checked(tmp_path):
     for bad, cause in (
         ([0, 3], "index 3"),
         ([0, -4], "index -4"),
-        ([0, 2**32 + 1], "outside the range"),
+        ([0, 2**32 + 1], "index 4294967297 .* outside the range"),
         ([0, 0.5], "whole"),
     ):
         with pytest.raises(isobrew.InputError, match=cause):

@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from support import open_or_skip
 
 import isobrew
 from isobrew.cli import main
@@ -109,6 +111,21 @@ def test_a_borrowed_array_is_checked_and_converted_too(monkeypatch):
     assert_equal(model(np.float32([3, 255])), {"y": np.uint8([3, 255])})
     with pytest.raises(isobrew.InputError, match="from 0 to 255, not 256"):
         model(np.int64([3, 256]))
+
+
+def test_an_input_that_is_traced_as_a_constant_keeps_the_sign_of_zero():
+    model = isobrew.load(write("(float[1] x, float v) => (float[2] y) <int64[2] p = {0, 1}> { y = Pad(x, p, v) }"))
+    assert [np.signbit(model([1], zero)["y"][1]) for zero in (0.0, -0.0, 0.0)] == [False, True, False]
+
+
+def test_an_opencl_device_without_float64_refuses_only_the_models_that_use_it(monkeypatch):
+    monkeypatch.setattr(open_or_skip("opencl"), "_device", SimpleNamespace(double_fp_config=0, max_mem_alloc_size=2**30))
+    model = isobrew.load(write("(float[n] x) => (double[n] y) { y = Cast<to = 11>(x) }"), device="opencl")
+    for length in 2, 3:  # the second is traced with a symbolic extent
+        with pytest.raises(isobrew.DeviceError, match="has no float64"):
+            model(np.ones(length))
+    model = isobrew.load(write("(int64[n] x) => (float16[n] y) { y = Cast<to = 10>(x) }"), device="opencl")
+    assert_equal(model([2049, BIG]), {"y": np.float16([2048, np.inf])})
 
 
 def test_run_and_inspect_keep_the_types():

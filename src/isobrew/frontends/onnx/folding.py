@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from isobrew.errors import error_context
 from isobrew.ir.arithmetic import Arithmetic
 from isobrew.ir.tensor import Value
@@ -52,10 +50,14 @@ class Folded:
 
     def give(self, static_inputs: dict[str, Array]) -> bool:
         """Takes the values of the static inputs, and says whether they have changed."""
-        if all(name in self.given and np.array_equal(new, self.given[name]) for name, new in static_inputs.items()):
+        if all(name in self.given and _same_bits(new, self.given[name]) for name, new in static_inputs.items()):
             return False
         self.given = static_inputs
         return True
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    return a.shape == b.shape and a.tobytes() == b.tobytes()
 
 
 def _static_inputs(model: CheckedModel) -> list[str]:
