@@ -151,6 +151,8 @@ def _alike(a: Operand, b: Operand) -> tuple[Scalar, Scalar]:
 
 def _binary(op: str, a: Operand, b: Operand, kind: Kind | None = None) -> Scalar:
     a, b = _alike(a, b)
+    if a.kind in REAL_KINDS and op in ("and", "or", "xor", "shl", "shr"):
+        raise TypeError(f"&, |, ^, ~ and shifts are for conditions and integers, but got a {a.kind}")
     return node(op, kind or a.kind, a, b)
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from isobrew.ir import primitives
 from isobrew.ir.lookups import map_with_lookups
 from isobrew.ir.primitives import literal, merged, scatter_add
-from isobrew.ir.scalar import Scalar, constant, fma
+from isobrew.ir.scalar import Scalar, constant, fma, to_int
 from isobrew.ir.tensor import BROADCAST, Shape, Tensor
-from isobrew.ir.types import FLOAT32, INT32, Array
+from isobrew.ir.types import Array
 
 from .indexing import along
 
@@ -29,8 +29,7 @@ class Samples(NamedTuple):
     share: Array
 
     def along(self, axis: int) -> list[Tensor]:
-        typed = zip(self, (INT32, INT32, FLOAT32), strict=True)
-        return [literal(array.reshape(-1, *[1] * (3 - axis)), dtype) for array, dtype in typed]
+        return [literal(array.reshape(-1, *[1] * (3 - axis))) for array in self]
 
 
 def aligned(given: int, wanted: int) -> Samples:
@@ -41,7 +40,7 @@ def aligned(given: int, wanted: int) -> Samples:
 
 def resampled(x: Tensor, axis: int, samples: Samples) -> Tensor:
     def sample(read: Callable[[Scalar], Scalar], low: Scalar, high: Scalar, share: Scalar) -> list[Scalar]:
-        return [blend(read(low), read(high), share)]
+        return [blend(read(to_int(low)), read(to_int(high)), share)]
 
     return map_with_lookups(sample, x, axis, *samples.along(axis), inner=1)[0]
 

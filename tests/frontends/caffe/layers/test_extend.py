@@ -64,6 +64,13 @@ def test_a_bad_use_is_refused(case, cause):
         build(case)
 
 
+@pytest.mark.parametrize("formula", [lambda x: ~x, lambda x: x & 1, lambda x: x >> 1])
+def test_a_number_is_no_condition(formula):
+    elementwise("Bits")(formula)
+    with pytest.raises(TypeError, match="conditions and integers"):
+        build(Case("Bits"))
+
+
 def test_a_bad_definition_is_refused():
     with pytest.raises(ValueError, match="already"):
         elementwise("ReLU")
