@@ -74,8 +74,26 @@ class RandomNet:
             return Net(read_net(self.path), pb.NetState(phase=self.phase), lambda: device, self.seed)
 
     def results(self, device, fuse=True):
-        net, numbers = self.net(device), np.random.default_rng(self.seed)
-        net.fuse, data, outputs = fuse, net.blobs["data"], [net.blobs[name] for name in net.outputs]
+        net = self.net(device)
+        net.fuse = fuse
+        return self.passes(net)
+
+    def resized_results(self, device):
+        """One net's, as its batch and its pictures grow and shrink."""
+        net, rng, found = self.net(device), random.Random(self.seed), []
+        batch, channels, height, width = net.blobs["data"].shape
+        for _ in range(6):
+            more = [rng.randint(0, most) for most in (2, *[9 * (self.seed % 4 > 0)] * 2)]
+            net.blobs["data"].reshape(batch + more[0], channels, height + more[1], width + more[2])
+            try:
+                found += self.passes(net)
+            except ModelError as error:  # a layer needs the first size
+                found.append(np.frombuffer(str(error).encode(), np.uint8))
+        return found
+
+    def passes(self, net):
+        numbers = np.random.default_rng(self.seed)
+        data, outputs = net.blobs["data"], [net.blobs[name] for name in net.outputs]
         data.data[...] = numbers.standard_normal(data.shape)
         with warnings.catch_warnings(action="ignore"):
             net.forward(keep=frozenset(outputs))

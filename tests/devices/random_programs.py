@@ -26,17 +26,20 @@ class RandomProgram:
         self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.arrays, self.parameters, self.pool = {}, set(), []
         self.pool.append(self.given(self.shape(self.rng.choice([0, 1, 2, 3, 4, 4, 4]))))
-        steps = self.steps()
-        for _ in range(self.rng.randint(3, 14)):
-            made = self.rng.choice(steps)(self.rng.choice(self.pool[-self.rng.choice([1, 1, 3, 99]) :]))
-            self.pool += [tensor for tensor in made if tensor.size <= MAX_SIZE]
-        self.outputs = [tensor for tensor in self.pool[:-1] if self.rng.random() < 0.25] + self.pool[-1:]
+        self.grow()
         self.updates = {}
         for value in list(self.arrays):
             fitting = [tensor for tensor in self.pool if tensor.shape == value.shape]
             if fitting and self.rng.random() < 0.35:
                 self.updates[value] = self.update(value, self.rng.choice(fitting))
         self.constant = self.rng.random() < 0.5
+
+    def grow(self):
+        steps = self.steps()
+        for _ in range(self.rng.randint(3, 14)):
+            made = self.rng.choice(steps)(self.rng.choice(self.pool[-self.rng.choice([1, 1, 3, 99]) :]))
+            self.pool += [tensor for tensor in made if tensor.size <= MAX_SIZE]
+        self.outputs = [tensor for tensor in self.pool[:-1] if self.rng.random() < 0.25] + self.pool[-1:]
 
     def steps(self):
         steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
