@@ -2,17 +2,32 @@
 
 import argparse
 import importlib.util
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from isobrew.devices import open_device
 
-from . import nets, suite
-from .contest import Entry, Result, difference
-from .table import Table, cores, mebibytes, print_machine, ratio, speedup
+from . import nets, suite, workloads
+from .contest import REPOSITORY, Entry, Result, difference
+from .table import Table, cores, mebibytes, milliseconds, print_machine, ratio, speedup
 
-SECTIONS = ("inference", "dnn", "avx2", "training", "blobs", "onnx", "memory", "scaling", "error", "startup", "reshape")
+SECTIONS = (
+    "inference",
+    "dnn",
+    "avx2",
+    "training",
+    "blobs",
+    "onnx",
+    "memory",
+    "scaling",
+    "error",
+    "startup",
+    "reshape",
+    "sizes",
+)
 PEERS = {
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
@@ -158,6 +173,52 @@ class CpuSuite(suite.Suite):
                     gain = ratio(times[0], own.seconds).value
                     label = f"{name}, {batch}, {threads}"
                     table.row(label, own, *others, f"{gain:.2f}x" if gain else "-", speedup(own, others))
+
+    def sizes(self) -> None:
+        headings = ["Work", "Changing sizes", "In the first pass", "One size", "The peer"]
+        headings += ["Time over one size's", "Speed over the peer"]
+        model, weights = map(str, nets.write_model("face_proposals", self.folder))
+        rows = [
+            ("MTCNN's pyramid, a photo", "pyramids", workloads.PHOTOS, "bvlc", {"model": model, "weights": weights}),
+            ("MiniLM, a sentence", "sentences", workloads.SENTENCES, "onnxruntime", self._language_model("minilm")),
+            (
+                "DistilGPT2, a token",
+                "decoding",
+                len(workloads.CACHE_LENGTHS),
+                "onnxruntime",
+                self._language_model("distilgpt2"),
+            ),
+        ]
+        with Table(f"Sizes that change with every call, {self.options.threads} threads, ms", headings) as table:
+            for title, workload, calls, peer, files in rows:
+                entries = [
+                    self._workload(workload, files, *each)
+                    for each in (("isobrew", False), ("isobrew", True), (peer, False))
+                ]
+                results = own, repeated, other = [*self.contest.race(entries).values()]
+                for result in results:
+                    result.seconds = result.seconds and result.seconds / calls
+                first, other.note = milliseconds(own.figure / calls) if own.figure else "-", PEERS[peer]
+                table.row(
+                    title, own, first, repeated, other, ratio(own.seconds, repeated.seconds), speedup(own, [other])
+                )
+
+    def _workload(self, workload: str, files: dict[str, str], runtime: str, repeats: bool) -> Entry:
+        threads, arguments = self.options.threads, {**files, "repeats": repeats}
+        python = self.options.bvlc if runtime == "bvlc" else sys.executable
+        if not files or runtime not in ("isobrew", *self.options.peers):
+            python = None
+        if "weights" not in files:
+            arguments |= {"runtime": runtime, "threads": threads}
+        return Entry(
+            runtime + " at one size" * repeats, f"workloads.{workload}", arguments, self._environment(threads), python
+        )
+
+    def _language_model(self, name: str) -> dict[str, str]:
+        path = self.folder / f"{name}.onnx"
+        if not path.exists() and importlib.util.find_spec("transformers"):
+            subprocess.run([sys.executable, "-m", f"{__package__}.language_models", path], cwd=REPOSITORY, check=True)
+        return {"model": str(path)} if path.exists() else {}
 
     def error(self) -> None:
         title = "The largest error against PyTorch in float64, as a part of the output's scale"
