@@ -14,7 +14,7 @@ from isobrew.devices.cpu.isa import choose
 from isobrew.ir import functions, integers, primitives
 from isobrew.ir.casts import cast, converted
 from isobrew.ir.remainders import real_remainder
-from isobrew.ir.scalar import sqrt
+from isobrew.ir.scalar import sqrt, to_float
 from isobrew.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64
 
 
@@ -104,3 +104,10 @@ def test_float64_functions_are_within_four_ulp_and_have_the_references_bits(targ
         finite = np.isfinite(wanted)
         assert_identical(got[~finite], wanted[~finite])
         assert (abs(got[finite] - wanted[finite]) / np.spacing(abs(wanted[finite]))).max() <= 4
+
+
+def test_a_fill_wraps_around_to_fit_a_narrow_integer(target):
+    def record(x):
+        return [primitives.map(to_float, primitives.pad(x, (1,), (2,), -2))]
+
+    assert run(target, record, np.array([7], np.uint16), typed=True)[0].tolist() == [65534, 7]

@@ -142,6 +142,8 @@ def window(
     ]
     if x.dtype == FLOAT16:  # which is loaded as its bits
         fill = int(np.float16(fill).view(np.uint16))
+    elif x.dtype.kind in "iu" and x.dtype.itemsize < 4:  # a GPU loads these into wider registers
+        fill = int(np.int64(fill).astype(x.dtype))
     return Tensor(x.value, tuple(shape), tuple(origin), tuple(axis_steps), fill)
 
 
