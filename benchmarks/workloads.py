@@ -19,7 +19,6 @@ PHOTOS, PHOTO_SIDE = 16, 420  # the photos of a pass have one area, in other pro
 SENTENCES, LEAST_TOKENS, TOKEN_STEP = 32, 8, 6  # lengths from 8 to 200, which differ from pass to pass
 CACHE_LENGTHS = range(8, 121)
 WARM_UP_CALLS = 48  # after which isobrew has planned for a size that repeats
-Call = Callable[[dict], list]  # type: ignore[type-arg]
 
 
 def _runner(one_pass: Callable[[], object], output: Callable[[], Any]) -> Runner:
@@ -54,7 +53,7 @@ def pyramids(model: str, weights: str, repeats: bool) -> Runner:
     return _runner(one_pass, lambda: scores(57, 40))
 
 
-def _open(runtime: str, model: str, threads: int) -> tuple[Call, dict[str, Any]]:
+def _open(runtime: str, model: str, threads: int) -> tuple[Callable[[dict[str, Any]], list[Any]], dict[str, Any]]:
     """A function from inputs to outputs, and each input's axes."""
     if runtime == "isobrew":
         import isobrew

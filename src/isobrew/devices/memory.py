@@ -1,5 +1,6 @@
 """A device's buffers, and the host's memory as kernels need it."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,13 @@ def strided(memory: Array, placed: Placed) -> Array:
 class Buffer:
     """A device's memory. It compares by identity, whatever its handle does."""
 
-    __slots__ = ("__weakref__", "handle", "nbytes")
-
     def __init__(self, handle: Any, nbytes: int) -> None:
         self.handle, self.nbytes = handle, nbytes
+
+    @functools.cached_property
+    def address(self) -> int:
+        """Of host memory. NumPy takes microseconds to tell it."""
+        return int(self.handle.ctypes.data)
 
     def row_major(self, shape: Shape, dtype: DType = FLOAT32) -> Placed:
         return Placed(self, 0, shape, row_major_strides(shape), dtype)

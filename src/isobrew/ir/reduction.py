@@ -102,7 +102,9 @@ def _fixed_level(folding: _Folding, tensors: Sequence[Tensor], kept: int) -> lis
     if not is_symbolic(length) and length <= LANES:
         return folding.over(tensors, 1)
     if length <= block:
-        lanes = folding.interleaved(tensors, (LANES, never_broadcast(-(-length // LANES))), (1, LANES), stays_multiple(LANES, length))
+        lanes = folding.interleaved(
+            tensors, (LANES, never_broadcast(-(-length // LANES))), (1, LANES), stays_multiple(LANES, length)
+        )
     else:
         extents = -(-length // block), LANES, FAN_IN
         lanes = folding.interleaved(tensors, extents, (block, 1, LANES), stays_multiple(block, length))

@@ -73,7 +73,7 @@ class _Binding:
     def __init__(self, isa: InstructionSet, thread_count: int, resolve: Resolve) -> None:
         self._isa, self._resolve, self._thread_count = isa, resolve, thread_count
         self._tables: dict[Axes, Array] = {}
-        self._memory: dict[object, tuple[Array, int]] = {}
+        self._memory: dict[object, Buffer] = {}
 
     def __call__(self) -> None:
         for steps in self._segments:
@@ -81,9 +81,9 @@ class _Binding:
 
     def _address(self, region: Region, thread: int, offset: int = 0) -> int:
         if region.buffer not in self._memory:
-            memory = self._resolve(region).handle
-            self._memory[region.buffer] = memory, memory.ctypes.data
-        memory, start = self._memory[region.buffer]
+            self._memory[region.buffer] = self._resolve(region)
+        memory = self._memory[region.buffer]
+        start = memory.address
         if region.buffer is Arena.SCRATCH:
             start += thread * memory.nbytes // self._thread_count
         return start + region.dtype.itemsize * (region.start + offset)
@@ -170,9 +170,7 @@ class BoundLate(_Binding, LateLaunch):
         self._base_inputs = indices_of(list(self._bases.values()))
 
     def resize(self, sizes: Evaluator, buffers: Mapping[Hashable, Buffer]) -> None:
-        holds = sizes.evaluate(
-            Phase.ADDRESSES, self._base_inputs, [buffers[key].handle.ctypes.data for key in self._bases]
-        )
+        holds = sizes.evaluate(Phase.ADDRESSES, self._base_inputs, [buffers[key].address for key in self._bases])
         assert holds
         # A copy, since a helper thread that wakes late must find the steps that it was called for.
         steps, (tasks, work) = array("q", self._steps.tobytes()), self._totals.tolist()
