@@ -1,6 +1,5 @@
 import contextlib
 import functools
-import importlib.util
 import inspect
 import sys
 
@@ -10,11 +9,6 @@ from support import open_or_skip
 
 from caffe._mode import MODE
 from isobrew.frontends.caffe.worker import WORKER
-
-if not importlib.util.find_spec(
-    "onnx"
-).origin:  # without the package, the folder tests/frontends/onnx would pass for it
-    sys.modules["onnx"] = None
 
 
 @contextlib.contextmanager
