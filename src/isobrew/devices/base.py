@@ -23,6 +23,7 @@ from isobrew.plan.slicing import Cores
 from isobrew.plan.stages import Arena, Stage
 
 from .late_binding import LateBinding, LateLaunch, is_late
+from .late_literals import LateLiterals
 from .memory import Buffer, host_zeros, strided
 
 
@@ -215,7 +216,7 @@ class _Kernels(Executable):
         for value, array in plan.literals.items():
             self._buffers[value] = device.upload(array, value.dtype).buffer  # type: ignore[assignment]
         self._device, self._setup, self._stage, self._resolve = device, setup, plan.main, _resolver(self._buffers)
-        self.outputs = plan.outputs
+        self.outputs, self._late_literals = plan.outputs, plan.late_literals
 
     def run(self, stamp: Hashable = ()) -> None:
         self._setup.refresh(stamp)
@@ -278,6 +279,7 @@ class Resizable(_Kernels):
         late = LateBinding(program.sizes, self._stage.arena_size)
         self._launch = launch = device.bind_late(self._stage.kernels, self._resolve, late)
         self.resize, self.arena_size = launch.resize, late.arena_size
+        self.late_literals = LateLiterals(device, program.sizes, self._late_literals)
         self.outputs = [p if is_late(p.buffer) else p._replace(buffer=self._resolve(p)) for p in self.outputs]
 
     def profile_in(self, buffers: Mapping[Hashable, Buffer], repeats: int) -> list[KernelTiming]:

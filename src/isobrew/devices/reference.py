@@ -8,7 +8,7 @@ import numpy as np
 
 from isobrew.ir.evaluate import evaluate, fused_multiply_add
 from isobrew.ir.float_mode import default_float_mode
-from isobrew.ir.nodes import CHAIN, Assembly, Contraction, Literal, Loop, Reshape, Scatter, nodes_behind
+from isobrew.ir.nodes import CHAIN, Assembly, Contraction, LateLiteral, Literal, Loop, Reshape, Scatter, nodes_behind
 from isobrew.ir.scalar import Scalar, constant
 from isobrew.ir.tensor import INTEGERS, Node, Shape, Tensor, Value
 from isobrew.ir.types import FLOAT16, KINDS, Array, Real, held_as
@@ -109,6 +109,9 @@ class _Machine:
             self.arrays[target.value] = _raw(np.zeros(target.value.shape, held_as(target.dtype, self.real)))
         if isinstance(node, Literal):
             results = [_raw(node.array)]
+        elif isinstance(node, LateLiteral):
+            numbers = np.array(node.function(*map(int, node.sizes)), node.targets[0].dtype)
+            results = [_raw(numbers.reshape(node.targets[0].shape))]
         elif isinstance(node, Reshape):
             results = [self.read(node.source).reshape(node.targets[0].shape)]
         elif isinstance(node, Assembly):

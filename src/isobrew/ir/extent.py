@@ -157,6 +157,11 @@ def greatest(*sizes: int) -> int:
     return functools.reduce(lambda a, b: a if a is b else _apply(Op.MAX, a, b), sizes)
 
 
+def larger(a: int, b: int) -> int:
+    """Unlike `greatest` it keeps its samples, as the extent of a tensor should."""
+    return either(less(a, b), b, a)
+
+
 def unsampled(size: int) -> int:
     """The same number, from which nothing is simplified, so that a schedule's thresholds add no guards."""
     return _apply(Op.COPY, size)

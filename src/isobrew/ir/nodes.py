@@ -1,8 +1,10 @@
 """What a traced program is made of. Every primitive lowers to these, and they fix the order of all arithmetic."""
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
+
+from numpy.typing import ArrayLike
 
 from isobrew.limits import MAX_STEPS, within
 
@@ -110,6 +112,19 @@ class Literal(Node):
 
     array: Array
     targets: tuple[Tensor, ...] = ()
+
+
+@dataclass(eq=False)
+class LateLiteral(Node):
+    """Numbers that the host works out anew, as `function(*sizes)`, whenever those symbolic sizes change."""
+
+    function: Callable[..., ArrayLike]
+    sizes: Shape
+    targets: tuple[Tensor, ...] = ()
+
+    @property
+    def is_symbolic(self) -> bool:
+        return True
 
 
 def nodes_behind(tensors: Iterable[Tensor], given: Container[Value] = ()) -> list[Node]:

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from isobrew.errors import ModelError
 
-from .extent import float_bits, is_symbolic, stays_equal
-from .nodes import Assembly, Contraction, Literal, Loop, Reshape, Scatter
+from .extent import fixed, float_bits, is_symbolic, stays_equal
+from .nodes import Assembly, Contraction, LateLiteral, Literal, Loop, Reshape, Scatter
 from .scalar import Operand, Scalar, convert, from_bits, load, node, select, state, to_int, wrapped
 from .tensor import (
     BROADCAST,
@@ -97,6 +97,11 @@ def positions(shape: Sequence[int]) -> Tensor:
     return integers(shape, row_major_strides(shape))
 
 
+def ratio(numerator: int, denominator: int) -> Tensor:
+    """`number(numerator / denominator)`, for sizes."""
+    return integers((), (), float_bits(numerator, denominator))
+
+
 def number(value: float) -> Tensor:
     """A float's bits as a kernel argument, to be read with `from_bits`.
 
@@ -115,6 +120,15 @@ def full(shape: Sequence[int], value: float, dtype: DType = FLOAT32) -> Tensor:
 def literal(array: ArrayLike, dtype: DType = FLOAT32) -> Tensor:
     numbers = np.array(array, dtype)
     return produce(Literal(numbers), numbers.shape, 1, dtype)[0]
+
+
+def tabulated(
+    function: Callable[..., ArrayLike], sizes: Sequence[int], shape: Sequence[int], dtype: DType = FLOAT32
+) -> Tensor:
+    """The literal `function(*sizes)`, which fixes no size. The function gets real ints, and must keep no tensor."""
+    if is_symbolic(*sizes):
+        return produce(LateLiteral(function, tuple(sizes)), shape, 1, dtype)[0]
+    return literal(np.reshape(function(*sizes), fixed(shape)), dtype)
 
 
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from .nodes import Assembly, Contraction, Literal, Loop, Reshape, Scatter, values_written
+from .nodes import Assembly, Contraction, LateLiteral, Literal, Loop, Reshape, Scatter, values_written
 from .scalar import Scalar, constant, ordered
 from .tensor import INTEGERS, Node, Shape, Tensor, Value
 from .types import FLOAT32, KINDS
@@ -148,6 +148,8 @@ class Printer:
             kind, body = "assemble", [self._piece(*pair) for pair in zip(node.targets, node.pieces, strict=True)]
         elif isinstance(node, Reshape):
             kind, body = f"reshape {self.view(node.source)}", []
+        elif isinstance(node, LateLiteral):
+            kind, body = f"literal of the sizes {', '.join(map(str, node.sizes))}", []
         else:
             assert isinstance(node, Literal)
             shown = [*map(str, node.array.flat[:MAX_LITERAL]), *["..."] * (node.array.size > MAX_LITERAL)]

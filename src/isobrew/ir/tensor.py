@@ -147,7 +147,7 @@ class Tensor(NamedTuple):
 
     def broadcast(self, shape: Sequence[int], axis: int | None = None) -> Tensor:
         """Repeats up to a shape, with this tensor's axes starting at `axis`, or last as in NumPy."""
-        if self.shape == shape:
+        if self.ndim == len(shape) and stays_equal(self.shape, shape):
             return self
         first = len(shape) - self.ndim if axis is None else axis
         fitted = shape[max(first, 0) : first + self.ndim]

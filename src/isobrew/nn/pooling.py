@@ -15,12 +15,10 @@ from isobrew.ir.primitives import ScalarFunctions, integers, number, reshape
 from isobrew.ir.random import uniform
 from isobrew.ir.reduction import total
 from isobrew.ir.scalar import FLOAT_MAX, Scalar, bits, fma, from_bits, maximum, minimum, select, to_float
-from isobrew.ir.tensor import Shape, Tensor, row_major_strides
-from isobrew.ir.types import limits
+from isobrew.ir.tensor import Shape, Tensor, replaced, row_major_strides
+from isobrew.ir.types import Array, limits
 from isobrew.limits import MAX_ELEMENTS
 from isobrew.nn.sliding import Sliding, fold_taps, patches, sum_over_windows
-
-from .indexing import along
 
 # The pixel that a window chose is kept as an integer in a float's bits, so that it is exact in any image.
 NO_PIXEL = -1.0
@@ -57,12 +55,12 @@ class Windows(NamedTuple):
     def between(cls, image: Shape, sliding: Sliding, before: Shape, after: Shape, rounds_up: bool) -> "Windows":
         """With a pad for each side. The rule for dropping a last window is OpenCV's."""
         require(
-            all(map(int.__lt__, before + after, sliding.kernel * 2)),
+            all(map(operator.lt, before + after, sliding.kernel * 2)),
             f"its pads {before} and {after} must be less than the kernel size {sliding.kernel}",
         )
         padded = (*image[:2], *map(sum, zip(before, image[2:], after, strict=True)))
         sides = zip(cls.over(padded, sliding, rounds_up).grid, image[2:], after, sliding.stride, strict=True)
-        grid = tuple(count - (pad > 0 and (count - 1) * stride >= n + pad) for count, n, pad, stride in sides)
+        grid = tuple(count - less(0, pad) * less(n + pad - 1, (count - 1) * stride) for count, n, pad, stride in sides)
         return cls(sliding._replace(pad=before), image, grid, uneven_end=after)
 
     @property
@@ -78,7 +76,7 @@ class Windows(NamedTuple):
         return (
             self.sliding.kernel == self.image[2:]
             and not any(self.sliding.pad)
-            and max(self.grid) == 1
+            and all(n == 1 for n in self.grid)
             and not any(self.pad_end)
         )
 
@@ -196,13 +194,19 @@ def dilated_max_pool(x: Tensor, sliding: Sliding, grid: Shape) -> Tensor:
     return fold_taps(lambda best, x: [select(x > best, x, best)], [lowest], taps, axes=sliding.rank, dtype=x.dtype)[0]
 
 
+def _taps_between(windows: int, kernel: int, stride: int, dilation: int, low: int, high: int) -> Array:
+    """How many of each window's taps lie in that range of a padded axis."""
+    taps = np.arange(windows)[:, None] * stride + np.arange(kernel) * dilation
+    return np.asarray(((taps >= low) & (taps < high)).sum(axis=1))
+
+
 def dilated_average_pool(x: Tensor, sliding: Sliding, grid: Shape, pad_end: Shape, counts_padding: bool) -> Tensor:
     """Unlike `average_pool`, it adds a window's taps in row-major order even if the window is the whole image."""
     windows = patches(x, sliding, grid)
     sums = fold_taps(lambda so_far, x: [so_far + x], [0.0], windows, axes=sliding.rank, dtype=x.dtype)[0]
     counts = []
     for k, (kernel, stride, first, dilation) in enumerate(zip(*sliding, strict=True)):
-        taps = np.arange(grid[k])[:, None] * stride + np.arange(kernel) * dilation - first
-        low, high = (-first, x.shape[2 + k] + pad_end[k]) if counts_padding else (0, x.shape[2 + k])
-        counts.append(along(((taps >= low) & (taps < high)).sum(axis=1), x.ndim, 2 + k, x.dtype))
+        low, high = (0, first + x.shape[2 + k] + pad_end[k]) if counts_padding else (first, first + x.shape[2 + k])
+        sizes, shape = (grid[k], kernel, stride, dilation, low, high), replaced((1,) * x.ndim, 2 + k, grid[k])
+        counts.append(primitives.tabulated(_taps_between, sizes, shape, x.dtype))
     return primitives.map(lambda y, *counts: y / functools.reduce(operator.mul, counts), sums, *counts)

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from isobrew.ir import primitives
+from isobrew.ir.extent import fixed
 from isobrew.ir.lookups import map_with_lookups
-from isobrew.ir.primitives import literal, merged, scatter_add
-from isobrew.ir.scalar import Scalar, constant, fma, to_int
+from isobrew.ir.primitives import literal, merged, scatter_add, tabulated
+from isobrew.ir.scalar import Scalar, constant, fma, select, to_int
 from isobrew.ir.tensor import BROADCAST, Shape, Tensor
 from isobrew.ir.types import Array
-
-from .indexing import along
 
 TAPS_TOGETHER = 4
 
@@ -28,8 +27,24 @@ class Samples(NamedTuple):
     high: Array
     share: Array
 
-    def along(self, axis: int) -> list[Tensor]:
-        return [literal(array.reshape(-1, *[1] * (3 - axis))) for array in self]
+
+Sampling = Callable[[int, int], Samples]  # from the given extent and the wanted one
+
+
+def _rows(table: Tensor, rank: int, axis: int) -> list[Tensor]:
+    """Each row of a matrix, lying along that axis."""
+    shape, axes = (table.shape[1], *[1] * (rank - axis - 1)), (0, *[None] * (rank - axis - 1))
+    return [table.at(0, row).arranged(shape, axes) for row in range(table.shape[0])]
+
+
+def _samples(sampling: Sampling, given: int, wanted: int, axis: int) -> list[Tensor]:
+    """The fields of `Samples`, and then whether any output has a share."""
+
+    def table(given: int, wanted: int) -> Array:
+        samples = sampling(given, wanted)
+        return np.array([*samples, np.full(wanted, samples.share.any())], np.float32)
+
+    return _rows(tabulated(table, (given, wanted), (4, wanted)), 4, axis)
 
 
 def aligned(given: int, wanted: int) -> Samples:
@@ -38,21 +53,34 @@ def aligned(given: int, wanted: int) -> Samples:
     return Samples(low, low + (rest > 0), rest.astype(np.float32) / np.float32(gaps))
 
 
-def resampled(x: Tensor, axis: int, samples: Samples) -> Tensor:
-    def sample(read: Callable[[Scalar], Scalar], low: Scalar, high: Scalar, share: Scalar) -> list[Scalar]:
-        return [blend(read(to_int(low)), read(to_int(high)), share)]
+def resampled(x: Tensor, axis: int, sampling: Sampling, wanted: int, may_copy: bool = False) -> Tensor:
+    """With `may_copy`, the inputs are copied if no output has a share. A blend would turn infinities into NaN."""
 
-    return map_with_lookups(sample, x, axis, *samples.along(axis), inner=1)[0]
+    def sample(
+        read: Callable[[Scalar], Scalar], low: Scalar, high: Scalar, share: Scalar, *blends: Scalar
+    ) -> list[Scalar]:
+        blended = blend(first := read(to_int(low)), read(to_int(high)), share)
+        return [select(blends[0] > 0, blended, first) if may_copy else blended]
+
+    return map_with_lookups(sample, x, axis, *_samples(sampling, x.shape[axis], wanted, axis)[: 3 + may_copy], inner=1)[
+        0
+    ]
 
 
-def resampled_gradient(dy: Tensor, axis: int, samples: Samples, given: int) -> Tensor:
-    low, high, share = samples.along(axis)
+def picked(x: Tensor, axis: int, sampling: Sampling, wanted: int) -> Tensor:
+    """For a sampling that never has a share."""
+    return primitives.gather(x, axis, _samples(sampling, x.shape[axis], wanted, axis)[0])
+
+
+def resampled_gradient(dy: Tensor, axis: int, sampling: Sampling, given: int) -> Tensor:
+    low, high, share, _ = _samples(sampling, given, dy.shape[axis], axis)
     to_low, to_high = primitives.map_many(lambda dy, share: [dy * (1 - share), dy * share], dy, share)
     return primitives.add(scatter_add(to_low, axis, low, given), scatter_add(to_high, axis, high, given))
 
 
 def zoomed(x: Tensor, zoom: Shape, size: Shape) -> Tensor:
     """Each pixel and its three neighbours give a block of outputs, so one kernel reads them with no lookup."""
+    zoom = fixed(zoom)
     shape = (*x.shape[:3], zoom[0], x.shape[3], zoom[1])
     axis_steps = [(0, 1), (1, 1), (2, 1), BROADCAST, (3, 1), BROADCAST]
     corners = [primitives.window(x, shape, axis_steps, (0, 0, down, across)) for down in (0, 1) for across in (0, 1)]
@@ -67,8 +95,8 @@ def zoomed(x: Tensor, zoom: Shape, size: Shape) -> Tensor:
     return merged(merged(blocks, 4, 2), 2, 2).crop((0, 0, 0, 0), (*x.shape[:2], *size))
 
 
-def weighted_taps(x: Tensor, axis: int, pixels: Array, weights: Array) -> Tensor:
-    """The weighted sum of the taps, a few in each kernel."""
+def weighted_taps(x: Tensor, axis: int, pixels: Tensor, weights: Tensor) -> Tensor:
+    """The weighted sum of the taps, a few in each kernel. The pixels and their weights have a row for each tap."""
 
     def add_taps(read: Callable[[Scalar], Scalar], *elements: Scalar) -> list[Scalar]:
         total = elements[-1] if len(elements) % 2 else constant(0.0)
@@ -76,9 +104,7 @@ def weighted_taps(x: Tensor, axis: int, pixels: Array, weights: Array) -> Tensor
             total = fma(read(pixel), weight, total)
         return [total]
 
-    rows: list[Tensor] = []
-    for pixel, weight in zip(pixels, weights, strict=True):
-        rows += along(pixel, x.ndim, axis), along(weight, x.ndim, axis, x.dtype)
+    rows = [row for pair in zip(*(_rows(t, x.ndim, axis) for t in (pixels, weights)), strict=True) for row in pair]
     so_far: list[Tensor] = []
     for start in range(0, len(rows), 2 * TAPS_TOGETHER):
         taps = rows[start : start + 2 * TAPS_TOGETHER]

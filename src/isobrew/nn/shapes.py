@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
+
 from isobrew.errors import require
+from isobrew.ir.extent import less
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_ELEMENTS
 
@@ -25,6 +28,19 @@ def checked_shape(shape: Shape) -> Shape:
         f"an array cannot have shape {shape}",
     )
     return shape
+
+
+def scaled(extent: int, factor: float) -> int:
+    """int(float32(extent * factor)) for a float32 factor, so that 10 pixels times 0.7 are 7. It fixes no size."""
+    above, below = factor.as_integer_ratio()
+    whole = extent * above // below
+    if extent * above <= EXACT_INTEGERS:
+        return whole
+    if whole >= EXACT_INTEGERS // 2:
+        return int(np.float32(extent * factor))
+    # The product is rounded up to the next whole number from half a unit in the last place below it.
+    power = 1 + sum(less(2**k - 1, whole) * 2**k for k in range(23))
+    return whole + 1 - less(below * power, ((whole + 1) * below - extent * above) * 2 * EXACT_INTEGERS)
 
 
 def require_images(*bottoms: Tensor) -> None:

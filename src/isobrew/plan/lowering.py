@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from isobrew.errors import ModelError
-from isobrew.ir.extent import hint, hints, stays_equal
+from isobrew.ir.extent import greatest, hint, hints, stays_equal
 from isobrew.ir.nodes import Contraction, Loop, Scatter
 from isobrew.ir.scalar import constant, leaves
 from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value
@@ -85,7 +85,8 @@ class _KernelBuilder:
         self.traffic[hints(self._padded(strides))] += hint(weight)
         start, checked = offset + offset_through(tensor, layout), tensor.out_of_bounds_axes()
         if checked:
-            _require_reach(abs(start) + sum(abs(step) * (n - 1) for step, n in zip(strides, tensor.shape, strict=True)))
+            span = sum(abs(step) * (n - 1) for step, n in zip(strides, tensor.shape, strict=True))
+            _require_reach(greatest(start, -start) + span)
         for axis in checked:
             steps = tuple([step if moved == axis else 0 for moved, step in tensor.axis_steps])
             check = self._stride_set(steps), tensor.origin[axis], tensor.value.shape[axis]

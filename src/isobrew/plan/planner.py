@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from isobrew.ir import primitives
-from isobrew.ir.nodes import Reshape, nodes_behind, values_read, values_written
+from isobrew.ir.nodes import LateLiteral, Reshape, nodes_behind, values_read, values_written
 from isobrew.ir.tensor import Node, Tensor, Value
 from isobrew.ir.types import Array
 
@@ -14,7 +14,7 @@ from .inlining import inline
 from .kernels import Region
 from .layout import Layouts, PanelWidth, offset_through, strides_through
 from .printing import PlanPrinter
-from .program import Placed, Program
+from .program import LateBuffer, Placed, Program
 from .slicing import Cores
 from .stages import Arena, Stage, StageBuilder, touched
 
@@ -25,6 +25,7 @@ class Plan:
     main: Stage
     literals: dict[Value, Array]  # each stands for its own buffer
     outputs: list[Placed]
+    late_literals: dict[LateBuffer, LateLiteral]
 
 
 def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = None) -> Plan:
@@ -54,6 +55,8 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     main = [loop for loop in aliasing.loops if loop.targets[0].value not in constants]
     given = {value: Region(placed.buffer, placed.offset, value.dtype) for value, placed in program.inputs.items()}
     given |= {value: Region(value, 0, value.dtype) for value in aliasing.literals}
+    late = {node.targets[0].value: node for node in nodes if isinstance(node, LateLiteral)}
+    given |= {value: Region(LateBuffer(value), 0, value.dtype) for value in late}
     kept = {aliasing[tensor.value].root for tensor in program.outputs}
     kept |= constants & {aliasing[value].root for loop in main for value in touched(loop)}
     builder = StageBuilder(aliasing, given, kept, panel_width, printer)
@@ -64,7 +67,8 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
         start = region.start + offset + offset_through(tensor, strides)
         return Placed(region.buffer, start, tensor.shape, strides_through(tensor, strides), tensor.dtype)
 
-    return Plan(*stages, aliasing.literals, [placed(tensor) for tensor in program.outputs])
+    outputs = [placed(tensor) for tensor in program.outputs]
+    return Plan(*stages, aliasing.literals, outputs, {LateBuffer(value): node for value, node in late.items()})
 
 
 def _detached(tensor: Tensor, program: Program) -> Tensor:

@@ -33,7 +33,7 @@ class Placed(NamedTuple):
 class LateBuffer(NamedTuple):
     """Stands for a buffer that may be another one at each size."""
 
-    number: int
+    key: Hashable
 
 
 @dataclass

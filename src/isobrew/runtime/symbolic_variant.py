@@ -118,6 +118,7 @@ class SymbolicVariant(Variant):
         inputs: list[Buffer] = [placed.buffer for placed in places]  # type: ignore[misc]
         arena = self._arena.take(self, self.device, int(self._arena_size[0]), inputs)
         buffers: dict[Hashable, Buffer] = {LateBuffer(k): buffer for k, buffer in enumerate(inputs)}
+        buffers.update(self.executable.late_literals.refresh(inputs))
         self._buffers, buffers[Arena.MAIN] = buffers, arena
         self.executable.resize(program, buffers)
         results = iter(self._results.read())

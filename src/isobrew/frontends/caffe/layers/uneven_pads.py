@@ -2,6 +2,7 @@
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.ir.extent import larger
 from isobrew.ir.tensor import Shape
 from isobrew.nn.sliding import Sliding
 
@@ -21,5 +22,5 @@ def uneven_pads(settings: Message, sliding: Sliding, size: Shape) -> tuple[Shape
         return sliding.pad, sliding.pad
     require(sliding.span == sliding.kernel, "pad_mode SAME takes no dilation")
     # Enough for ceil(n / stride) windows. An odd pixel goes to the end.
-    wholes = [max(k - 1 - (n - 1) % s, 0) for n, k, s in zip(size, sliding.kernel, sliding.stride, strict=True)]
+    wholes = [larger(k - 1 - (n - 1) % s, 0) for n, k, s in zip(size, sliding.kernel, sliding.stride, strict=True)]
     return tuple(whole // 2 for whole in wholes), tuple(whole - whole // 2 for whole in wholes)

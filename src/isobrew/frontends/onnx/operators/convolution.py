@@ -3,7 +3,7 @@
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
-from isobrew.ir.extent import less, stays_equal
+from isobrew.ir.extent import larger, less, stays_equal
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.broadcasting import with_bias
 from isobrew.nn.convolution import convolution_flops, convolve, input_gradient
@@ -45,7 +45,7 @@ def _windows(call: NodeCall, x: Tensor, kernel: Shape) -> tuple[Sliding, Shape, 
     (sliding, after), size = _sliding(call, x, kernel), x.shape[2:]
     if call["auto_pad"].startswith("SAME"):
         covered = sliding.covered([-(-n // stride) for n, stride in zip(size, sliding.stride, strict=True)])
-        totals = [max(needed - n, 0) for needed, n in zip(covered, size, strict=True)]
+        totals = [larger(needed - n, 0) for needed, n in zip(covered, size, strict=True)]
         sliding = sliding._replace(pad=_share_before(call, totals))
         after = tuple(both - first for both, first in zip(totals, sliding.pad, strict=True))
     grid = []

@@ -1,17 +1,27 @@
 """Operators that pick elements by position: Slice, Pad, the gathers and the scatters."""
 
+import functools
+from typing import Any
+
 import numpy as np
 
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
+from isobrew.ir.extent import least
 from isobrew.ir.primitives import gather, reshape
 from isobrew.ir.tensor import Tensor, replaced
+from isobrew.ir.types import INT32, Array
 from isobrew.limits import MAX_ELEMENTS
-from isobrew.nn.indexing import along, assigned
+from isobrew.nn.indexing import assigned
 from isobrew.nn.shapes import axis_of, checked_shape, count
 
-PAD_MODES = ("constant", "reflect", "edge", "wrap")
+
+def _padded_places(mode: Any, extent: int, first: int, last: int) -> Array:
+    return np.asarray(np.pad(np.arange(max(-first, 0), extent + min(last, 0)), (max(first, 0), max(last, 0)), mode))
+
+
+PADDED_PLACES = {mode: functools.partial(_padded_places, mode) for mode in ("reflect", "edge", "wrap")}
 
 
 def _clamped(index: int, extent: int, low: int, high: int) -> int:
@@ -35,13 +45,15 @@ def sliced(call: NodeCall) -> Tensor:
     return x.view(shape, axis_steps, origin)
 
 
-@operator("Pad", "value", choices={"mode": PAD_MODES}, static="pads constant_value axes", moves_data=True)
+@operator(
+    "Pad", "value", choices={"mode": ("constant", *PADDED_PLACES)}, static="pads constant_value axes", moves_data=True
+)
 def pad(call: NodeCall) -> Tensor:
     """A negative pad crops."""
     (x,), pads = call.tensors, call.ints("pads")
     axes = call.axes(x.shape, range(x.ndim))
     require(len(pads) == 2 * len(axes), f"pads {pads} must have two counts for each of {len(axes)} axes")
-    require(max(map(abs, pads), default=0) <= MAX_ELEMENTS // 2, f"pads {pads} are too large")
+    require(all(-MAX_ELEMENTS // 2 < n <= MAX_ELEMENTS // 2 for n in pads), f"pads {pads} are too large")
     widths = {axis: (pads[k], pads[len(axes) + k]) for k, axis in enumerate(axes) if any(pads[k :: len(axes)])}
     shape = checked_shape(tuple(n + sum(widths.get(axis, ())) for axis, n in enumerate(x.shape)))
     if call["mode"] == "constant" and widths:
@@ -51,9 +63,12 @@ def pad(call: NodeCall) -> Tensor:
             primitives.copy(primitives.pad(x, before, shape, fill)) if x.size else primitives.full(shape, fill, x.dtype)
         )
     for axis, (first, last) in widths.items():
-        kept = np.arange(max(-first, 0), x.shape[axis] + min(last, 0))
-        require(kept.size, f"there is nothing to repeat along axis {axis} of shape {x.shape}")
-        x = gather(x, axis, along(np.pad(kept, (max(first, 0), max(last, 0)), call["mode"]), x.ndim, axis))
+        n = x.shape[axis]
+        require(
+            n + least(first, 0) + least(last, 0) > 0, f"there is nothing to repeat along axis {axis} of shape {x.shape}"
+        )
+        along = replaced((1,) * x.ndim, axis, shape[axis])
+        x = gather(x, axis, primitives.tabulated(PADDED_PLACES[call["mode"]], (n, first, last), along, INT32))
     return x
 
 

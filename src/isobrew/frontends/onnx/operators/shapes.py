@@ -150,7 +150,7 @@ def split(call: NodeCall) -> list[Tensor]:
     require(
         len(lengths) == outputs
         and call["num_outputs"] in (None, outputs)
-        and min(lengths) >= 0
+        and all(n >= 0 for n in lengths)
         and sum(lengths) == extent,
         f"axis {axis} of shape {x.shape} cannot be split into {outputs} outputs of extents {lengths}",
     )

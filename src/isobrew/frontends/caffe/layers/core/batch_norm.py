@@ -10,7 +10,8 @@ from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, re
 from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
 from isobrew.frontends.traits import Statistics
 from isobrew.ir import primitives
-from isobrew.ir.primitives import number, reshape
+from isobrew.ir.extent import greatest
+from isobrew.ir.primitives import ratio, reshape
 from isobrew.ir.scalar import Scalar, from_bits, select
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array
@@ -127,7 +128,9 @@ class BatchNorm(Normalization):
             moving_average(call, 0, mean, decay)
             moving_average(call, 1, variance, decay)
             return
-        unbiased = primitives.map(lambda v, c: v * from_bits(c), variance, number(population / max(population - 1, 1)))
+        unbiased = primitives.map(
+            lambda v, c: v * from_bits(c), variance, ratio(population, greatest(population - 1, 1))
+        )
         for index, term in enumerate((mean, unbiased, primitives.full((1,), 1.0))):
             call.accumulate(index, decay, term)
 

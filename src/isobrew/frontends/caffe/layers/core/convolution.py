@@ -1,5 +1,6 @@
 """Convolution and Deconvolution."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -45,7 +46,7 @@ def read_sliding(settings: Message, rank: int) -> Sliding:
 def window_count(sliding: Sliding, size: Shape) -> Shape:
     found = sliding.count(size)
     require(
-        min(found, default=1) > 0,
+        all(n > 0 for n in found),
         f"a kernel that spans {sliding.span} does not fit an input of size {size} with pad {sliding.pad}",
     )
     return found
@@ -160,17 +161,17 @@ class Deconvolution(Convolution):
         settings, sliding = self.spec.convolution_param, self.sliding
         adj = (settings.adj_h, settings.adj_w) if settings.adj_h or settings.adj_w else (settings.adj,) * sliding.rank
         require(len(adj) == sliding.rank, f"adj_h and adj_w need 2 spatial axes, but there are {sliding.rank}")
-        require(all(map(int.__lt__, adj, sliding.stride)), f"adj {adj} must be less than the stride {sliding.stride}")
+        require(all(map(operator.lt, adj, sliding.stride)), f"adj {adj} must be less than the stride {sliding.stride}")
         same = tuple((n - 1) * stride + 1 + more for n, stride, more in zip(size, sliding.stride, adj, strict=True))
         before, after = uneven_pads(settings, sliding, same) or (sliding.pad, sliding.pad)
         if settings.pad_mode == pb.ConvolutionParameter.SAME:
             after = tuple(kernel - 1 - pad for kernel, pad in zip(sliding.kernel, before, strict=True))
-        return before, tuple(map(int.__sub__, after, adj))
+        return before, tuple(map(operator.sub, after, adj))
 
     def apply(self, x: Tensor, weights: Tensor) -> Tensor:
         before, after = self.pads(x.shape[2:])
         size = tuple(n - a - b for n, a, b in zip(self.sliding.covered(x.shape[2:]), before, after, strict=True))
-        require(min(size, default=1) > 0, f"pad {before} leaves nothing of an input of size {x.shape[2:]}")
+        require(all(n > 0 for n in size), f"pad {before} leaves nothing of an input of size {x.shape[2:]}")
         return input_gradient(x, weights, self.sliding._replace(pad=before), size, self.groups, self.arithmetic)
 
     def gradients(self, x: Tensor, weights: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Pooling: the maximum, the average or a random one of each window."""
 
+import operator
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -68,7 +69,7 @@ class Pooling(DeviceLayer):
         else:
             require(all(kernel), "kernel_size, or both kernel_h and kernel_w, must be given and positive")
             require(all(stride), "stride must be positive")
-            require(all(map(int.__lt__, pad, kernel)), f"pad {pad} must be less than the kernel size {kernel}")
+            require(all(map(operator.lt, pad, kernel)), f"pad {pad} must be less than the kernel size {kernel}")
         require(not any(pad) or settings.pool != pb.PoolingParameter.STOCHASTIC, "STOCHASTIC pooling takes no pad")
         require(len(self.spec.top) == 1 or settings.pool == pb.PoolingParameter.MAX, "only MAX has a second top")
         self.rounds_up = settings.round_mode == pb.PoolingParameter.CEIL and settings.ceil_mode

@@ -15,5 +15,5 @@ class CropCenter(Cutout):
         (shape,), margins = bottoms, tuple(self.spec.crop_center_param.crop_size)
         require(len(margins) == len(shape), f"crop_size has {len(margins)} values for {len(shape)} axes")
         left = tuple(n - 2 * margin for n, margin in zip(shape, margins, strict=True))
-        require(min(left, default=0) >= 0, f"crop_size {margins} is more than half of shape {shape}")
+        require(all(n >= 0 for n in left), f"crop_size {margins} is more than half of shape {shape}")
         return margins, left

@@ -6,6 +6,7 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
+from isobrew.ir.extent import greatest
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_COUNT, within
 from isobrew.nn.resize import aligned, resampled, resampled_gradient, zoomed
@@ -36,24 +37,22 @@ class Interp(DeviceLayer):
     def _cropped(self, x: Tensor) -> Tensor:
         require(x.ndim == 4, f"its input has shape {x.shape}, but must have 4 axes")
         size = [n + self.settings.pad_beg + self.settings.pad_end for n in x.shape[2:]]
-        require(min(size) > 0, f"pad_beg and pad_end leave nothing of an input of size {x.shape[2:]}")
+        require(all(n > 0 for n in size), f"pad_beg and pad_end leave nothing of an input of size {x.shape[2:]}")
         return x.crop((0, 0, -self.settings.pad_beg, -self.settings.pad_beg), (*x.shape[:2], *size))
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         x, settings = self._cropped(call.bottoms[0]), self.settings
         scaled = tuple((n - 1) // settings.shrink_factor * settings.zoom_factor + 1 for n in x.shape[2:])
         size = (settings.height, settings.width) if self.has_size else scaled
-        within(max(size), MAX_COUNT, "the longer side of its output")
+        within(greatest(*size), MAX_COUNT, "the longer side of its output")
         if steps := _ratios(x.shape[2:], size):
             return [x.view((*x.shape[:2], *size), list(enumerate((1, 1, *steps))))]
         if zoom := _ratios(size, x.shape[2:]):
             return [zoomed(x, zoom, size)]
-        rows, columns = map(aligned, x.shape[2:], size)
-        return [resampled(resampled(x, 3, columns), 2, rows)]
+        return [resampled(resampled(x, 3, aligned, size[1]), 2, aligned, size[0])]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         (x,), margin = call.bottoms, -self.settings.pad_beg
         height, width = self._cropped(x).shape[2:]
-        rows, columns = map(aligned, (height, width), top_diffs[0].shape[2:])
-        dx = resampled_gradient(resampled_gradient(top_diffs[0], 2, rows, height), 3, columns, width)
+        dx = resampled_gradient(resampled_gradient(top_diffs[0], 2, aligned, height), 3, aligned, width)
         return [dx if dx.shape == x.shape else primitives.copy(primitives.pad(dx, (0, 0, margin, margin), x.shape))]

@@ -35,7 +35,8 @@ class Correlation(DeviceLayer):
         padded = (*a.shape[:2], *(n + 2 * pad for n in a.shape[2:]))
         size = [(n - 2 * start - kernel) // stride + 1 for n in padded[2:]]
         require(
-            min(size) > 0, f"its kernel and max_displacement do not fit an input of size {a.shape[2:]} with pad {pad}"
+            all(n > 0 for n in size),
+            f"its kernel and max_displacement do not fit an input of size {a.shape[2:]} with pad {pad}",
         )
         shape = (a.shape[0], len(self.displacements), len(self.displacements), *size, kernel, kernel, a.shape[1])
 

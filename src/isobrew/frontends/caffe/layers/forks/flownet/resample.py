@@ -1,12 +1,13 @@
 """FlowNet2's Resample and Accum."""
 
-import math
+import functools
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.layers.base import MANY, register
 from isobrew.frontends.caffe.layers.forks.opencv.resize import Resize, Resizing
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.ir.extent import larger
 from isobrew.ir.tensor import Shape
 from isobrew.nn.resize import Samples, aligned
 
@@ -45,12 +46,10 @@ class Accum(Resizing):
         require(self.sources(), "with have_reference, it needs at least 2 bottoms")
         if settings.have_reference:
             return bottoms[-1][2:]
-        largest = tuple(max(shape[axis] for shape in bottoms) for axis in (2, 3))
+        largest = tuple(functools.reduce(larger, (shape[axis] for shape in bottoms)) for axis in (2, 3))
         unit = settings.size_divisible_by
-        wanted = (
-            tuple(math.ceil(n / unit) * unit for n in largest) if unit else (settings.top_height, settings.top_width)
-        )
-        return wanted if all(map(int.__gt__, wanted, largest)) else largest
+        wanted = tuple(-(-n // unit) * unit for n in largest) if unit else (settings.top_height, settings.top_width)
+        return wanted if all(a > b for a, b in zip(wanted, largest, strict=True)) else largest
 
     def samples(self, given: int, wanted: int) -> Samples:
         return aligned(given, wanted)

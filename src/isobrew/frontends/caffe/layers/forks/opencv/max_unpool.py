@@ -28,7 +28,9 @@ class MaxUnpool(DeviceLayer):
         require(all(kernel + stride), "pool_k_h, pool_k_w, pool_stride_h and pool_stride_w must be given and positive")
         sides = zip(call.bottoms[0].shape[2:], kernel, stride, pad, strict=True)
         size = tuple((n - 1) * s + k - 2 * p for n, k, s, p in sides)
-        require(min(size) > 0, f"pad {tuple(pad)} leaves nothing of an input of shape {call.bottoms[0].shape}")
+        require(
+            all(n > 0 for n in size), f"pad {tuple(pad)} leaves nothing of an input of shape {call.bottoms[0].shape}"
+        )
         return [unpooled(call, size)]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:

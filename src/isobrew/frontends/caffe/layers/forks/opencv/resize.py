@@ -1,5 +1,6 @@
 """OpenCV's Resize."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,14 +10,17 @@ from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
+from isobrew.ir.extent import greatest
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_COUNT, within
-from isobrew.nn.resize import Samples, resampled, resampled_gradient
-from isobrew.nn.shapes import require_images
+from isobrew.nn.resize import Samples, picked, resampled, resampled_gradient
+from isobrew.nn.shapes import require_images, scaled
 
 
 class Resizing(DeviceLayer):
     """Resizes some bottoms to one size, and joins their channels."""
+
+    is_nearest = False
 
     def size(self, *bottoms: Shape) -> Shape:
         raise NotImplementedError
@@ -29,18 +33,17 @@ class Resizing(DeviceLayer):
         return 1
 
     def _resized(self, x: Tensor, size: Shape) -> Tensor:
+        resize = picked if self.is_nearest else functools.partial(resampled, may_copy=True)
         for axis in 3, 2:
             if x.shape[axis] != size[axis - 2]:
-                samples = self.samples(x.shape[axis], size[axis - 2])
-                blends = samples.share.any()
-                x = resampled(x, axis, samples) if blends else primitives.gather(x, axis, samples.along(axis)[0])
+                x = resize(x, axis, self.samples, size[axis - 2])
         return x
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         require_images(*call.bottoms)
         size = self.size(*(x.shape for x in call.bottoms))
-        require(min(size) > 0, f"an input of shape {call.bottoms[0].shape} would get the size {size}")
-        within(max(size), MAX_COUNT, "the longer side of its output")
+        require(all(n > 0 for n in size), f"an input of shape {call.bottoms[0].shape} would get the size {size}")
+        within(greatest(*size), MAX_COUNT, "the longer side of its output")
         return [primitives.concatenate([self._resized(x, size) for x in call.bottoms[: self.sources()]], 1)]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
@@ -49,7 +52,7 @@ class Resizing(DeviceLayer):
             dx = top_diffs[0].part(1, start, x.shape[1])
             for axis in 2, 3:
                 if dx.shape[axis] != x.shape[axis]:
-                    dx = resampled_gradient(dx, axis, self.samples(x.shape[axis], dx.shape[axis]), x.shape[axis])
+                    dx = resampled_gradient(dx, axis, self.samples, x.shape[axis])
             found.append(dx)
             start += x.shape[1]
         return found + [primitives.full(x.shape, 0.0) for x in call.bottoms[self.sources() :]]
@@ -67,6 +70,7 @@ class Resize(Resizing):
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.settings = self.read_settings()
         require(settings.HasField("interpolation"), "interpolation must be given: nearest, bilinear or opencv_linear")
+        self.is_nearest = settings.interpolation == pb.ImageResizeParameter.nearest
         given = [name for name in ("zoom_factor", "zoom_factor_y", "zoom_factor_x") if settings.HasField(name)]
         require(
             given in ([], ["zoom_factor"], ["zoom_factor_y", "zoom_factor_x"]),
@@ -81,7 +85,7 @@ class Resize(Resizing):
     def size(self, *bottoms: Shape) -> Shape:
         if len(bottoms) == 2:
             return bottoms[1][2:]
-        zoomed = tuple(int(np.float32(n * factor)) for n, factor in zip(bottoms[0][2:], self.zoom, strict=False))
+        zoomed = tuple(map(scaled, bottoms[0][2:], self.zoom))
         return zoomed or (self.settings.height, self.settings.width)
 
     def samples(self, given: int, wanted: int) -> Samples:
@@ -91,7 +95,7 @@ class Resize(Resizing):
         is_aligned = settings.align_corners and wanted > 1
         step = np.float32(given - is_aligned) / np.float32(wanted - is_aligned)
         places = outputs.astype(np.float32) * step
-        if settings.interpolation != kinds.nearest:
+        if not self.is_nearest:
             places = (outputs + 0.5) * given / wanted - 0.5 if is_centred else places
         elif is_centred:
             places = np.floor(places + step / 2)

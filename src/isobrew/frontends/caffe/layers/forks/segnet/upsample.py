@@ -18,7 +18,10 @@ def unpooled(call: Call, size: Shape) -> Tensor:
     """Planes of zeros of that size, with each pixel of the first bottom at the index that the second gives."""
     x, mask = call.bottoms[:2]
     require(x.shape == mask.shape, f"its bottoms differ: shapes {x.shape}, {mask.shape}")
-    require(max(count(size), count(x.shape, 2)) <= EXACT_INTEGERS, f"floats cannot index a plane of size {size}")
+    require(
+        all(n <= EXACT_INTEGERS for n in (count(size), count(x.shape, 2))),
+        f"floats cannot index a plane of size {size}",
+    )
     call.check_indices(1, count(size), "index", ignored=int(NO_PIXEL))
     places = call.saved["places"] = merged(mask, 2, 2)
     return unpool(x, places, size)

@@ -10,6 +10,7 @@ from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, re
 from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.ir.types import Array
 from isobrew.limits import MAX_ELEMENTS
 from isobrew.nn.boxes import LAST_PIXEL, clipped, grid_cells
 from isobrew.nn.shapes import require_images
@@ -19,7 +20,7 @@ from isobrew.nn.shapes import require_images
 class PriorBox(DeviceLayer):
     """Boxes of fixed shapes around each cell of a feature map, as fractions of the image, and their variances.
 
-    Only the bottoms' shapes matter, so the top is a constant of the program.
+    Only the bottoms' shapes matter, so the host works the top out once for each size.
     """
 
     bottom_count = (2, 2)
@@ -81,11 +82,15 @@ class PriorBox(DeviceLayer):
         return getattr(settings, names[0]), getattr(settings, names[1])
 
     def forward(self, call: Call) -> Sequence[Tensor]:
-        settings = self.spec.prior_box_param
         require_images(*call.bottoms)
         (*_, height, width), (*_, image_height, image_width) = (x.shape for x in call.bottoms)
         each = len(self.sizes) * len(self.offsets)
         require(8 * height * width * each <= MAX_ELEMENTS, f"a map of {height} by {width} is too large")
+        sizes = height, width, image_height, image_width
+        return [primitives.tabulated(self._priors, sizes, (1, 2, 4 * height * width * each))]
+
+    def _priors(self, height: int, width: int, image_height: int, image_width: int) -> Array:
+        settings = self.spec.prior_box_param
         image = np.array(self.image_size or (image_width, image_height), np.float32)
         step = np.array(self.step, np.float32) if self.step else image / np.array([width, height], np.float32)
         cells = grid_cells(height, width).astype(np.float32)
@@ -95,4 +100,4 @@ class PriorBox(DeviceLayer):
         boxes = boxes / np.tile(image, 2) if settings.normalized_bbox else boxes - LAST_PIXEL
         if self.clips:
             boxes = clipped(boxes, 1)
-        return [primitives.literal([[boxes.ravel(), np.broadcast_to(self.variances, boxes.shape).ravel()]])]
+        return np.array([boxes, np.broadcast_to(self.variances, boxes.shape)], np.float32)
