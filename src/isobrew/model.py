@@ -67,7 +67,8 @@ class Model:
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
         """Each input's name, and the shape that the definition gives it, with a guess for what ONNX leaves open."""
-        return dict(self._declared)
+        with self._lock:
+            return self._declared | self._net.guess_shapes()
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -124,7 +125,7 @@ class Model:
         array: Any = given if is_ready else self._converted(name, given)
         if (declared := self._declared[name]) and array.ndim != len(declared):
             raise InputError(
-                f'input "{name}" has shape {array.shape}, but must have {len(declared)} axes, like {declared}'
+                f'input "{name}" has shape {array.shape}, but must have {len(declared)} axes, like {self.inputs[name]}'
             )
         return array
 

@@ -46,6 +46,7 @@ class Flow:
 
     def __init__(self, net: Graph) -> None:
         self.net, self.steps = net, [step for step in net.steps if step.type != "Split"]
+        net.guess_shapes()
         self.declared = {name: net.variables[name].shape for name in net.inputs}
         self.reads: dict[int, list[Activation]] = {}
         self.writes: dict[int, list[Activation]] = {}

@@ -98,6 +98,13 @@ class Graph:
             by_storage.setdefault(variable.storage, variable)
         return list(by_storage.values())
 
+    def guess_shapes(self) -> dict[str, Shape]:
+        """Chooses sizes for the axes that the file leaves open, and returns the shapes of the inputs if there are any.
+
+        Until then, or the first pass, the variables of such a graph have no shapes to rely on.
+        """
+        return {}
+
     def reshape(self, steps: Iterable[Step] | None = None) -> None:
         """Passes the inputs' shapes through the graph."""
         for on_host, grouped in itertools.groupby(self.steps if steps is None else steps, lambda step: step.on_host):

@@ -1,4 +1,4 @@
-"""Evaluates small tensors of integers whose elements are symbolic extents, as a model's shape arithmetic needs."""
+"""Evaluates small tensors whose elements are symbolic extents, as a model's shape arithmetic needs."""
 
 import itertools
 import operator
@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from . import size_ratios
 from .extent import is_symbolic
 from .nodes import Assembly, Contraction, Literal, Loop, Reshape, Scatter, nodes_behind
 from .scalar import BITS, Scalar, constant
+from .size_ratios import NotSizeArithmetic, as_numbers, ratio_of
 from .size_trace import CURRENT
 from .tensor import INTEGERS, Node, Shape, Tensor, Value
-from .types import DTYPES, Array
+from .types import DTYPES, FLOAT32, Array
 
 MAX_SIZE = 64  # elements of a value
-
-
-class _NotSizeArithmetic(Exception):
-    pass
 
 
 def _of_sizes(function: Callable[[int, int], int]) -> Callable[[int, int], int]:
@@ -26,7 +24,7 @@ def _of_sizes(function: Callable[[int, int], int]) -> Callable[[int, int], int]:
 
     def checked(a: int, b: int) -> int:
         if a < 0 or b < 0:
-            raise _NotSizeArithmetic
+            raise NotSizeArithmetic
         return function(a, b)
 
     return checked
@@ -35,7 +33,7 @@ def _of_sizes(function: Callable[[int, int], int]) -> Callable[[int, int], int]:
 def _of_constants(function: Callable[[int, int], int]) -> Callable[[int, int], int]:
     def checked(a: int, b: int) -> int:
         if is_symbolic(a, b):
-            raise _NotSizeArithmetic
+            raise NotSizeArithmetic
         return function(a, b)
 
     return checked
@@ -45,6 +43,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "lt", "le", "eq")},
     **{name.rstrip("_"): _of_constants(getattr(operator, name)) for name in ("and_", "or_", "xor")},
     "udiv": _of_sizes(operator.floordiv),
+    "shr": _of_sizes(lambda a, count: a // 2 ** int(count)),
     "convert": lambda a: a,
 }
 
@@ -56,13 +55,13 @@ def follows_extents(tensors: Sequence[Tensor]) -> bool:
 
 
 def size_values(tensors: Sequence[Tensor]) -> list[Array] | None:
-    """Arrays of objects where an element is symbolic. None if the tensors are not such small integers."""
+    """Arrays of objects where an element is symbolic. None if the tensors are not such shape arithmetic."""
     machine = _Machine()
     try:
         for node in nodes_behind(tensors):
             machine.execute(node)
-        found = [machine.elements(tensor) for tensor in tensors]
-    except _NotSizeArithmetic:
+        found = [as_numbers(machine.elements(t)) if t.dtype == FLOAT32 else machine.elements(t) for t in tensors]
+    except NotSizeArithmetic:
         return None
     arrays = []
     for tensor, elements in zip(tensors, found, strict=True):
@@ -75,7 +74,7 @@ def size_values(tensors: Sequence[Tensor]) -> list[Array] | None:
 
 def _indices(shape: Shape) -> list[Shape]:
     if is_symbolic(*shape) or np.prod(shape, dtype=float) > MAX_SIZE:
-        raise _NotSizeArithmetic
+        raise NotSizeArithmetic
     return list(itertools.product(*map(range, shape)))
 
 
@@ -95,16 +94,17 @@ class _Machine:
         if tensor.value is INTEGERS:
             return coordinates[0]
         if is_symbolic(*coordinates):
-            raise _NotSizeArithmetic
-        return self._values[tensor.value].get(tuple(coordinates), int(tensor.fill))
+            raise NotSizeArithmetic
+        fill = tensor.fill if tensor.dtype == FLOAT32 else int(tensor.fill)
+        return self._values[tensor.value].get(tuple(coordinates), fill)
 
     def elements(self, tensor: Tensor) -> list[Any]:
         return [self.load(tensor, _coordinates(tensor, index)) for index in _indices(tensor.shape)]
 
     def execute(self, node: Node) -> None:
         for target in node.targets:
-            if target.dtype not in (DTYPES["bool"], DTYPES["int"], DTYPES["long"]):
-                raise _NotSizeArithmetic
+            if target.dtype not in (DTYPES["bool"], DTYPES["int"], DTYPES["long"], FLOAT32):
+                raise NotSizeArithmetic
             self._values[target.value] = dict.fromkeys(_indices(target.value.shape), 0)
         if isinstance(node, Literal):
             results = [node.array.ravel().tolist()]
@@ -114,7 +114,7 @@ class _Machine:
             by_position = [self._loop(node, index) for index in _indices(node.shape)]
             results = [[each[k] for each in by_position] for k in range(len(node.targets))]
         else:
-            raise _NotSizeArithmetic
+            raise NotSizeArithmetic
         for target, elements in zip(node.targets, results, strict=True):
             stored = self._values[target.value]
             for index, element in zip(_indices(target.shape), elements, strict=True):
@@ -150,9 +150,11 @@ class _Machine:
                 if node.args:
                     coordinates[loop.lookups[node.detail]] = value(node.args[0])
                 return self.load(operand, coordinates)
-            if node.op not in _OPERATIONS:
-                raise _NotSizeArithmetic
-            return _OPERATIONS[node.op](*map(value, node.args))
+            operations = size_ratios.OPERATIONS if node.args[0].kind == "float" else _OPERATIONS
+            if node.op not in operations or node.kind == "double":
+                raise NotSizeArithmetic
+            found = operations[node.op](*map(value, node.args))
+            return ratio_of(found) if (node.op, node.kind) == ("convert", "float") else found
 
         return value(root)
 
@@ -160,8 +162,10 @@ class _Machine:
 def _wrapped(number: Any, node: Scalar) -> Any:
     if node.kind == "bool":
         return bool(number)
+    if node.kind == "float":
+        return number
     if node.kind not in BITS:
-        raise _NotSizeArithmetic
+        raise NotSizeArithmetic
     # A symbolic int64 needs no guard of its own, since an overflow fails the evaluation.
     if is_symbolic(number) and (node.kind == "long" or -(2**31) <= number < 2**31):
         return number

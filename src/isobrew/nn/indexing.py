@@ -29,7 +29,7 @@ def assigned(x: Tensor, places: Array, updates: Tensor) -> Tensor:
 
     def picks(*extents: int) -> Array:
         found = np.arange(count(extents))
-        np.maximum.at(found, places % extents @ row_major_strides(extents), len(found) + np.arange(len(places)))
+        np.maximum.at(found, places % np.array(extents) @ np.array(row_major_strides(extents)), len(found) + np.arange(len(places)))
         return found
 
     both = primitives.concatenate([reshape(x, (rows, length)), reshape(updates, (len(places), length))], 0)

@@ -52,7 +52,8 @@ class Folded:
 
     def give(self, static_inputs: dict[str, Array]) -> bool:
         """Takes the values of the static inputs, and says whether they have changed."""
-        if all(name in self.given and np.array_equal(new, self.given[name]) for name, new in static_inputs.items()):
+        old = self.given
+        if len(old) == len(static_inputs) and all(np.array_equal(old[name], static_inputs[name]) for name in old):
             return False
         self.given = static_inputs
         return True

@@ -1,5 +1,6 @@
 """A graph with a step for each node that works on data, and a variable for each tensor that such a node writes."""
 
+import contextlib
 import functools
 import os
 from collections import defaultdict
@@ -13,6 +14,7 @@ from isobrew.frontends.traits import Traits
 from isobrew.ir.arithmetic import DEFAULT, Arithmetic
 from isobrew.ir.size_trace import CURRENT
 from isobrew.ir.tensor import Shape, Tensor, Value
+from isobrew.ir.types import Array
 from isobrew.nn.bounds import bad_index
 from isobrew.runtime.shape_function import ShapeFunction
 from isobrew.runtime.tracer import Check, Tracer
@@ -128,7 +130,14 @@ class OnnxGraph(Graph):
             self._add_node(OnnxNode(name, "Identity", 1, where, [name], [name], {}, {}, [name], model.types[name]))
         model.constants.clear()
         self._stated = [(name, self.variables[name], axes) for name, axes in model.inputs.items() if axes is not None]
-        self._find_starting_shapes()
+        self._is_open = bool(self._folded.static_inputs) or any(
+            extents is None or None in extents[1:] for extents in model.inputs.values()
+        )
+        self._shape_inputs(STARTING_SIZES[0])
+        self._first_guess = {name: self.variables[name].shape for name in self.inputs}
+        self._guessed: dict[str, Shape] = {}
+        if not self._is_open:  # with nothing but the batch to guess, a misfit is the graph's fault
+            self.reshape()
 
     def _refuse_unsupported(self) -> None:
         model, folded = self._model, self._folded
@@ -152,37 +161,38 @@ class OnnxGraph(Graph):
                 self._folded.constants[name] = variable.storage.peek(variable.shape)
         return self._constants[name]
 
-    def _find_starting_shapes(self) -> None:
-        """A graph that can take none of the guesses is at fault only if there was nothing but the batch to guess."""
-        stated = self._model.inputs
-        is_open = self._folded.static_inputs or any(
-            extents is None or None in extents[1:] for extents in stated.values()
-        )
-        for size in STARTING_SIZES:
-            for name, extents in stated.items():
-                shape = [(size if axis else 1) if n is None else n for axis, n in enumerate(extents or ())]
-                try:
-                    self.variables[name].reshape(*shape)
-                except Error as error:
-                    require(is_open, f'{self.path}: input "{name}": {error}')
+    def _shape_inputs(self, size: int) -> None:
+        for name, extents in self._model.inputs.items():
+            shape = [(size if axis else 1) if n is None else n for axis, n in enumerate(extents or ())]
             try:
-                return self.reshape()
-            except ModelError:
-                if not is_open:
-                    raise
-        return None
+                self.variables[name].reshape(*shape)
+            except Error as error:
+                require(self._is_open, f'{self.path}: input "{name}": {error}')
+
+    def guess_shapes(self) -> dict[str, Shape]:
+        if self._is_open and not self._guessed:
+            self._give({})  # so that the guess does not depend on the passes before it
+            for name, shape in self._first_guess.items():
+                self.variables[name].reshape(*shape)
+            for size in STARTING_SIZES:
+                self._shape_inputs(size)
+                with contextlib.suppress(ModelError):
+                    self.reshape()
+                    break
+            self._guessed = {name: self.variables[name].shape for name in self.inputs}
+        return self._guessed
 
     def begin_pass(self, start: int = 0, stop: int | None = None) -> None:
         variables = self.variables
-        static_inputs = {
-            name: variables[name].storage.copy(variables[name].shape) for name in self._folded.static_inputs
-        }
+        self._give({name: variables[name].storage.copy(variables[name].shape) for name in self._folded.static_inputs})
+        self._check_inputs()
+
+    def _give(self, static_inputs: dict[str, Array]) -> None:
         if self._folded.give(static_inputs):
             self.functions.clear()
             self.shape_functions.clear()
             self._batch_checks.clear()
             self._measurements.forget()
-        self._check_inputs()
 
     def _check_inputs(self) -> None:
         """An exporter may have worked the extents that it fixed into any constant, so they cannot change freely."""

@@ -67,7 +67,7 @@ class NodeCall:
         return self.node.operands[position] in self._known
 
     def known(self, position: int) -> Array | None:
-        """Its value if so. Asking for a float that follows from a dynamic axis fixes that axis for this trace."""
+        """Its value if so. Asking may fix a dynamic axis that it follows from, for this trace."""
         return self._known.get(self.node.operands[position])
 
     def __getitem__(self, name: str) -> Any:

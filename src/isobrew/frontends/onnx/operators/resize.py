@@ -107,6 +107,11 @@ class Interpolation(NamedTuple):
         return np.clip(pixels, 0, stretch.old - 1), weights / sum(weights)
 
 
+def _excess(a: Stretch, b: Stretch) -> int:
+    """Positive if the first has the larger scale."""
+    return a.new * b.old - b.new * a.old
+
+
 def _stretches(call: NodeCall, x: Tensor) -> dict[int, Stretch]:
     axes, sizes, scales = call.axes(x.shape, range(x.ndim)), call.ints("sizes"), call.ints("scales")
     old = [x.shape[axis] for axis in axes]
@@ -121,8 +126,7 @@ def _stretches(call: NodeCall, x: Tensor) -> dict[int, Stretch]:
             all((s.new > 0 and s.old > 0) or s.new == s.old for s in found), f"shape {x.shape} cannot become {sizes}"
         )
         if (policy := call["keep_aspect_ratio_policy"]) not in (None, "stretch") and x.size:
-            by_scale = functools.cmp_to_key(lambda a, b: a.new * b.old - b.new * a.old)
-            _, _, above, below = (min if policy == "not_larger" else max)(found, key=by_scale)
+            below, above, _, _ = (min if policy == "not_larger" else max)(found, key=functools.cmp_to_key(_excess))
             found = [Stretch(n, (2 * n * above + below) // (2 * below), above, below) for n in old]
     return {axis: s for axis, s in zip(axes, found, strict=True) if s.numerator != s.denominator}
 

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from isobrew.ir.scalar import convert
 from isobrew.ir.tensor import Tensor, replaced
 from isobrew.ir.types import INT64, KINDS
 from isobrew.nn.indexing import joined, parts, repeated
-from isobrew.nn.shapes import axis_of, checked_shape, count
+from isobrew.nn.shapes import EXACT_INTEGERS, axis_of, checked_shape, count
 
 IN_BRANCHES = ("Constant", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
@@ -44,14 +44,21 @@ def constant_of_shape(call: NodeCall) -> Tensor:
     return primitives.literal(call.number("value"), call.node.result_type).broadcast(checked_shape(call.ints("input")))
 
 
+def _is_whole(number: Any) -> bool:
+    return is_symbolic(number) or (abs(number) <= EXACT_INTEGERS and float(number).is_integer())
+
+
 @operator("Range", "stash_type", static="start limit delta")
 def arange(call: NodeCall) -> Tensor:
     (start, limit, delta), dtype = (call.number(name) for name in ("start", "limit", "delta")), call.node.result_type
+    is_real = dtype.kind == "f"
+    if is_real and is_symbolic(start, limit) and delta > 0 and all(map(_is_whole, (start, limit, delta))):
+        (start, limit, delta), is_real = (n if is_symbolic(n) else int(n) for n in (start, limit, delta)), False
     require(
-        delta and (dtype.kind != "f" or math.isfinite((limit - start) / delta)),
+        delta and (not is_real or math.isfinite((limit - start) / delta)),
         f"there is no range from {start} to {limit} by {delta}",
     )
-    if dtype.kind == "f":
+    if is_real:
         (length,) = checked_shape((max(math.ceil((limit - start) / delta), 0),))
         return primitives.literal(start + np.arange(length) * delta, dtype)
     shape = checked_shape((max(-((start - limit) // delta), 0),))

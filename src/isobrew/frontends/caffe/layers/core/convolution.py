@@ -11,6 +11,7 @@ from isobrew.frontends.caffe.layers.coordinates import CoordinateMap, window_cen
 from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
 from isobrew.frontends.caffe.layers.uneven_pads import uneven_pads
 from isobrew.ir import primitives
+from isobrew.ir.extent import stays_equal
 from isobrew.ir.primitives import add, reshape
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.broadcasting import bias_gradient, with_bias
@@ -92,7 +93,7 @@ class Convolution(DeviceLayer):
     def _padded(self, x: Tensor) -> tuple[Tensor, Shape]:
         """With any pads that `sliding` does not hold written out, and where x lies in that."""
         before, after = self.pads(x.shape[2:])
-        if before == after == self.sliding.pad:
+        if stays_equal(before + after, self.sliding.pad * 2):
             return x, ()
         size = map(sum, zip(before, x.shape[2:], after, strict=True))
         return primitives.copy(primitives.pad(x, (0, 0, *before), (*x.shape[:2], *size))), (0, 0, *before)

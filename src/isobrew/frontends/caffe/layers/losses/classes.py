@@ -113,7 +113,9 @@ class InfogainLoss(SoftmaxWithLoss):
     def cross_entropy(self, call: Call, p: Tensor, labels: Tensor, axis: int) -> Tensor:
         classes = p.shape[axis]
         matrix = call.bottoms[2] if len(call.bottoms) > 2 else primitives.literal(self.matrix)
-        require(matrix.size == classes * classes, f"its matrix has shape {matrix.shape}, but there are {classes} classes")
+        require(
+            matrix.size == classes * classes, f"its matrix has shape {matrix.shape}, but there are {classes} classes"
+        )
         rows = reshape(matrix, (classes, *(classes if k == axis else 1 for k in range(p.ndim))))
         gains = call.saved["gains"] = gather(rows, 0, labels).at(0, 0)
 

@@ -12,7 +12,7 @@ from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_ELEMENTS
-from isobrew.nn.boxes import LAST_PIXEL, clipped, grid_cells
+from isobrew.nn.boxes import LAST_PIXEL, clipped
 from isobrew.nn.shapes import require_images
 
 
@@ -42,6 +42,11 @@ class PriorBox(DeviceLayer):
         self.is_opencv |= bool(settings.width or settings.offset_w or settings.HasField("normalized_bbox"))
         self.clips = settings.clip if settings.HasField("clip") else self.is_opencv
         self.sizes = self._sizes()
+        # For each of a box's four coordinates.
+        self._offsets = np.tile(np.array(self.offsets, np.float32), 2)
+        reach = np.array(self.sizes, np.float32)[:, None] / 2
+        self._reaches = np.concatenate([-reach, reach], axis=-1)
+        self._variances = np.resize(np.array(self.variances, np.float32), 4 * len(self.sizes) * len(self.offsets))
         return ()
 
     def _sizes(self) -> list[tuple[float, float]]:
@@ -90,14 +95,15 @@ class PriorBox(DeviceLayer):
         return [primitives.tabulated(self._priors, sizes, (1, 2, 4 * height * width * each))]
 
     def _priors(self, height: int, width: int, image_height: int, image_width: int) -> Array:
-        settings = self.spec.prior_box_param
-        image = np.array(self.image_size or (image_width, image_height), np.float32)
-        step = np.array(self.step, np.float32) if self.step else image / np.array([width, height], np.float32)
-        cells = grid_cells(height, width).astype(np.float32)
-        centres = (cells[:, :, None, None] + np.array(self.offsets, np.float32)) * step
-        reach = np.array(self.sizes, np.float32)[:, None] / 2
-        boxes = np.concatenate([centres - reach, centres + reach], axis=-1)
-        boxes = boxes / np.tile(image, 2) if settings.normalized_bbox else boxes - LAST_PIXEL
-        if self.clips:
-            boxes = clipped(boxes, 1)
-        return np.array([boxes, np.broadcast_to(self.variances, boxes.shape)], np.float32)
+        """An x follows from its cell's column alone, and a y from its row, so the diagonal's boxes give them all."""
+        image = np.array((self.image_size or (image_width, image_height)) * 2, np.float32)
+        step = np.array(self.step * 2, np.float32) if self.step else image / np.array([width, height] * 2, np.float32)
+        cells = np.arange(max(height, width), dtype=np.float32)[:, None, None, None]
+        boxes = (cells + self._offsets) * step + self._reaches
+        boxes = boxes / image if self.spec.prior_box_param.normalized_bbox else boxes - LAST_PIXEL
+        diagonal = (clipped(boxes, 1) if self.clips else boxes).reshape(len(cells), -1)
+        priors = np.empty((2, height, width, diagonal.shape[1]), np.float32)
+        priors[0] = diagonal[:width]
+        priors[0, ..., 1::2] = diagonal[:height, None, 1::2]
+        priors[1] = self._variances
+        return priors
