@@ -28,8 +28,8 @@ def assigned(x: Tensor, places: Array, updates: Tensor) -> Tensor:
         require(-n <= int(indices.min()) and int(indices.max()) < n, f"an index is out of range for shape {x.shape}")
 
     def picks(*extents: int) -> Array:
-        found = np.arange(count(extents))
-        np.maximum.at(found, places % np.array(extents) @ np.array(row_major_strides(extents)), len(found) + np.arange(len(places)))
+        found, strides = np.arange(count(extents)), np.array(row_major_strides(extents))
+        np.maximum.at(found, places % np.array(extents) @ strides, len(found) + np.arange(len(places)))
         return found
 
     both = primitives.concatenate([reshape(x, (rows, length)), reshape(updates, (len(places), length))], 0)
