@@ -10,6 +10,7 @@ from support import open_or_skip
 import caffe
 import isobrew
 from isobrew.errors import ModelError
+from isobrew.ir.size_trace import SizeTrace
 from isobrew.runtime import variants
 from isobrew.runtime.dynamic_axes import InputShapes
 
@@ -36,6 +37,21 @@ def counting_traces():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(InputShapes, "__init__", lambda *given: traces.append(start(*given)))
         yield traces
+
+
+@contextlib.contextmanager
+def extents_apart():
+    """Equal extents are not taken for one, as in a net whose branches reach the same size by different routes."""
+    merging = SizeTrace.extent
+
+    def extent(trace, hint):
+        if hint in trace._extents:
+            trace._extents[-len(trace._extents)] = trace._extents.pop(hint)
+        return merging(trace, hint)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SizeTrace, "extent", extent)
+        yield
 
 
 class CaffeSubject:

@@ -7,7 +7,15 @@ import numpy as np
 import pytest
 from digest_inputs import ROUNDS, drawn
 from digest_layer_cases import CASES, OPENCV_CASES, case
-from size_subjects import CaffeSubject, OnnxSubject, check_convergence, device  # noqa: F401
+from size_subjects import (
+    CaffeSubject,
+    OnnxSubject,
+    assert_same_results,
+    check_convergence,
+    device,  # noqa: F401
+    extents_apart,
+    only_exact_plans,
+)
 
 pytest.importorskip("onnx")
 
@@ -95,6 +103,12 @@ def check_sizes(name, make, sources, thorough):
     warm_up = [inputs(*each) for each in enumerate([*corners, *rng.choice(WARM_UP, (9, len(steps)))])]
     new = [inputs(*each) for each in enumerate(rng.permuted(np.tile(NEW, (len(steps), 1)), axis=1).T)]
     check_convergence(subject, twin, warm_up, new, len(warm_up + new) if thorough else 2)
+    if len(sources) > 1:
+        with extents_apart():
+            subject = make()
+            got = [subject(each) for each in (warm_up[0], new[-1])][-1]
+        with only_exact_plans():
+            assert_same_results(got, twin(new[-1]))
 
 
 @pytest.mark.usefixtures("device")

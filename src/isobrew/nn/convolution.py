@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from isobrew.ir import primitives
 from isobrew.ir.arithmetic import DEFAULT, Arithmetic
+from isobrew.ir.extent import larger
 from isobrew.ir.reduction import choose_blocks, sums, total
 from isobrew.ir.scalar import Scalar, flush, fma
 from isobrew.ir.tensor import BROADCAST, AxisStep, Shape, Tensor
@@ -152,7 +153,7 @@ def _interleave(pieces: list[Tensor], starts: list[list[int]], sliding: Sliding,
     for piece, start in zip(pieces, starts, strict=True):
         for k in range(rank):
             reach = (piece.shape[2 + k] - 1) * sliding.stride[k] + (piece.shape[2 + rank + k] - 1) * sliding.dilation[k]
-            room[k] = max(room[k], before[k] + start[k] + reach + 1)
+            room[k] = larger(room[k], before[k] + start[k] + reach + 1)
     axis_steps = [*_axes(0, 2), *enumerate(sliding.stride, 2), *enumerate(sliding.dilation, 2)]
     places = [
         functools.partial(

@@ -33,7 +33,9 @@ class SmoothL1Loss(Loss):
             return select(abs(d) < 1 / k, d * d * (0.5 * k), abs(d) - 0.5 / k) * outside
 
         shapes = [bottom.shape for bottom in call.bottoms]
-        require(len(set(shapes)) == 1, f"its bottoms differ: shapes {', '.join(map(str, shapes))}")
+        require(
+            all(shape == shapes[0] for shape in shapes), f"its bottoms differ: shapes {', '.join(map(str, shapes))}"
+        )
         return grand_total(term, *call.bottoms), known_count(shapes[0][0])
 
     def gradients(self, call: Call, weight: Tensor) -> Sequence[Tensor | None]:
