@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from digest_inputs import floats
 from size_subjects import CaffeSubject, OnnxSubject, check_convergence, counting_traces, device  # noqa: F401
+from support import assert_same_bits, awkward
 
 import isobrew
 from isobrew.devices.cpu.size_program import SizeProgram, indices_of
@@ -184,3 +185,13 @@ def test_the_guess_does_not_depend_on_the_value_of_an_input(tmp_path):
 def test_a_graph_with_only_its_batch_open_is_checked_as_it_loads(tmp_path):
     with pytest.raises(ModelError, match="does not fit"):
         isobrew.load(write(tmp_path, "y = Conv(x, w)", "(float[n, 3, 2, 2] x) => (float[a, b, c, d] y)"))
+
+
+def test_a_resize_without_shares_copies_at_any_size(tmp_path):
+    """Whether it has any follows from the size, and a blend would turn an infinity into NaN."""
+    text = INPUT + layer("y", "Resize", "x", "resize_param { interpolation: bilinear height: 3 width: 4 }")
+    subject, rng = CaffeSubject(text, tmp_path), np.random.default_rng(0)
+    for height, width in (7, 9), (10, 13), (9, 8), (6, 16):
+        got = subject({"x": (x := awkward(rng, (2, 3, height, width), share=0.5))})["y"]
+        if height % 3 == 0:
+            assert_same_bits(got, x[..., :: height // 3, :: width // 4])

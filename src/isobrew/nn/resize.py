@@ -9,7 +9,7 @@ from isobrew.ir import primitives
 from isobrew.ir.extent import fixed
 from isobrew.ir.lookups import map_with_lookups
 from isobrew.ir.primitives import literal, merged, scatter_add, tabulated
-from isobrew.ir.scalar import Scalar, constant, fma, select, to_int
+from isobrew.ir.scalar import Scalar, constant, fma, to_int
 from isobrew.ir.tensor import BROADCAST, Shape, Tensor
 from isobrew.ir.types import Array
 
@@ -37,14 +37,14 @@ def _rows(table: Tensor, rank: int, axis: int) -> list[Tensor]:
     return [table.at(0, row).arranged(shape, axes) for row in range(table.shape[0])]
 
 
-def _samples(sampling: Sampling, given: int, wanted: int, axis: int) -> list[Tensor]:
-    """The fields of `Samples`, and then whether any output has a share."""
-
+def _samples(sampling: Sampling, given: int, wanted: int, axis: int, may_copy: bool = False) -> list[Tensor]:
     def table(given: int, wanted: int) -> Array:
-        samples = sampling(given, wanted)
-        return np.array([*samples, np.full(wanted, samples.share.any())], np.float32)
+        rows = np.array(sampling(given, wanted), np.float32)
+        if may_copy and not rows[2].any():
+            rows[1], rows[2] = -1, -0.0  # reads 0, so the blend adds minus zero, which changes no number
+        return rows
 
-    return _rows(tabulated(table, (given, wanted), (4, wanted)), 4, axis)
+    return _rows(tabulated(table, (given, wanted), (3, wanted)), 4, axis)
 
 
 def aligned(given: int, wanted: int) -> Samples:
@@ -56,15 +56,10 @@ def aligned(given: int, wanted: int) -> Samples:
 def resampled(x: Tensor, axis: int, sampling: Sampling, wanted: int, may_copy: bool = False) -> Tensor:
     """With `may_copy`, the inputs are copied if no output has a share. A blend would turn infinities into NaN."""
 
-    def sample(
-        read: Callable[[Scalar], Scalar], low: Scalar, high: Scalar, share: Scalar, *blends: Scalar
-    ) -> list[Scalar]:
-        blended = blend(first := read(to_int(low)), read(to_int(high)), share)
-        return [select(blends[0] > 0, blended, first) if may_copy else blended]
+    def sample(read: Callable[[Scalar], Scalar], low: Scalar, high: Scalar, share: Scalar) -> list[Scalar]:
+        return [blend(read(to_int(low)), read(to_int(high)), share)]
 
-    return map_with_lookups(sample, x, axis, *_samples(sampling, x.shape[axis], wanted, axis)[: 3 + may_copy], inner=1)[
-        0
-    ]
+    return map_with_lookups(sample, x, axis, *_samples(sampling, x.shape[axis], wanted, axis, may_copy), inner=1)[0]
 
 
 def picked(x: Tensor, axis: int, sampling: Sampling, wanted: int) -> Tensor:
@@ -73,7 +68,7 @@ def picked(x: Tensor, axis: int, sampling: Sampling, wanted: int) -> Tensor:
 
 
 def resampled_gradient(dy: Tensor, axis: int, sampling: Sampling, given: int) -> Tensor:
-    low, high, share, _ = _samples(sampling, given, dy.shape[axis], axis)
+    low, high, share = _samples(sampling, given, dy.shape[axis], axis)
     to_low, to_high = primitives.map_many(lambda dy, share: [dy * (1 - share), dy * share], dy, share)
     return primitives.add(scatter_add(to_low, axis, low, given), scatter_add(to_high, axis, high, given))
 
