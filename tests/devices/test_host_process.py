@@ -16,8 +16,7 @@ from support import assert_same_bits, digest, open_or_skip
 
 import isobrew
 from isobrew.devices import open_device
-from isobrew.devices.cpu import device as cpu
-from isobrew.devices.cpu import threads
+from isobrew.devices.cpu import binding, threads
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Value
 from isobrew.plan.program import Program
@@ -102,7 +101,7 @@ def test_ctrl_c_ends_a_long_pass_and_the_next_one_works(path, monkeypatch, reque
 
 def test_a_pass_is_not_cut_once_it_has_overwritten_an_input(monkeypatch):
     segments = []
-    monkeypatch.setattr(cpu, "INTERRUPT_INTERVAL", 1)
+    monkeypatch.setattr(binding, "INTERRUPT_INTERVAL", 1)
     monkeypatch.setattr(threads, "run", lambda steps, *rest: segments.append(len(steps)))
     products(3, update=True).run()
     assert len(segments) == 1
@@ -160,9 +159,9 @@ def test_subnormal_weights_reach_no_product(tmp_path):
 def test_no_text_from_a_model_reaches_generated_source(name, tmp_path, monkeypatch):
     device, sources = open_or_skip(name), []
     if name == "cpu":
-        compiled = cpu._compiled
+        compiled = binding._compiled
         monkeypatch.setattr(
-            cpu, "_compiled", lambda write, *args: sources.append(write(*args)) or compiled(write, *args)
+            binding, "_compiled", lambda write, *args: sources.append(write(*args)) or compiled(write, *args)
         )
     else:
         bind = device.bind_dispatches

@@ -8,7 +8,8 @@ from support import assert_same_bits, open_or_skip, run
 
 import isobrew
 from isobrew.devices import open_device
-from isobrew.devices.cpu import device as cpu
+from isobrew.devices.cpu import binding
+from isobrew.devices.cpu.device import CpuDevice
 from isobrew.devices.cpu.isa import choose
 from isobrew.ir import primitives, reduction
 from isobrew.ir.dump import DUMPS
@@ -121,10 +122,10 @@ def test_all_prints_every_step_of_a_net_and_the_same_each_time(printed, tmp_path
 
 
 def test_the_source_is_what_the_cpu_compiles_even_when_that_is_cached(printed, monkeypatch):
-    device, compiled, texts = cpu.CpuDevice(choose("native"), 2), cpu._compiled, set()
+    device, compiled, texts = CpuDevice(choose("native"), 2), binding._compiled, set()
     expected = run(device, dense, *ARRAYS)
     monkeypatch.setattr(
-        cpu, "_compiled", lambda write, *args: texts.add(write(*args).strip()) or compiled(write, *args)
+        binding, "_compiled", lambda write, *args: texts.add(write(*args).strip()) or compiled(write, *args)
     )
     found = printed("source", lambda: assert_same_bits(run(device, dense, *ARRAYS), expected))
     assert len(found) >= 3

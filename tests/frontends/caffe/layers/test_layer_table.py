@@ -6,6 +6,7 @@ from layer_support import IMAGES, Case, build, check_bits, check_gradients, posi
 
 from isobrew.plan.planner import make_plan
 from isobrew.plan.program import Program
+from isobrew.runtime.dynamic_axes import InputShapes, ShapeHistory
 from isobrew.runtime.tracer import Tracer
 
 WIDE = (2, 19, 7, 6)  # more channels than a vector holds
@@ -168,7 +169,8 @@ def test_an_empty_batch_passes_through(case):
 def test_sizes_are_not_compiled_into_kernels(case):
     def forms(batch, growth):
         net = build(case)
-        trace, step = Tracer(net.device()), net.steps[-1]
+        shapes = InputShapes(ShapeHistory(), may_vary=False)
+        trace, step = Tracer(net.device(), shapes, (), keeps_all=True), net.steps[-1]
         for blob, array in zip(step.bottoms, resized(case, batch, growth), strict=True):
             blob.reshape(*array.shape)
         step.trace_backward(trace, step.trace_forward(trace)[0], {})
