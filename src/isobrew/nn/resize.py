@@ -9,9 +9,9 @@ from isobrew.ir import primitives
 from isobrew.ir.extent import fixed
 from isobrew.ir.lookups import map_with_lookups
 from isobrew.ir.primitives import literal, merged, scatter_add, tabulated
-from isobrew.ir.scalar import Scalar, constant, fma, to_int
+from isobrew.ir.scalar import Scalar, constant, fma
 from isobrew.ir.tensor import BROADCAST, Shape, Tensor
-from isobrew.ir.types import Array
+from isobrew.ir.types import INT32, Array
 
 TAPS_TOGETHER = 4
 
@@ -39,12 +39,14 @@ def _rows(table: Tensor, rank: int, axis: int) -> list[Tensor]:
 
 def _samples(sampling: Sampling, given: int, wanted: int, axis: int, may_copy: bool = False) -> list[Tensor]:
     def table(given: int, wanted: int) -> Array:
-        rows = np.array(sampling(given, wanted), np.float32)
+        rows = np.array(sampling(given, wanted), np.float64)
         if may_copy and not rows[2].any():
             rows[1], rows[2] = -1, -0.0  # reads 0, so the blend adds minus zero, which changes no number
         return rows
 
-    return _rows(tabulated(table, (given, wanted), (3, wanted)), 4, axis)
+    pixels = tabulated(lambda *sizes: table(*sizes)[:2], (given, wanted), (2, wanted), INT32)
+    shares = tabulated(lambda *sizes: table(*sizes)[2:], (given, wanted), (1, wanted))
+    return [*_rows(pixels, 4, axis), *_rows(shares, 4, axis)]
 
 
 def aligned(given: int, wanted: int) -> Samples:
@@ -57,7 +59,7 @@ def resampled(x: Tensor, axis: int, sampling: Sampling, wanted: int, may_copy: b
     """With `may_copy`, the inputs are copied if no output has a share. A blend would turn infinities into NaN."""
 
     def sample(read: Callable[[Scalar], Scalar], low: Scalar, high: Scalar, share: Scalar) -> list[Scalar]:
-        return [blend(read(to_int(low)), read(to_int(high)), share)]
+        return [blend(read(low), read(high), share)]
 
     return map_with_lookups(sample, x, axis, *_samples(sampling, x.shape[axis], wanted, axis, may_copy), inner=1)[0]
 
