@@ -175,6 +175,7 @@ class OnnxGraph(Graph):
             for name, shape in self._first_guess.items():
                 self.variables[name].reshape(*shape)
             for size in STARTING_SIZES:
+                self.shape_functions.clear()  # a symbolic trace would leave some indices for the device to check
                 self._shape_inputs(size)
                 with contextlib.suppress(ModelError):
                     self.reshape()
