@@ -7,10 +7,10 @@ from size_subjects import CaffeSubject, OnnxSubject, check_convergence, counting
 from support import assert_same_bits, awkward
 
 import isobrew
-from isobrew.devices.cpu.size_program import SizeProgram, indices_of
+from isobrew.devices.cpu.size_program import SizeProgram
 from isobrew.errors import ModelError
 from isobrew.ir.extent import Sizes
-from isobrew.ir.size_trace import Phase
+from isobrew.ir.size_trace import Phase, indices_of
 from isobrew.nn.shapes import scaled
 
 WARM_UP = [(2, 66, 71), (3, 97, 100), (2, 64, 65), (4, 101, 103), (4, 65, 99), (2, 100, 67), (3, 69, 94)]
@@ -172,6 +172,14 @@ def test_open_axes_are_guessed_only_when_asked_for(tmp_path):
     before = model(x)["y"]
     assert model.inputs == {"x": (1, 3, 256, 256)}
     np.testing.assert_array_equal(model(x)["y"], before)
+
+
+def test_the_guess_heeds_indices_that_follow_from_the_size(tmp_path):
+    """Only 640 fits, since each index is 300."""
+    nodes = (
+        "n = Shape(x)  places = ConstantOfShape <value = int64[1] {300}> (n)  y = GatherElements <axis = 1> (x, places)"
+    )
+    assert isobrew.load(write(tmp_path, nodes, "(float[1, t] x) => (float[1, t] y)")).inputs == {"x": (1, 640)}
 
 
 def test_the_guess_does_not_depend_on_the_value_of_an_input(tmp_path):

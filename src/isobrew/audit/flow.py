@@ -96,7 +96,7 @@ class Flow:
         shape = self.declared[name]
         words = host_words(seed, stream_of("audit input", name), 0, math.prod(shape))[0]
         numbers = ((words >> 7) | 1) * 2.0**-24 - 1 if dtype.kind == "f" else (words >> 24) * (dtype == np.uint8)
-        return numbers.astype(dtype).reshape(shape)
+        return np.asarray(numbers, dtype).reshape(shape)
 
     def feed(self, inputs: Inputs) -> None:
         """Starts the net's first pass, whatever has run before."""

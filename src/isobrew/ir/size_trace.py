@@ -109,6 +109,10 @@ Size = Any  # an int or a Register
 CURRENT: ContextVar[SizeTrace | None] = ContextVar("size trace", default=None)
 
 
+def indices_of(inputs: Sequence[Register]) -> Array:
+    return np.array([given.index for given in inputs], np.intp)
+
+
 class SizeTrace:
     register_class: type[Register] = Register
 

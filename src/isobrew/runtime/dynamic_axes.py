@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from isobrew.devices.cpu.size_program import SizeProgram, indices_of
 from isobrew.ir.extent import Sizes, hint, is_symbolic
-from isobrew.ir.size_trace import Phase, Register
+from isobrew.ir.size_trace import Phase, Register, indices_of
 from isobrew.ir.tensor import Shape
 
 from .variable import Variable
@@ -56,6 +55,8 @@ class InputShapes:
 
     def compile(self) -> None:
         """Once nothing more will be traced."""
+        from isobrew.devices.cpu.size_program import SizeProgram  # so that `import caffe` does not load LLVM
+
         self.program = SizeProgram(self.sizes)
         self._indices = indices_of([*self._inputs, *(given for given, _ in self.sizes.borrowed)])
 

@@ -4,11 +4,10 @@ import weakref
 from collections.abc import Generator, Hashable, Sequence
 
 from isobrew.devices.base import Device, KernelTiming, Resizable
-from isobrew.devices.cpu.size_program import indices_of
 from isobrew.devices.memory import Buffer
 from isobrew.errors import explaining_memory
 from isobrew.ir.extent import hint, is_symbolic
-from isobrew.ir.size_trace import Phase, Register, Size
+from isobrew.ir.size_trace import Phase, Register, Size, indices_of
 from isobrew.plan.program import LateBuffer, Placed
 from isobrew.plan.stages import Arena
 

@@ -11,7 +11,7 @@ from isobrew.devices.base import Resolve
 from isobrew.devices.late_binding import Evaluator, LateBinding, LateLaunch, is_late, varies
 from isobrew.devices.memory import Buffer
 from isobrew.ir.extent import equal, greatest, is_symbolic, unsampled
-from isobrew.ir.size_trace import Phase, Size
+from isobrew.ir.size_trace import Phase, Size, indices_of
 from isobrew.ir.types import Array
 from isobrew.plan.kernels import Axes, Kernel, Region, in_pipelines, offset_table
 from isobrew.plan.stages import Arena
@@ -19,7 +19,6 @@ from isobrew.plan.stages import Arena
 from . import contraction, loop, slices, threads
 from .isa import InstructionSet
 from .jit import address_of
-from .size_program import indices_of
 from .tile import RegisterTile, tile_source
 
 INTERRUPT_INTERVAL = 2**33  # a thread's products, or a few tenths of a second, between two checks for Ctrl-C

@@ -56,9 +56,8 @@ def emit(f: IrBuilder, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> l
             suffix = f"v{f.lanes}f{8 * DTYPES[node.kind].itemsize}"
             name = f.call(kind, f"llvm.{'fabs' if op == 'abs' else op}.{suffix}", (kind, args[0]))
         elif op in _CASTS or op == "convert":
-            name = f.let(
-                f"{_CASTS.get(op) or _conversion(node.args[0].kind, node.kind)} {types[node.args[0].kind]} {args[0]} to {kind}"
-            )
+            old = node.args[0].kind
+            name = f.let(f"{_CASTS.get(op) or _conversion(old, node.kind)} {types[old]} {args[0]} to {kind}")
         elif op == "mulhi":
             wide = f"<{f.lanes} x i64>"
             a, b = (f.let(f"zext {kind} {arg} to {wide}") for arg in args)

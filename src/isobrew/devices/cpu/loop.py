@@ -16,7 +16,7 @@ TASKS_PER_THREAD = 6
 
 
 def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> tuple[bool, list[int]]:
-    """Whether the last extent may not be whole vectors, and into how many parts to cut the outer, middle and last ones."""
+    """Whether the last extent may be ragged, and into how many parts to cut the outer, middle and last ones."""
     spec, (*outer, middle, last) = kernel.spec, [1, *map(unsampled, kernel.extents)]
     sizes = [math.prod(outer), middle, -(-last // isa.lanes)]
     accesses = math.prod(sizes) * (kernel.steps * len(spec.loads) + len(spec.stores))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from isobrew.ir.float_mode import default_float_mode
-from isobrew.ir.size_trace import Op, Phase, Register, SizeTrace
+from isobrew.ir.size_trace import Op, Phase, SizeTrace
 from isobrew.ir.types import Array
 
 from .builder import ENTRY_POINT
@@ -104,10 +104,6 @@ def source() -> str:
 @functools.cache
 def _interpreter() -> Callable[[int, int, int], int]:
     return ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 4)(address_of(source(), choose("generic")))
-
-
-def indices_of(inputs: Sequence[Register]) -> Array:
-    return np.array([given.index for given in inputs], np.intp)
 
 
 class SizeProgram:
