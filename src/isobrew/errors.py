@@ -1,6 +1,7 @@
 """The exceptions that isobrew raises for input it cannot use, and its one kind of warning."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 
 
@@ -24,6 +25,11 @@ class ModelWarning(UserWarning):
     """The model runs, but probably not as its author meant."""
 
 
+def is_timeout(error: BaseException) -> bool:
+    """Whether it is a signal handler's TimeoutError, which is an OSError and yet says nothing about any file."""
+    return isinstance(error, TimeoutError) and error.errno is None
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise ModelError(message)
@@ -38,10 +44,25 @@ def explaining_memory() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def passing_timeouts() -> Iterator[None]:
+    """Raises a timeout as itself, where a reader or a writer took it for the OSError of its file."""
+    handled = sys.exception()  # the caller's own, which every new error has as its context
+    try:
+        yield
+    except Error as error:
+        cause = error.__context__
+        while cause and cause is not handled:
+            if is_timeout(cause):
+                raise cause from None
+            cause = cause.__context__
+        raise
+
+
+@contextlib.contextmanager
 def error_context(where: str) -> Iterator[None]:
     """Says where an error arose: in which file, layer or node."""
     try:
-        with explaining_memory():
+        with passing_timeouts(), explaining_memory():
             yield
     except Error as error:
         error.args = (f"{where}: {error}",)

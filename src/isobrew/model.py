@@ -2,9 +2,9 @@
 
 import importlib.util
 import os
-import threading
+import pickle
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from isobrew.frontends.caffe.definitions import read_net
 
 from .devices import open_device
 from .devices.base import Device
-from .errors import Error, InputError, ModelError, explaining_memory
+from .errors import Error, InputError, ModelError, explaining_memory, passing_timeouts
 from .extras import needs
 from .files import StrPath
 from .frontends.caffe.formats.schema import pb
@@ -21,10 +21,13 @@ from .frontends.caffe.net.net import Net
 from .frontends.caffe.net.weights import load_weights
 from .frontends.caffe.net.wiring import select_layers
 from .frontends.graph import Graph
-from .frontends.inputs import converted
+from .frontends.inputs import converted, exactly
 from .ir.arithmetic import choose_arithmetic
 from .ir.float_mode import default_float_mode
 from .ir.types import Array, DType
+from .locks import ProcessLock, cached_property
+from .runtime.variable import Variable
+from .version import __version__
 
 EXACT_IN_FLOAT64 = 2**53
 
@@ -35,25 +38,19 @@ class TensorType(NamedTuple):
     shape: tuple[int | str | None, ...] | None
 
 
-def _tensor_types(net: Graph, names: Sequence[str]) -> dict[str, TensorType]:
-    shapes: Mapping[str, tuple[int | str | None, ...]]
-    if is_onnx(net.path):
-        from .frontends.onnx.signature import stated_shapes
-
-        shapes = stated_shapes(net.path)
-    else:  # a prototxt gives only the sizes to start from
-        shapes = {name: (None,) * len(net.variables[name].shape) for name in names}
-    return {name: TensorType(net.variables[name].storage.held, shapes.get(name)) for name in names}
-
-
 class Model:
     """A loaded net. Call it with arrays of any batch or image size. Made by `load`.
 
     On CUDA, arrays that are on that GPU already (DLPack) stay there, and the outputs are then CuPy arrays.
     """
 
-    def __init__(self, net: Graph, outputs: Sequence[str] | None = None) -> None:
-        self._net, self._lock = net, threading.Lock()
+    _recipe: bytes  # of a model that was unpickled, as is the version that pickled it
+    _version: str
+
+    def __init__(self, net: Graph, outputs: Sequence[str] | None = None, threads: int | None = None) -> None:
+        self._net, self._lock, self._calls = net, ProcessLock(), 0
+        self._path, self._device, self._threads = net.path, net.device().name, threads
+        self._arithmetic = net.arithmetic.name
         self._declared = {name: net.variables[name].shape for name in net.inputs}
         self._outputs = tuple([outputs] if isinstance(outputs, str) else net.outputs if outputs is None else outputs)
         if not self._outputs:
@@ -61,13 +58,37 @@ class Model:
         for name in self._outputs:
             if name not in net.variables:
                 raise ModelError(f'{net.path} has no blob "{name}"; its outputs are {", ".join(net.outputs)}')
-        self._keep = frozenset(net.variables[name] for name in self._outputs)
-        self._types = _tensor_types(net, [*self._declared, *self._outputs])
+        self._types = {
+            name: TensorType(net.variables[name].storage.held, net.stated_axes(name))
+            for name in (*self._declared, *self._outputs)
+        }
+
+    @cached_property
+    def _net(self) -> Graph:
+        """Built when it is first used: an error while unpickling would hang a multiprocessing pool."""
+        with self._lock.own():
+            if "_net" not in vars(self):
+                self._net = self._rebuilt()
+                self._recipe = b""
+        return self._net
+
+    def _rebuilt(self) -> Graph:
+        if self._version != __version__:
+            raise ModelError(
+                f"{self._path} was pickled by isobrew {self._version}, not {__version__}: load it from its files"
+            )
+        with default_float_mode():
+            net: Graph = pickle.loads(self._recipe)(open_device(self._device, self._threads))
+        return net
+
+    @cached_property
+    def _keep(self) -> frozenset[Variable]:
+        return frozenset(self._net.variables[name] for name in self._outputs)
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
         """Each input's name, and the shape that the definition gives it, with a guess for what ONNX leaves open."""
-        with self._lock:
+        with self._lock.own():
             return self._declared | self._net.guess_shapes()
 
     @property
@@ -85,14 +106,21 @@ class Model:
 
     @property
     def arithmetic(self) -> str:
-        return self._net.arithmetic.name
+        return self._arithmetic
 
     @property
     def device(self) -> str:
-        return self._net.device().name
+        return self._device
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Model cannot be pickled or copied: call isobrew.load again where it is needed")
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock.own():
+            state = {name: value for name, value in vars(self).items() if name not in ("_net", "_keep", "_lock")}
+            if "_net" in vars(self):
+                state |= {"_recipe": pickle.dumps(self._net.recipe(), pickle.HIGHEST_PROTOCOL), "_version": __version__}
+            return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=ProcessLock())
 
     @explaining_memory()
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
@@ -101,17 +129,27 @@ class Model:
             got = ", ".join([f"{len(arrays)} by position"] * bool(arrays) + list(named)) or "none"
             raise InputError(f"{net.path} takes the input(s) {', '.join(self._declared) or 'none'}, but got {got}")
         inputs = {name: self._as_input(name, array) for name, array in given.items()}
-        with self._lock:
+        with self._lock.own():
+            self._calls = call = self._calls + 1
             for name, array in inputs.items():
                 net.variables[name].reshape(*array.shape)
                 net.variables[name].storage.send(net.device(), array)
-            try:
-                net.forward(keep=self._keep)
-            except ModelError as error:
-                shapes = ", ".join(f'"{name}" of shape {array.shape}' for name, array in inputs.items())
-                raise InputError(f"the net cannot take {shapes}: {error}") from None
-            on_host = all(isinstance(array, np.ndarray) for array in inputs.values())
-            return {name: self._output(name, on_host) for name in self._outputs}
+            if all(isinstance(array, np.ndarray) for array in inputs.values()):
+                outputs = self._forward(inputs, on_host=True)
+            else:
+                with net.device().reading(given.values()):
+                    outputs = self._forward(inputs, on_host=False)
+            if self._calls != call:
+                raise Error(f"{net.path} was called again within this call, by a Python layer or a signal's handler")
+        return outputs
+
+    def _forward(self, inputs: Mapping[str, Any], on_host: bool) -> dict[str, Any]:
+        try:
+            self._net.forward(keep=self._keep)
+        except ModelError as error:
+            shapes = ", ".join(f'"{name}" of shape {array.shape}' for name, array in inputs.items())
+            raise InputError(f"the net cannot take {shapes}: {error}") from None
+        return {name: self._output(name, on_host) for name in self._outputs}
 
     def _output(self, name: str, on_host: bool) -> Any:
         blob, device = self._net.variables[name], self._net.device()
@@ -135,21 +173,17 @@ class Model:
             raise InputError("give a dict of inputs as model(**inputs)")
         if isinstance(given, str | os.PathLike):
             raise InputError(f'input "{name}" must hold real numbers, not the name of a file')
-        borrowed = self._net.device().borrow(given)
+        held = self._net.variables[name].storage.held
+        if (borrowed := self._net.device().borrow(given, lambda array: converted(array, held, name))) is not None:
+            return borrowed
         try:
-            array = np.asarray(given) if borrowed is None else borrowed
+            array = np.asarray(given)
         except (TypeError, ValueError) as error:
             raise InputError(f'input "{name}" is not an array: {error}') from None
-        if array.dtype.kind not in "biuf":
-            raise InputError(f'input "{name}" must hold real numbers, not {array.dtype}')
-        held = self._net.variables[name].storage.held
-        if borrowed is not None:
-            with borrowed.device:
-                return converted(borrowed, held, name)
         # NumPy makes floats of a list that mixes signed and unsigned 64-bit integers, or integers and floats.
         is_list_of_floats = isinstance(given, list | tuple) and array.dtype.kind == "f"
         if is_list_of_floats and held.kind in "iu" and (abs(array) >= EXACT_IN_FLOAT64).any():
-            array = np.asarray(given, object)
+            return exactly(np.asarray(given, object), held, name)
         return converted(array, held, name)
 
 
@@ -157,6 +191,7 @@ def is_onnx(model: StrPath) -> bool:
     return os.fspath(model).lower().endswith(".onnx")
 
 
+@passing_timeouts()
 @explaining_memory()
 @default_float_mode()  # settings are rounded as they are parsed
 def open_net(
@@ -176,7 +211,7 @@ def open_net(
             raise Error(needs("an .onnx file", "onnx"))
         from .frontends.onnx.graph import OnnxGraph
 
-        return OnnxGraph(model, device, chosen)
+        return OnnxGraph.read(model, device, chosen)
     definition, state = read_net(model), pb.NetState(phase=pb.TEST)
     for spec, where in select_layers(definition, state):
         if spec.type == "Python" and not allow_python:
@@ -209,4 +244,4 @@ def load(
     """
     opened = open_device(None if device is None else str(device), threads)  # so that 0 is not taken for the default
     name = None if arithmetic is None else str(arithmetic)
-    return Model(open_net(model, weights, opened, allow_python=allow_python, arithmetic=name), outputs)
+    return Model(open_net(model, weights, opened, allow_python=allow_python, arithmetic=name), outputs, threads)

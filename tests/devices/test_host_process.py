@@ -1,5 +1,6 @@
 """The engine as a guest in someone's process: threads, fork, Ctrl-C and long lives."""
 
+import copy
 import gc
 import multiprocessing
 import os
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from interrupting import lines_of
 from support import assert_same_bits, digest, open_or_skip
 
 import isobrew
@@ -50,6 +52,15 @@ def test_several_threads(path, shared, device):
         assert list(pool.map(digests, inputs)) == [{digest(model(x)["y"])} for x in inputs]
 
 
+def in_a_forked_child(work):
+    """Its exit status, or None if it hangs."""
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+    child.join(60)
+    child.kill()
+    return child.exitcode
+
+
 @linux
 def test_fork_after_use(path):
     model = isobrew.load(path, threads=2)
@@ -59,10 +70,7 @@ def test_fork_after_use(path):
         assert_same_bits(model(X)["y"], expected)
         assert_same_bits(model(X[:1])["y"], expected[:1])
 
-    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
-    child.start()
-    child.join(60)
-    assert child.exitcode == 0
+    assert in_a_forked_child(in_child) == 0
 
 
 def test_ten_processes_have_one_digest(path):
@@ -179,3 +187,57 @@ def test_no_text_from_a_model_reaches_generated_source(name, tmp_path, monkeypat
     assert len(plain) >= 3
     assert written_for("marker */ }; #error %x $y ") == plain
     assert not any("plain" in source for source in plain)
+
+
+@linux
+@pytest.mark.parametrize("is_warm", [False, True], ids=["while it traces", "while it runs"])
+def test_fork_while_another_thread_is_in_the_model(path, is_warm):
+    expected = isobrew.load(path)(X)["y"]
+
+    def new_model():
+        return warm if is_warm else isobrew.load(path, threads=2)
+
+    def pause():
+        reached.set()
+        resume.wait()
+
+    def serve(stop):
+        lines_of(lambda: model(-X), stop, pause)
+        reached.set()
+
+    (warm := isobrew.load(path, threads=2))(X)
+    model = new_model()
+    lines = lines_of(lambda: model(X))
+    for stop in range(lines // 16, lines, lines // 8):
+        model, reached, resume = new_model(), threading.Event(), threading.Event()
+        (thread := threading.Thread(target=serve, args=[stop])).start()
+        reached.wait()
+        (timer := threading.Timer(2, resume.set)).start()  # a fork waits for a compilation
+        status = in_a_forked_child(lambda: assert_same_bits(model(X)["y"], expected))  # noqa: B023
+        resume.set(), timer.cancel(), thread.join()
+        assert status == 0
+
+
+@linux
+@pytest.mark.parametrize("name", ["opencl", "cuda"])
+def test_a_forked_child_is_told_that_it_cannot_use_its_parents_gpu(path, name):
+    open_or_skip(name)
+    model = isobrew.load(path, device=name)
+    expected = model(X)["y"]
+
+    def in_child():
+        for use in model, lambda x: isobrew.load(path, device=name)(x), copy.deepcopy(unused):
+            with pytest.raises(isobrew.DeviceError, match="spawn"):
+                use(X)
+        assert_same_bits(isobrew.load(path, device="cpu")(X)["y"], expected)
+
+    unused = copy.deepcopy(model)
+    assert in_a_forked_child(in_child) == 0
+    assert_same_bits(model(X)["y"], expected)
+
+
+def test_a_call_within_a_call_is_refused(path):
+    model = isobrew.load(path)
+    model(X)
+    with pytest.raises(isobrew.Error, match="called again within this call"):
+        lines_of(lambda: model(X), lines_of(lambda: model(X)) // 2, lambda: model(-X))

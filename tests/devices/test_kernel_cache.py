@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from isobrew.devices import cache
 from isobrew.devices.cache import cached
 
 SCRIPT = """
@@ -55,3 +56,18 @@ def test_concurrent_writers_and_damaged_entries_change_nothing(folder):
 def test_a_cache_that_cannot_be_written_is_passed_over(folder):
     folder.write_text("a file is in the way")
     assert cached("kernel", lambda: b"code") == b"code"
+
+
+def test_the_longest_unused_entries_make_room_and_other_files_stay(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 20 * cache.BLOCK)
+    folder.mkdir()
+    notes, abandoned = folder / "notes.txt", folder / f"{'a' * 64}.{'b' * 32}"
+    notes.write_text("mine"), abandoned.write_text("a killed writer's")
+    for number in range(50):
+        for path in folder.iterdir():
+            os.utime(path, (0, path.stat().st_mtime - 1000))
+        cached("in use", lambda: bytes(cache.BLOCK) if not number else pytest.fail("it was removed"))  # noqa: B023
+        cached(f"kernel {number}", lambda: bytes(cache.BLOCK))
+        assert len(list(folder.iterdir())) <= 11
+    assert notes.exists() and not abandoned.exists()
+    assert cached("kernel 49", lambda: b"again") != b"again" == cached("kernel 0", lambda: b"again")

@@ -150,9 +150,8 @@ def test_a_scaled_extent_is_rounded_as_in_float32(factor):
     factor, extents = float(np.float32(factor)), range(5000)
     expected = [int(np.float32(n * factor)) for n in extents]
     assert [scaled(n, factor) for n in extents] == expected
-    with Sizes().tracing() as sizes:
-        given, extent = sizes.extent(300)
-        result = sizes.track([scaled(extent, factor)])
+    given, extent = (sizes := Sizes()).extent(300)
+    result = sizes.record(lambda: sizes.track([scaled(extent, factor)]))
     program = SizeProgram(sizes)
     served = {n: result[0] for n in extents if program.evaluate(Phase.SHAPES, indices_of([given]), [n])}
     assert len(served) > 300 and served == {n: expected[n] for n in served}

@@ -41,7 +41,8 @@ def show_training(net: Net, repeats: int) -> None:
             gradients.clear()
             gradients.forward()
             net.backward()
-        update.apply(rate=0, iteration=0, batches=1)
+        update.prepare(rate=0, iteration=0, batches=1)
+        update.apply()
 
     _show("A training step of SGD with momentum", net, step, [gradients.function, update.function], repeats)
 

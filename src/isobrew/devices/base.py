@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import itertools
-import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -15,6 +15,7 @@ import numpy as np
 from isobrew.ir.dump import dump, requested_dumps
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.types import FLOAT32, Array, DType, Real, held_as
+from isobrew.locks import ProcessLock
 from isobrew.plan.kernels import Kernel, Region, at_present_sizes, in_pipelines
 from isobrew.plan.planner import make_plan
 from isobrew.plan.printing import kernel_title
@@ -82,9 +83,13 @@ class Device(abc.ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Waits for what has been started."""
 
-    def borrow(self, array: Any) -> Any:
-        """Another library's array if it is in this device's memory already, or else None."""
+    def borrow(self, array: Any, convert: Callable[[Any], Any]) -> Any:
+        """Another library's array, converted, if it is in this device's memory already. Otherwise None."""
         return None
+
+    def reading(self, arrays: Iterable[Any]) -> contextlib.AbstractContextManager[None]:
+        """Entered once the arrays' copies have been started. After it their owner may change them."""
+        return contextlib.nullcontext()
 
     def write_borrowed(self, buffer: Buffer, array: Any) -> None:
         raise NotImplementedError
@@ -187,11 +192,11 @@ class _Setup:
         self.arena = arena = device.allocate(stage.arena_size)
         self._launch = device.bind(stage.kernels, _resolver({Arena.SETUP: arena}))
         self._stamp: Hashable = None
-        self._lock = threading.Lock()  # nets that share their weights may run in different threads
+        self._lock = ProcessLock()  # nets that share their weights may run in different threads
 
     def refresh(self, stamp: Hashable) -> None:
         if self._stamp != stamp:
-            with self._lock:
+            with self._lock.own():
                 if self._stamp != stamp:
                     self._stamp = None  # in case of Ctrl-C
                     self._launch()

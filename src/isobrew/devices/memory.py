@@ -1,6 +1,5 @@
 """A device's buffers, and the host's memory as kernels need it."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from isobrew.errors import explaining_memory
 from isobrew.ir.tensor import Shape, row_major_strides
 from isobrew.ir.types import FLOAT32, Array, DType
 from isobrew.limits import require_memory
+from isobrew.locks import cached_property
 from isobrew.plan.program import Placed
 
 SLACK = 256  # bytes after every buffer's end, which a vector load may touch but never uses
@@ -36,7 +36,7 @@ class Buffer:
     def __init__(self, handle: Any, nbytes: int) -> None:
         self.handle, self.nbytes = handle, nbytes
 
-    @functools.cached_property
+    @cached_property
     def address(self) -> int:
         """Of host memory. NumPy takes microseconds to tell it."""
         return int(self.handle.ctypes.data)

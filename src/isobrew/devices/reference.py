@@ -1,11 +1,13 @@
 """The definition of every result: a program's nodes evaluated one by one in NumPy, with no planner."""
 
 import math
+import operator
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from isobrew.interruptions import call_all
 from isobrew.ir.evaluate import evaluate, fused_multiply_add
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.nodes import CHAIN, Assembly, Contraction, LateLiteral, Literal, Loop, Reshape, Scatter, nodes_behind
@@ -49,8 +51,8 @@ class _Interpreted(Executable):
             for node in self.nodes:
                 machine.execute(node)
         updates = [(inputs[value], tensor) for value, tensor in self.program.updates.items()]
-        for placed, tensor in *zip(self.outputs, self.program.outputs, strict=True), *updates:
-            array(placed)[...] = machine.read(tensor)
+        stores = *zip(self.outputs, self.program.outputs, strict=True), *updates
+        call_all((operator.setitem, array(placed), ..., machine.read(tensor)) for placed, tensor in stores)
 
 
 def _raw(array: Array) -> Array:

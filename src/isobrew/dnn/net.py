@@ -2,7 +2,6 @@
 
 import operator
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -16,6 +15,7 @@ from isobrew.errors import Error, InputError
 from isobrew.frontends.caffe.formats.prototxt import suggest
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
+from isobrew.locks import ProcessLock
 
 from .blobs import Scalar, normalized
 from .engine import EngineNet
@@ -43,7 +43,7 @@ class Net:
         self._device: Device | None = None
         self._engine: EngineNet | None = None
         self._seconds = 0.0  # that the last `forward` took
-        self._lock = threading.RLock()
+        self._lock = ProcessLock()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Net cannot be pickled or copied: read it again where it is needed")
@@ -88,7 +88,7 @@ class Net:
         return layer
 
     def _compute(self, tops: Sequence[str]) -> tuple[Array, ...]:
-        with self._lock:
+        with self._lock.own():
             inputs = {name: self._inputs.get(name) for name in self._layers[0].tops}
             for name, array in inputs.items():
                 if array is None and (name in self._read or name in tops):
@@ -111,7 +111,7 @@ class Net:
     @raises_cv2_errors
     def getPerfProfile(self) -> tuple[int, Array]:
         """The last `forward`'s time, and that of each layer from id 1 on, in ticks of `cv2.getTickFrequency`."""
-        with self._lock:
+        with self._lock.own():
             seconds = self._engine.seconds_by_layer(self._seconds) if self._engine and self._seconds else {}
             frequency = cv2.getTickFrequency() if (cv2 := sys.modules.get("cv2")) else 1e9
             ticks = np.floor([seconds.get(layer.name, 0.0) * frequency for layer in self._layers[1:]])
@@ -197,7 +197,7 @@ class Net:
     @raises_cv2_errors
     def getLayersShapes(self, netInputShapes: InputShapes) -> tuple[Array, Any, Any]:
         """The layers' ids, the shapes of each one's inputs, and those of its outputs."""
-        with self._lock:
+        with self._lock.own():
             engine = self._shaped(netInputShapes)
 
             def shapes(names: Sequence[str]) -> tuple[Array, ...]:
@@ -211,7 +211,7 @@ class Net:
     def getFLOPS(self, *arguments: Any) -> int:
         """Takes the inputs' shapes, after a layer's id if only that counts. Two for each product with a weight."""
         *layer_id, shapes = arguments
-        with self._lock:
+        with self._lock.own():
             engine = self._shaped(shapes)
             layers = [self._layer(*layer_id)] if layer_id else self._layers
             return sum(flops(engine.maker(layer.tops[0])) for layer in layers if layer.weights)

@@ -136,6 +136,14 @@ class Graph:
             self.functions[key] = Function(steps, keep, parameters_are_constant=True, fuse=self.fuse)
         return self.functions[key]
 
+    def stated_axes(self, name: str) -> tuple[int | str | None, ...] | None:
+        """What the file says of a variable's shape. A prototxt gives only the sizes to start from."""
+        return (None,) * len(self.variables[name].shape)
+
+    def recipe(self) -> Callable[[Device], "Graph"]:
+        """What makes this graph again, as it now stands. It can be pickled, and reads no model file."""
+        raise NotImplementedError
+
     def forget_state(self) -> None:
         """Zeroes what recurrent steps carry from pass to pass."""
 

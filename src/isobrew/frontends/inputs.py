@@ -9,7 +9,14 @@ from isobrew.ir.types import DType
 
 
 def converted(array: Any, dtype: DType, name: str) -> Any:
-    """Floats are rounded. Integers keep their values, or are refused. A GPU's array stays where it is."""
+    """A GPU's array stays where it is."""
+    if array.dtype.kind not in "biuf":
+        raise InputError(f'input "{name}" must hold real numbers, not {array.dtype}')
+    return exactly(array, dtype, name)
+
+
+def exactly(array: Any, dtype: DType, name: str) -> Any:
+    """Floats are rounded. Integers, which may be Python's, keep their values or are refused."""
     if dtype.kind != "f" and array.size and not np.can_cast(array.dtype, dtype):
         with np.errstate(invalid="ignore"):
             if array.dtype.kind not in "iu" and not np.all(array % 1 == 0):

@@ -7,18 +7,19 @@ all alike to be a constant. That does the work of algebra. It is never trusted: 
 
 from __future__ import annotations
 
-import contextlib
 import enum
-import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar, copy_context
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from isobrew.locks import cached_property
+
 from .types import Array
 
+Result = TypeVar("Result")
 SAMPLES = 384
 MAX_MOVE = 400  # how far a sample's size lies from the hint, roughly
 
@@ -130,13 +131,13 @@ class SizeTrace:
         self._imported: dict[object, Size] = {}
         self._filters: list[tuple[Register, int]] = []  # the guards that some samples failed
 
-    @contextlib.contextmanager
-    def tracing(self) -> Iterator[SizeTrace]:
-        token = CURRENT.set(self)
+    def record(self, work: Callable[[], Result]) -> Result:
+        """Traces what the work does with sizes, in a context of its own that no interruption can leave behind."""
+        context = copy_context()
+        context.run(CURRENT.set, self)
         try:
-            yield self
+            return context.run(work)
         finally:
-            CURRENT.reset(token)
             for register in self._sampled:
                 register.samples = None
             self._results, self._sampled, self._by_samples, self._imported = {}, [], {}, {}
@@ -150,11 +151,11 @@ class SizeTrace:
         """Whether the guards admit other shapes than those traced."""
         return any(each.samples is not None and (each.samples != each.hint).any() for each in self._extents.values())
 
-    @functools.cached_property
+    @cached_property
     def _random(self) -> np.random.Generator:
         return np.random.default_rng(0)
 
-    @functools.cached_property
+    @cached_property
     def _moves(self) -> Array:
         """Extents move by small multiples of two distances, so some samples keep relations such as a = b + c."""
         distances = (MAX_MOVE ** self._random.random((2, SAMPLES))).astype(np.int64)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from isobrew.errors import ModelError
 from isobrew.limits import MAX_ELEMENTS
+from isobrew.locks import cached_property
 
 from .extent import is_symbolic, stays_equal, stays_less
 from .types import FLOAT32, INT32, DType
@@ -40,7 +40,7 @@ class Node:
     def is_symbolic(self) -> bool:
         return any(tensor.is_symbolic for tensor in (*self.reads(), *self.targets))
 
-    @functools.cached_property
+    @cached_property
     def _values_read(self) -> tuple[Value, ...]:
         return tuple({tensor.value: None for tensor in self.reads() if tensor.value is not INTEGERS})
 

@@ -14,12 +14,14 @@ ShapeTrace = Callable[[Callable[[Variable], Shape]], Mapping[Variable, Shape]]
 class _Rule:
     def __init__(self, history: ShapeHistory, trace: ShapeTrace) -> None:
         self._inputs = inputs = InputShapes(history)
-        with inputs.sizes.tracing():
-            found = trace(inputs.shape)
-            self._fixed, self._variables = inputs.fixed_shapes(), list(found)
-            self._shapes = TrackedTuples(inputs.sizes, found.values())
+        inputs.sizes.record(lambda: self._trace(trace))
         if inputs.sizes.is_symbolic:
             inputs.compile()
+
+    def _trace(self, trace: ShapeTrace) -> None:
+        found = trace(self._inputs.shape)
+        self._fixed, self._variables = self._inputs.fixed_shapes(), list(found)
+        self._shapes = TrackedTuples(self._inputs.sizes, found.values())
 
     def apply(self) -> bool:
         inputs = self._inputs

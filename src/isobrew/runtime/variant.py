@@ -76,7 +76,7 @@ class Variant:
         try:
             self.executable.run(self._stamp)
             self._finish()
-        except KeyboardInterrupt:  # the updates may have been made, and no stale copy may outlive them
+        except BaseException:  # the updates may have been made, and no stale copy may outlive them
             self._adopt_updates()
             raise
 
@@ -89,7 +89,7 @@ class Variant:
                 self._adopt(places[index])
                 yield
             self._finish()
-        except (KeyboardInterrupt, GeneratorExit):
+        except BaseException:
             self._adopt_updates()
             raise
 

@@ -65,21 +65,25 @@ class Variants:
 
     def _new(self, trace: Callable[[InputShapes], Tracer], may_vary: bool) -> Variant:
         shapes = InputShapes(self._history, may_vary)
-        with default_float_mode(), shapes.sizes.tracing() as sizes:
-            tracer = trace(shapes)
-            if not sizes.is_symbolic:
-                exact = self.exact
-                while len(exact) >= MAX_EXACT or sum(old.executable.nbytes for old in exact) > SPARE_BYTES:
-                    exact.pop()
-                exact.insert(0, Variant(tracer, *self._options))
-                return exact[0]
-            if sizes.is_general or sizes.borrowed:
-                self._specialized, made = 0, SymbolicVariant(tracer, *self._options, self._arena)
-                self.symbolic[:] = made, *self.symbolic[: MAX_SYMBOLIC - 1]
-            else:
-                made, self._specialized = None, self._specialized + 1
+        with default_float_mode():
+            made = shapes.sizes.record(lambda: self._planned(trace(shapes)))
         if made is None:
             return self._new(trace, may_vary=False)
-        is_ready = made.prepare()
+        is_ready = not isinstance(made, SymbolicVariant) or made.prepare()
         assert is_ready, "a variant must pass its own guards"
+        return made
+
+    def _planned(self, tracer: Tracer) -> Variant | None:
+        """None if the trace is symbolic, and yet serves only its own shapes."""
+        sizes, exact = tracer.shapes.sizes, self.exact
+        if not sizes.is_symbolic:
+            while len(exact) >= MAX_EXACT or sum(old.executable.nbytes for old in exact) > SPARE_BYTES:
+                exact.pop()
+            exact.insert(0, Variant(tracer, *self._options))
+            return exact[0]
+        if not (sizes.is_general or sizes.borrowed):
+            self._specialized += 1
+            return None
+        self._specialized, made = 0, SymbolicVariant(tracer, *self._options, self._arena)
+        self.symbolic[:] = made, *self.symbolic[: MAX_SYMBOLIC - 1]
         return made

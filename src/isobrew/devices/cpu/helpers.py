@@ -18,11 +18,14 @@ class ThreadPool:
         self.latest_run, self.run_ids = ctypes.c_int64(), itertools.count(1)
         self._inboxes: list[queue.SimpleQueue[Job]] = []
         self._threads: list[threading.Thread] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._placement: tuple[int, int] | None = None
         self._current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 
-    def offer(self, job: Job, count: int) -> None:
+    def inboxes(self, count: int) -> list[queue.SimpleQueue[Job]]:
+        """Those of so many threads."""
+        if not count:
+            return []
         with self._lock:
             while len(self._inboxes) < count:
                 inbox: queue.SimpleQueue[Job] = queue.SimpleQueue()
@@ -33,8 +36,7 @@ class ThreadPool:
                 self._inboxes.append(inbox)
             if self._current_core:
                 self._keep_off(self._current_core(), count)
-        for inbox in self._inboxes[:count]:
-            inbox.put(job)
+        return self._inboxes[:count]
 
     def _keep_off(self, core: int, count: int) -> None:
         """Linux often wakes a thread on its waker's core, above all in a virtual machine, and is slow to move it."""

@@ -13,7 +13,7 @@ from isobrew.devices.cache import cached
 from .builder import ENTRY_POINT
 from .isa import InstructionSet
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _addresses: dict[str, int] = {}
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of a compilation
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -54,7 +54,8 @@ def address_of(text: str, isa: InstructionSet) -> int:
                 description, lambda: target_machine(isa).emit_object(optimized(text.replace(ENTRY_POINT, name), isa))
             )
             engine = _engine(isa)
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            if not engine.get_function_address(name):  # an interrupted call may have loaded it
+                engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             _addresses[name] = engine.get_function_address(name)
         return _addresses[name]

@@ -12,6 +12,8 @@ import sys
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 
+from isobrew.interruptions import call_all
+
 from .builder import Int, IrBuilder
 from .helpers import helpers
 from .isa import InstructionSet
@@ -116,36 +118,29 @@ def source(isa: InstructionSet) -> str:
 
 
 @functools.cache
-def _runner(isa: InstructionSet) -> Callable[..., None]:
+def _runner(isa: InstructionSet) -> tuple[Callable[..., None], int | None]:
+    """The compiled `source`, and the address of the system's function that yields a core."""
     if sys.platform == "win32":
         yield_core = ctypes.windll.kernel32.SwitchToThread
     else:
         yield_core = ctypes.CDLL(None).sched_yield
-    run, pointer = (
-        ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(address_of(source(isa), isa)),
-        ctypes.cast(yield_core, ctypes.c_void_p),
-    )
-    return lambda *args: run(*args, pointer.value)
+    runner = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(address_of(source(isa), isa))
+    return runner, ctypes.cast(yield_core, ctypes.c_void_p).value
 
 
 def run(steps: "array[int]", isa: InstructionSet, threads: int) -> Sequence[int]:
     """Returns the processor's clock before the first step and after each."""
     count = len(steps) // STEP_WORDS
-    runner, row, pool = _runner(isa), count + 8, helpers(os.getpid())
+    (runner, yield_core), row, pool = _runner(isa), count + 8, helpers(os.getpid())
     # Fresh counters, because a helper may only wake for this run during the next one. It then finds nothing to do.
     counters = array("q", [0]) * ((threads + 2) * row)
     given = steps.buffer_info()[0], count, counters.buffer_info()[0], row, threads
     latest_run = pool.latest_run if threads > 1 else ctypes.c_int64()  # a lone run must not disturb the helpers
-    run_id = next(pool.run_ids)
+    rest = ctypes.addressof(latest_run), next(pool.run_ids), yield_core
 
     def work(number: int, in_use: object = (steps, counters)) -> None:
-        runner(*given, number, ctypes.addressof(latest_run), run_id)
+        runner(*given, number, *rest)
 
-    try:
-        if threads > 1:
-            pool.offer(work, threads - 1)
-        work(0)
-    except KeyboardInterrupt:  # helpers may have begun, and must not outlast the memory that they work in
-        work(0)
-        raise
+    # Once a helper is woken, this thread must see the run to its end, before anything frees or reuses its memory.
+    call_all([*((inbox.put, work) for inbox in pool.inboxes(threads - 1)), (runner, *given, 0, *rest)])
     return counters[-row : count + 1 - row]

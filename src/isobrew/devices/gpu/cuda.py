@@ -1,11 +1,10 @@
 """The CUDA runtime, through CuPy. All work goes on the default stream, where other libraries expect it."""
 
 import contextlib
-import functools
 import math
 import os
 import threading
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cupy
@@ -17,23 +16,31 @@ from isobrew.devices.cache import cached
 from isobrew.devices.late_binding import is_late
 from isobrew.devices.memory import Buffer
 from isobrew.errors import DeviceError
+from isobrew.interruptions import call_all
 from isobrew.ir.types import Array
+from isobrew.locks import cached_property
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Placed
 
 from .device import BoundDispatch, GpuDevice, LateStart
+from .process import ADVICE, claim_driver
 from .staging import PIECE, Staging
 
 # NVRTC is called directly because CuPy's own compile path turns on flush-to-zero.
 OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 DLPACK_CUDA = 2
+INITIALIZATION_ERROR = 3
 
 
 def device_count() -> int:
+    claim_driver("cuda")
     try:
         return int(runtime.getDeviceCount())
     except (runtime.CUDARuntimeError, RuntimeError) as error:
-        raise DeviceError(f"CUDA is not usable: {error}") from None
+        is_forked = getattr(error, "status", None) == INITIALIZATION_ERROR  # after another library had used CUDA
+        raise DeviceError(
+            f"CUDA is not usable: {error}" + f". If this process was forked, {ADVICE}" * is_forked
+        ) from None
 
 
 class CudaDevice(GpuDevice):
@@ -46,7 +53,7 @@ class CudaDevice(GpuDevice):
         self.description = f"{properties['name'].decode()}, {properties['totalGlobalMem'] / 2**30:.0f} GiB"
         self.processors = properties["multiProcessorCount"]
         self._options = (*OPTIONS, f"-arch=sm_{properties['major']}{properties['minor']}")
-        self._capturing = threading.Lock()
+        self._capturing = threading.RLock()
         try:
             self._compiler_version = nvrtc.getVersion()
         except RuntimeError as error:
@@ -54,6 +61,7 @@ class CudaDevice(GpuDevice):
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
+        claim_driver("cuda")
         try:
             with cupy.cuda.Device(self._index), cupy.cuda.Stream.null:
                 yield
@@ -75,7 +83,7 @@ class CudaDevice(GpuDevice):
             if runtime.pointerGetAttributes(array.ctypes.data).type:  # pinned, so still being read
                 self.synchronize()
 
-    @functools.cached_property
+    @cached_property
     def _staging(self) -> Staging:
         return Staging()
 
@@ -88,22 +96,41 @@ class CudaDevice(GpuDevice):
         with self.current():
             cupy.cuda.Stream.null.synchronize()
 
-    def borrow(self, array: Any) -> Any:
+    def borrow(self, array: Any, convert: Callable[[Any], Any]) -> Any:
+        claim_driver("cuda")
         if not hasattr(array, "__dlpack_device__") or tuple(array.__dlpack_device__()) != (DLPACK_CUDA, self._index):
             return None
+        # An array's library makes our stream wait for its current one. CuPy's must be asked before we replace it.
+        callers = cupy.cuda.get_current_stream(self._index)
         with self.current():
-            return cupy.from_dlpack(array)
+            _wait(cupy.cuda.Stream.null, callers)
+            return convert(cupy.from_dlpack(array))
 
     def write_borrowed(self, buffer: Buffer, array: Any) -> None:
         with self.current():
             cupy.copyto(cupy.ndarray(array.shape, array.dtype, buffer.handle.data), array)
 
+    @contextlib.contextmanager
+    def reading(self, arrays: Iterable[Any]) -> Iterator[None]:
+        """No stream but CuPy's can be told to wait, so for other libraries the host does, while the kernels run."""
+        copied = None
+        if not all(isinstance(array, np.ndarray | cupy.ndarray) for array in arrays):
+            with self.current():
+                copied = cupy.cuda.Stream.null.record(cupy.cuda.Event(disable_timing=True))
+        yield
+        if copied:
+            copied.synchronize()
+
     def export(self, placed: Placed) -> Any:
+        """On the caller's stream, since CuPy's pool hands freed memory to the stream that allocated it."""
         assert isinstance(placed.buffer, Buffer)
-        with self.current():
-            each = placed.dtype.itemsize
+        callers, each = cupy.cuda.get_current_stream(self._index), placed.dtype.itemsize
+        with self.current(), callers:
+            _wait(callers, cupy.cuda.Stream.null)
             start, strides = placed.buffer.handle.data + each * placed.offset, [each * s for s in placed.strides]
-            return cupy.ndarray(placed.shape, placed.dtype, start, tuple(strides)).copy(order="C")
+            copy = cupy.ndarray(placed.shape, placed.dtype, start, tuple(strides)).copy(order="C")
+            _wait(cupy.cuda.Stream.null, callers)  # the next call writes over the original
+            return copy
 
     def build(self, source: str) -> Any:
         def compiled() -> bytes:
@@ -172,8 +199,11 @@ class CudaDevice(GpuDevice):
     def capture(self, dispatches: list[BoundDispatch]) -> Any:
         with self._capturing, cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
-            _start(dispatches)
-            return stream.end_capture()
+            try:
+                _start(dispatches)
+            finally:
+                graph = stream.end_capture()
+            return graph
 
     def time_dispatches(self, dispatches: list[BoundDispatch], repeats: int) -> float:
         """Seconds for the dispatches, from a graph of several rounds: a launch can take longer than its kernel."""
@@ -193,5 +223,10 @@ class CudaDevice(GpuDevice):
 
 
 def _start(dispatches: list[BoundDispatch]) -> None:
-    for function, blocks, threads, arguments in dispatches:
-        function((blocks,), (threads,), tuple(arguments))
+    call_all((function, (blocks,), (threads,), tuple(arguments)) for function, blocks, threads, arguments in dispatches)
+
+
+def _wait(stream: Any, earlier: Any) -> None:
+    """Makes a stream wait for what has been queued on another."""
+    if stream.ptr != earlier.ptr:
+        stream.wait_event(earlier.record(cupy.cuda.Event(disable_timing=True)))

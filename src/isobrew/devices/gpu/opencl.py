@@ -14,12 +14,14 @@ from isobrew.devices.base import Executable, Launch
 from isobrew.devices.late_binding import is_late
 from isobrew.devices.memory import Buffer
 from isobrew.errors import DeviceError
+from isobrew.interruptions import call_all
 from isobrew.ir.types import Array
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Program, uses_doubles
 
 from . import tiles
 from .device import BoundDispatch, GpuDevice, LateStart
+from .process import claim_driver
 
 OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt"]
 MAX_QUEUED = 64  # programs started and not known to have finished
@@ -27,6 +29,7 @@ MAX_QUEUED = 64  # programs started and not known to have finished
 
 def all_devices() -> list[Any]:
     """GPUs first."""
+    claim_driver("opencl")
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
@@ -62,6 +65,7 @@ class OpenClDevice(GpuDevice):
 
     @contextlib.contextmanager
     def _driver(self) -> Iterator[None]:
+        claim_driver("opencl")
         try:
             yield
         except cl.MemoryError as error:
@@ -106,9 +110,9 @@ class OpenClDevice(GpuDevice):
         return self.late_launcher(dispatches)({}, np.array([dispatch.blocks for dispatch in dispatches]))
 
     def late_launcher(self, dispatches: list[BoundDispatch]) -> LateStart:
-        kernels = [cl.Kernel(dispatch.program, "run") for dispatch in dispatches]
         places: dict[Hashable, list[tuple[Any, int]]] = {}
         with self._driver():
+            kernels = [cl.Kernel(dispatch.program, "run") for dispatch in dispatches]
             for kernel, dispatch in zip(kernels, dispatches, strict=True):
                 for index, argument in enumerate(dispatch.arguments):
                     if is_late(argument):
@@ -118,20 +122,26 @@ class OpenClDevice(GpuDevice):
         given: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
 
         def start(buffers: Mapping[Hashable, Buffer], blocks: Array) -> Launch:
+            claim_driver("opencl")
             for key, users in places.items():
                 if given.get(key) is not buffers[key]:
                     given.pop(key, None)
                     for kernel, index in users:
                         kernel.set_arg(index, buffers[key].handle)
                     given[key] = buffers[key]
-            return functools.partial(self._enqueue, kernels, dispatches, blocks.tolist())
+            sizes = zip(kernels, dispatches, blocks.tolist(), strict=True)
+            calls = [
+                (cl.enqueue_nd_range_kernel, self._queue, kernel, (count * each.threads,), (each.threads,))
+                for kernel, each, count in sizes
+            ]
+            return functools.partial(self._enqueue, calls, dispatches)
 
         return start
 
-    def _enqueue(self, kernels: list[Any], dispatches: list[BoundDispatch], blocks: list[int]) -> None:
+    def _enqueue(self, calls: list[tuple[Any, ...]], in_use: object) -> None:
+        """A kernel does not keep its arguments alive."""
         with self._driver():
-            for kernel, dispatch, count in zip(kernels, dispatches, blocks, strict=True):
-                cl.enqueue_nd_range_kernel(self._queue, kernel, (count * dispatch.threads,), (dispatch.threads,))
+            call_all(calls)
             self._queue.flush()
         self._queued += 1
         if self._queued > MAX_QUEUED:

@@ -1,7 +1,7 @@
 """Large copies to a CUDA device, through pinned memory that several threads fill while the GPU reads it."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import cupy
@@ -18,7 +18,8 @@ THREADS = 6
 class Staging:
     def __init__(self) -> None:
         self._slots = [(cupyx.empty_pinned(SLOT, np.uint8), cupy.cuda.Event(disable_timing=True)) for _ in range(2)]
-        self._pool, self._lock = ThreadPoolExecutor(THREADS, "isobrew"), threading.Lock()
+        self._pool, self._lock = ThreadPoolExecutor(THREADS, "isobrew"), threading.RLock()
+        self._filling: list[Future[Array]] = []
 
     def upload(self, target: Any, flat: Array) -> None:
         """Queues the copy of bytes to a memory pointer on the current stream. `flat` is free again on return."""
@@ -30,6 +31,8 @@ class Staging:
     def _through_slot(self, target: Any, flat: Array) -> None:
         pinned, was_read = self._slots[0]
         was_read.synchronize()
+        wait(self._filling)  # an interrupted upload's threads may still be writing
+        self._filling = []
 
         def fill(start: int) -> Array:
             piece = pinned[: flat.size][start : start + PIECE]
@@ -37,6 +40,11 @@ class Staging:
             return np.asarray(piece)
 
         starts = range(0, flat.size, PIECE)
-        for start, piece in zip(starts, self._pool.map(fill, starts), strict=True):
-            (target + start).copy_from_host_async(piece.ctypes.data, piece.nbytes)
-        was_read.record()
+        try:
+            for start in starts:
+                self._filling.append(self._pool.submit(fill, start))
+            for start, filled in zip(starts, self._filling, strict=True):
+                piece = filled.result()
+                (target + start).copy_from_host_async(piece.ctypes.data, piece.nbytes)
+        finally:
+            was_read.record()

@@ -33,12 +33,17 @@ def _text(name: str | bytes) -> str:
     return name
 
 
-def _stated_extents(stated: onnx.TypeProto.Tensor) -> Extents | None:
-    return (
-        tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in stated.shape.dim)
-        if stated.HasField("shape")
-        else None
-    )
+def _axis(axis: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    if axis.HasField("dim_value") and axis.dim_value >= 0:
+        return int(axis.dim_value)
+    name: str | bytes = axis.dim_param
+    return name if name and isinstance(name, str) else None
+
+
+def _stated_axes(value: onnx.ValueInfoProto) -> tuple[int | str | None, ...] | None:
+    """With the names of the dynamic ones."""
+    stated = value.type.tensor_type
+    return tuple(map(_axis, stated.shape.dim)) if stated.HasField("shape") else None
 
 
 class CheckedModel:
@@ -49,6 +54,8 @@ class CheckedModel:
         self.inputs: dict[str, Extents | None] = {}  # None if even the number of axes is open
         self.nodes: list[OnnxNode] = []
         self.types: dict[str, Type] = {}
+        described = *model.graph.value_info, *model.graph.output, *model.graph.input
+        self.axes = {value.name: _stated_axes(value) for value in described}
         self._codes: dict[str, int | None] = {}  # each tensor's type so far; None after what is not supported
         self._unsupported: dict[str, list[str]] = {}
         with error_context(path):
@@ -101,7 +108,8 @@ class CheckedModel:
         initialized = set(self._codes)  # early exporters list these among the inputs too
         for given in (given for given in graph.input if given.name not in initialized):
             self._define(given.name, given.type.tensor_type.elem_type, f'input "{given.name}"')
-            self.inputs[given.name] = _stated_extents(given.type.tensor_type)
+            axes = self.axes[given.name]
+            self.inputs[given.name] = None if axes is None else tuple(n if isinstance(n, int) else None for n in axes)
 
     def _read_nodes(self, graph: onnx.GraphProto) -> None:
         for proto in graph.node:

@@ -111,10 +111,9 @@ class NodeStep(Step):
 class OnnxGraph(Graph):
     steps: list[Step]
 
-    def __init__(self, path: StrPath, device: Device, arithmetic: Arithmetic = DEFAULT) -> None:
-        model = self._model = CheckedModel(os.fspath(path))
-        super().__init__(model.path, model.name, lambda: device, device.real, arithmetic)
-        self._folded = Folded(model, arithmetic)
+    def __init__(self, model: CheckedModel, folded: Folded, device: Device) -> None:
+        super().__init__(model.path, model.name, lambda: device, device.real, folded.arithmetic)
+        self._model, self._folded = model, folded
         self._measurements = _LatestMeasurements(self._folded)
         self._refuse_unsupported()
         self._constants: dict[str, Variable] = {}
@@ -138,6 +137,17 @@ class OnnxGraph(Graph):
         self._guessed: dict[str, Shape] = {}
         if not self._is_open:  # with nothing but the batch to guess, a misfit is the graph's fault
             self.reshape()
+
+    @classmethod
+    def read(cls, path: StrPath, device: Device, arithmetic: Arithmetic = DEFAULT) -> "OnnxGraph":
+        model = CheckedModel(os.fspath(path))
+        return cls(model, Folded(model, arithmetic), device)
+
+    def recipe(self) -> Callable[[Device], Graph]:
+        return functools.partial(OnnxGraph, self._model, self._folded)
+
+    def stated_axes(self, name: str) -> tuple[int | str | None, ...] | None:
+        return self._model.axes.get(name)
 
     def _refuse_unsupported(self) -> None:
         model, folded = self._model, self._folded

@@ -6,6 +6,7 @@ from layer_support import Case, build, run_pass
 from numpy.testing import assert_allclose
 from support import assert_same_bits
 
+import isobrew
 from isobrew.errors import ModelError
 
 X, STATIC = (np.random.default_rng(0).standard_normal(shape) for shape in [(6, 2, 3), (2, 5)])
@@ -72,3 +73,19 @@ def test_a_sequence_cut_into_batches_keeps_its_bits(kind):
 def test_definitions_that_do_not_fit(case, cause):
     with pytest.raises(ModelError, match=f'"subject".*{cause}'):
         build(case)
+
+
+@pytest.mark.parametrize("kind", ["RNN", "LSTM"])
+@pytest.mark.parametrize("fault", [np.nan, np.inf])
+def test_a_new_sequence_is_clean_after_one_that_was_not_finite(kind, fault, tmp_path):
+    (path := tmp_path / "net.prototxt").write_text(f"""
+        input: "x" input_shape {{ dim: [4, 2, 3] }} input: "cont" input_shape {{ dim: [4, 2] }}
+        layer {{ name: "h" type: "{kind}" bottom: "x" bottom: "cont" top: "h"
+                 recurrent_param {{ num_output: 2 weight_filler {{ type: "xavier" }} }} }}""")
+    model, x = isobrew.load(path), np.random.default_rng(0).standard_normal((4, 2, 3))
+    cont = np.array([[0, 0], [1, 1], [0, 1], [1, 1]])
+    expected = model(x, cont)["h"]
+    spoilt = model(np.concatenate([np.full_like(x[:2], fault), x[2:]]), cont)["h"]
+    assert np.isnan(spoilt[3, 1]).all()
+    np.testing.assert_array_equal(spoilt[2:, 0], expected[2:, 0])
+    np.testing.assert_array_equal(model(x, cont)["h"], expected)

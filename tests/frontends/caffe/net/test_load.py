@@ -1,6 +1,5 @@
 """`isobrew.load`."""
 
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -68,5 +67,3 @@ def test_common_mistakes_are_named():
         model({"data": np.zeros((1, 1, 8, 8))})
     with pytest.raises(isobrew.InputError, match="not the name of a file"):
         model("seven.png")
-    with pytest.raises(TypeError, match="cannot be pickled"):
-        pickle.dumps(model)

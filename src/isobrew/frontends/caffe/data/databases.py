@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import threading
 import weakref
 from collections.abc import Iterator
 from itertools import islice
@@ -13,6 +12,7 @@ from typing import Any
 from isobrew.errors import Error, InputError
 from isobrew.extras import needs
 from isobrew.frontends.caffe.worker import WORKER
+from isobrew.locks import ProcessLock
 
 MARK_EVERY = 32
 
@@ -27,7 +27,7 @@ class Database:
     def __init__(self, folder: str) -> None:
         self._marks: list[bytes] = []
         self._marks_are_complete = False
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def scan(self, key: bytes, values: bool) -> Iterator[Any]:
         """The keys, or (key, value) pairs, from that key on."""
@@ -47,8 +47,7 @@ class Database:
         return records
 
     def _key_at(self, position: int) -> bytes:
-        with self._lock:
-            self._mark_up_to(position % self.length if self.length else position)
+        self._lock.run(self._mark_up_to, position % self.length if self.length else position)
         if self.length == 0:
             raise InputError("the database is empty")
         mark, rest = divmod(position % self.length if self.length else position, MARK_EVERY)
@@ -146,7 +145,7 @@ class LevelDb(Database):
 BACKENDS: dict[str, type[Database]] = {"LMDB": Lmdb, "LEVELDB": LevelDb}
 # Neither library lets a process open a database twice. The inode tells a database from one made anew in its place.
 _OPEN: weakref.WeakValueDictionary[tuple[str, int], Database] = weakref.WeakValueDictionary()
-_OPENING = threading.Lock()
+_OPENING = ProcessLock()
 
 
 def open_database(folder: str, backend: str) -> Database:
@@ -158,7 +157,7 @@ def open_database(folder: str, backend: str) -> Database:
         advice = f"set backend: {found[0]}" if found else f'it has no file "{BACKENDS[backend].landmark}"'
         raise InputError(f"the folder is no {backend} database: {advice}")
     landmark = os.path.realpath(os.path.join(folder, BACKENDS[backend].landmark))
-    with _OPENING:
+    with _OPENING.own():
         database = _OPEN.get((landmark, os.stat(landmark).st_ino)) or BACKENDS[backend](os.path.abspath(folder))
         _OPEN[landmark, os.stat(landmark).st_ino] = database  # asked again, since opening a LevelDB replaces it
     return database

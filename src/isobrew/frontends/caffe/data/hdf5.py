@@ -1,7 +1,6 @@
 """Rows of datasets in a list of HDF5 files."""
 
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +11,7 @@ from isobrew.errors import Error, InputError
 from isobrew.frontends.caffe.formats.hdf5 import read_array
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
+from isobrew.locks import ProcessLock
 
 from .lists import read_lines
 from .source import Batch, RandomStream, spans
@@ -31,7 +31,7 @@ class Hdf5Source:
         self._files: list[str] = []
         self._row_shapes: list[Shape] = []
         self._loaded: dict[int, list[Array]] = {}
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
         lengths = []
         for number, line in read_lines(listing):
             # Caffe splits the list at any white space.
@@ -55,7 +55,7 @@ class Hdf5Source:
             for span in spans(index * self._batch_size, self._batch_size, self._length)
             for piece in self._pieces(*span)
         ]
-        parts = [[array[rows] for array in self._load(file)] for file, rows in pieces]
+        parts = [[array[rows] for array in self._lock.run(self._load, file)] for file, rows in pieces]
 
         def describe(row: int) -> str:
             return [f"row {at} of {self._files[file]}" for file, rows in pieces for at in rows][row]
@@ -76,17 +76,16 @@ class Hdf5Source:
             first = end
 
     def _load(self, file: int) -> list[Array]:
-        with self._lock:
-            arrays = self._loaded.pop(file, None)
-            if arrays is None:
-                while len(self._loaded) > 1 and sum(a.nbytes for f in self._loaded.values() for a in f) > CACHE_BYTES:
-                    del self._loaded[next(iter(self._loaded))]
-                with self._datasets(self._files[file]) as datasets:
-                    arrays = [read_array(dataset).data for dataset in datasets]
-                if len(arrays[0]) != self._lengths[file]:
-                    raise InputError(f"{self._files[file]}: the file has changed since the net was built")
-            self._loaded[file] = arrays
-            return arrays
+        arrays = self._loaded.pop(file, None)
+        if arrays is None:
+            while len(self._loaded) > 1 and sum(a.nbytes for f in self._loaded.values() for a in f) > CACHE_BYTES:
+                del self._loaded[next(iter(self._loaded))]
+            with self._datasets(self._files[file]) as datasets:
+                arrays = [read_array(dataset).data for dataset in datasets]
+            if len(arrays[0]) != self._lengths[file]:
+                raise InputError(f"{self._files[file]}: the file has changed since the net was built")
+        self._loaded[file] = arrays
+        return arrays
 
     @contextmanager
     def _datasets(self, path: str) -> Iterator[list[Any]]:

@@ -80,7 +80,7 @@ def _finish_loading() -> None:
 
 def _forget_threads() -> None:
     for prefetcher in _PREFETCHERS:
-        prefetcher._pool = None
+        prefetcher._pool, prefetcher._ahead, prefetcher._unfinished = None, {}, []
 
 
 _PREFETCHERS: weakref.WeakSet[Prefetcher] = weakref.WeakSet()

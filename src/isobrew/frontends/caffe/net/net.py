@@ -1,21 +1,24 @@
 """A Caffe net: its passes, their random numbers, and those who look on."""
 
+import dataclasses
+import functools
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from isobrew.devices.base import Device
 from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
 from isobrew.frontends.caffe.layers.base import Layer, layer_class
 from isobrew.frontends.caffe.layers.sources.files import FileSource
 from isobrew.frontends.graph import Graph, Step, sources_first
+from isobrew.interruptions import is_interruption
 from isobrew.ir.arithmetic import DEFAULT, Arithmetic
 from isobrew.ir.random import KEY_TYPE, key_array
 from isobrew.ir.tensor import Shape
-from isobrew.ir.types import Real
+from isobrew.ir.types import Array, Real
 from isobrew.runtime.function import Function
 from isobrew.runtime.storage import Storage
 from isobrew.runtime.variable import Variable
@@ -23,7 +26,7 @@ from isobrew.runtime.variable import Variable
 from . import debug
 from .building import NetBuilder
 from .gradient_flow import mark_backward
-from .step import Backward, CarriedStates, HostStep, LayerStep
+from .step import Backward, Carried, CarriedStates, HostStep, LayerStep
 
 REDRAW_STRIDE = 2**40  # sets the draws of repeated partial passes apart from any batch's
 
@@ -57,7 +60,7 @@ class Net(Graph):
         arithmetic: Arithmetic = DEFAULT,
     ) -> None:
         super().__init__(definition.path, definition.net.name, device, real, arithmetic)
-        self.phase, self.seed = state.phase, seed
+        self.phase, self.seed, self._source = state.phase, seed, (definition, state)
         self.debug_info: bool = definition.net.debug_info
         self.batch = 0  # the index of the next forward pass, which keys its random numbers
         self.key = Storage(real, dtype=KEY_TYPE)
@@ -111,6 +114,13 @@ class Net(Graph):
         self.forget_state()
         self.seek(0)
 
+    def recipe(self) -> Callable[[Device], Graph]:
+        definition, state = self._source
+        texts = dataclasses.replace(definition, net=definition.net.SerializeToString()), state.SerializeToString()
+        weights = [variable.storage.copy(variable.shape) for variable in self.parameters]
+        carried = {key: each.now.copy(key[2]) for key, each in self.carried.items()}
+        return functools.partial(_rebuilt, *texts, self.seed, self.arithmetic, weights, carried, self.batch)
+
     def reseed(self, seed: int) -> None:
         """Changes the seed of the data's order and of the passes' random numbers. `seek` must follow."""
         changes, self.seed = seed != self.seed, seed
@@ -136,7 +146,24 @@ class Net(Graph):
             self.key.write(key_array(self.seed, draw))
 
     def forward(self, start: int = 0, stop: int | None = None, keep: frozenset[Variable] | None = None) -> None:
-        self.begin_pass(start, stop)
+        batch = self.batch
+        try:
+            self.begin_pass(start, stop)
+            self._forward(start, stop, keep)
+        except BaseException as error:
+            if start == 0:
+                self.realign_sources(batch if is_interruption(error) else None)
+            raise
+
+    def realign_sources(self, batch: int | None = None) -> None:
+        """After a pass that only some sources took part in: all go back to its batch, or else all pass over it."""
+        if batch is not None:
+            self.seek(batch)
+        for step in self.steps:
+            if isinstance(step.layer, FileSource):
+                step.layer.seek(self.batch)
+
+    def _forward(self, start: int, stop: int | None, keep: frozenset[Variable] | None) -> None:
         if keep is not None or not self.runs_by_layer:
             self.continue_forward(start, stop, keep)
             return
@@ -172,3 +199,23 @@ class Net(Graph):
             operations = [Backward(step) for step in reversed(steps)]
             self.functions[key] = Function(operations, parameters_are_constant=True, fuse=self.fuse)
         self.functions[key](self.device())
+
+
+def _rebuilt(
+    definition: Any,
+    state: bytes,
+    seed: int,
+    arithmetic: Arithmetic,
+    weights: list[Array],
+    carried: dict[tuple[int, str, Shape], Array],
+    batch: int,
+    device: Device,
+) -> Net:
+    definition = dataclasses.replace(definition, net=pb.NetParameter.FromString(definition.net))
+    net = Net(definition, pb.NetState.FromString(state), lambda: device, seed, device.real, arithmetic=arithmetic)
+    for variable, array in zip(net.parameters, weights, strict=True):
+        variable.storage.write(array)
+    for key, array in carried.items():
+        net.carried.setdefault(key, Carried(Storage(net.real), Storage(net.real))).now.write(array)
+    net.seek(batch)
+    return net

@@ -20,11 +20,11 @@ ELSEWHERE = 2.0  # stopped by another worker's fault, which that worker reports
 
 class FaultMonitor:
     def __init__(self, net: Net, average_loss: int) -> None:
-        self._net, self._length = net, average_loss
+        self._net, self.length = net, average_loss
         self.loss = Storage()  # of the last micro-batch, and then of the iteration
         self.stopped = Storage()  # 1 from the first loss that is not finite or index that is out of range
         self._key = Storage(dtype=KEY_TYPE)  # the net's random key, which holds the batch's index, up to that pass
-        self._recent, self._count = Storage(), 0  # the last iterations' losses, newest last
+        self.recent, self.recent_count = Storage(), 0  # the last iterations' losses, newest last
         self._judge, self._remember = Function.of(self.trace), Function.of(self._trace_remembering)
         net.needs_key = True
 
@@ -66,28 +66,28 @@ class FaultMonitor:
         if self.stopped.peek(()) in (0, ELSEWHERE):
             return None
         self.stopped.write(np.float32(0))
-        self._count = 0
+        self.recent_count = 0
         return int(self._key.peek(KEY_SHAPE).astype("<i4").view("<u8")[1])
 
     def remember_loss(self, iter_size: int) -> None:
         """Adds the loss, summed over that many micro-batches, to the recent ones."""
         self._remember(self._net.device(), iter_size)
-        self._count = min(self._count + 1, self._length)
+        self.recent_count = min(self.recent_count + 1, self.length)
 
     def _trace_remembering(self, tracer: Tracer, iter_size: int) -> None:
         summed, count = tracer.read(self.loss, ()).broadcast((1,)), primitives.number(iter_size)
         newest = primitives.map(lambda x, n: x / from_bits(n), summed, count)
-        older = tracer.read(self._recent, (self._length,)).part(0, 1, self._length - 1)
-        tracer.update(self._recent, primitives.concatenate([older, newest], 0) if older.size else newest)
+        older = tracer.read(self.recent, (self.length,)).part(0, 1, self.length - 1)
+        tracer.update(self.recent, primitives.concatenate([older, newest], 0) if older.size else newest)
 
     @property
     def recent_losses(self) -> Array:
-        return self._recent.copy((self._length,))[self._length - self._count :]
+        return self.recent.copy((self.length,))[self.length - self.recent_count :]
 
     @recent_losses.setter
     def recent_losses(self, losses: Array) -> None:
-        self._count = min(len(losses), self._length)
-        self._recent.write(np.concatenate([np.zeros(self._length, np.float32), losses])[-self._length :])
+        self.recent_count = min(len(losses), self.length)
+        self.recent.write(np.concatenate([np.zeros(self.length, np.float32), losses])[-self.length :])
 
     def smoothed_loss(self) -> float:
-        return math.fsum(self.recent_losses) / max(self._count, 1)
+        return math.fsum(self.recent_losses) / max(self.recent_count, 1)

@@ -5,19 +5,21 @@ import time
 from collections.abc import Callable
 
 from isobrew.devices.base import Device
-from isobrew.errors import error_context
+from isobrew.errors import error_context, passing_timeouts
 from isobrew.files import StrPath
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.log import log
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import share_weights
 from isobrew.frontends.caffe.worker import WORKER
+from isobrew.interruptions import is_interruption
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.types import Array
 
 from . import snapshots
 from .diagnosis import diagnose
 from .policies import learning_rate, step_at
+from .rollback import Rollback
 from .scoring import Score, evaluate, read_outputs, scores
 from .settings import check_settings, snapshot_prefix
 from .signals import Requests
@@ -60,6 +62,7 @@ class Solver(TrainingState):
         self.test_scores: dict[int, list[Score]] = {}  # of the test nets that have run since the last update
         self.last_snapshot: str | None = None
         self._sum = PairwiseSum(self.net, self.summed)
+        self._rollback = Rollback(self)
         self._snapshot_iter: int | None = None
         self._begun = 0, 0  # the latest iteration, and the index of its first micro-batch
         self._checked_at = time.monotonic()
@@ -112,6 +115,8 @@ class Solver(TrainingState):
 
     @default_float_mode()
     def step(self, count: int, after_iteration: Callback = lambda: None) -> None:
+        self._rollback.refuse_torn_copy()
+        self._rollback.undo(self)  # in case a second interruption kept the last call from it
         param, end = self.param, self.iter + count
         if self.iter == self._displayed[1]:
             self._displayed = time.monotonic(), self.iter
@@ -120,9 +125,8 @@ class Solver(TrainingState):
             self.group.compare_start(self)
         asked = self._asked()
         while self.iter < end and not asked.stop:
-            if self._is_due(param.test_interval) and (self.iter or param.test_initialization) and not self.test():
+            if not self._test_and_iterate(is_last=self.iter + 1 == end):
                 break
-            self._iterate(is_last=self.iter + 1 == end)
             asked = self._asked()
             if self._is_due(param.snapshot) or asked.snapshot:
                 self._snapshot_together()
@@ -130,6 +134,23 @@ class Solver(TrainingState):
                 self.check()
             after_iteration()
         self.check()
+
+    def _test_and_iterate(self, is_last: bool) -> bool:
+        """Whole or not at all. Returns False if it was asked to stop during the tests."""
+        tests = self._is_due(self.param.test_interval) and bool(self.iter or self.param.test_initialization)
+        try:
+            self._rollback.begin(self, tests)
+            if goes_on := not tests or self.test():
+                self._iterate(is_last)
+            self._rollback.commit()
+        except BaseException as error:
+            if is_interruption(error):
+                self._rollback.undo(self)
+            else:
+                self._rollback.commit()
+                self.net.realign_sources()
+            raise
+        return goes_on
 
     def _iterate(self, is_last: bool) -> None:
         param, displays = self.param, self._is_due(self.param.display)
@@ -175,19 +196,26 @@ class Solver(TrainingState):
     def apply_update(self) -> None:
         """Updates the weights from their diffs, which ends the iteration."""
         param, rate, displays = self.param, self.rate, self._is_due(self.param.display)
-        previous, self.current_step = self.current_step, step_at(param, self.iter, self.current_step)
-        if param.lr_policy == "multistep" and self.current_step != previous:
-            log(f"MultiStep Status: Iteration {self.iter}, step = {self.current_step}", "sgd_solver.cpp:46")
+        iteration, step = self.iter, step_at(param, self.iter, self.current_step)
+        if param.lr_policy == "multistep" and step != self.current_step:
+            log(f"MultiStep Status: Iteration {self.iter}, step = {step}", "sgd_solver.cpp:46")
         if displays:
             log(f"Iteration {self.iter}, lr = {rate:g}", "sgd_solver.cpp:105")
-        self.update.apply(rate, self.iter, self._batches_summed)
+        self.update.prepare(rate, iteration, self._batches_summed)
+        ended = {"iter": iteration + 1, "current_step": step, "test_scores": {}}
+        try:
+            self.update.apply()
+            vars(self).update(ended)
+        except BaseException:
+            if self.update.was_applied:
+                vars(self).update(ended)
+            raise
         if displays and 0 <= param.clip_gradients < (norm := float(self.update.gradient_norm.peek(()))):
             log(
                 f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {param.clip_gradients:g})"
                 f" by scale factor {param.clip_gradients / norm:g}",
                 "sgd_solver.cpp:92",
             )
-        self.iter, self.test_scores = self.iter + 1, {}
 
     def check(self) -> None:
         """Waits for the device. If a micro-batch has gone wrong, goes back to its iteration and raises the cause."""
@@ -233,8 +261,10 @@ class Solver(TrainingState):
         for number, score in enumerate(self.test_scores[index]):
             log(f"    Test net output #{number}: {score}", "solver.cpp:397")
 
+    @passing_timeouts()
     def snapshot(self, others_carried: dict[str, Array] | None = None) -> None:
         """Only worker 0 writes, and a script may call this there alone."""
+        self._rollback.refuse_torn_copy()
         self.requests.snapshot = False
         self.check()
         if self.rank == 0:
@@ -253,7 +283,14 @@ class Solver(TrainingState):
 
     def restore(self, path: StrPath) -> None:
         log(f"Resuming from {path}", "caffe.cpp:242")
-        snapshots.restore_snapshot(self, path)
+        self._rollback.commit()
+        try:
+            with passing_timeouts():
+                snapshots.restore_snapshot(self, path)
+        except BaseException as error:
+            if is_interruption(error):  # half a snapshot would be no state that training ever had
+                snapshots.restore_snapshot(self, path)
+            raise
         self.last_snapshot, self._displayed = str(path), (time.monotonic(), self.iter)
 
     def _is_due(self, interval: int) -> bool:

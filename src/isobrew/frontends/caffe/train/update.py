@@ -20,6 +20,7 @@ from isobrew.runtime.tracer import Tracer
 from .methods import METHODS, Numbers
 
 SETTINGS = ("momentum", "momentum2", "rms_decay", "delta", "weight_decay", "clip_gradients")
+NUMBERS = len(SETTINGS) + 3  # with the rate and the micro-batches before them, and a serial number after
 NORM_GUARD = 1e-7
 
 
@@ -51,22 +52,31 @@ class Update:
         self._net, self._param, self._learning, self._stopped = net, param, learning, stopped
         self._method = METHODS[param.type]
         self._max_norms = _max_norms(net) if param.weight_constraint else {}
-        self._numbers = Storage()
+        self._numbers, self._applied, self._serial = Storage(), Storage(), 0
         self.gradient_norm = Storage()  # computed only for clipping
         self.history = [{learnable: Storage() for learnable in net.learnables} for _ in range(self._method.histories)]
         self.function = Function.of(self._trace)
 
-    def apply(self, rate: float, iteration: int, batches: int) -> None:
+    def prepare(self, rate: float, iteration: int, batches: int) -> None:
         param = self._param
+        self._serial = self._serial % 2**24 + 1  # which a float32 holds
         corrected = rate * self._method.correction(param, iteration)
         with np.errstate(over="ignore"):
-            numbers = corrected, batches, *(getattr(param, name) for name in SETTINGS)
+            numbers = corrected, batches, *(getattr(param, name) for name in SETTINGS), self._serial
             self._numbers.write(np.array(numbers, np.float32))
-        self.function(self._net.device(), param.clip_gradients >= 0, batches > 1, param.regularization_type == "L1")
+        self._variation = param.clip_gradients >= 0, batches > 1, param.regularization_type == "L1"
+
+    def apply(self) -> None:
+        self.function(self._net.device(), *self._variation)
+
+    @property
+    def was_applied(self) -> bool:
+        """Since `prepare`. The program itself leaves its serial number, so no interruption can hide that it ran."""
+        return bool(self._applied.peek(()) == self._serial)
 
     def _trace(self, tracer: Tracer, clips: bool, averages: bool, is_l1: bool) -> None:
-        numbers = tracer.read(self._numbers, (2 + len(SETTINGS),))
-        *settings, clip_limit = (numbers.at(0, k) for k in range(numbers.size))
+        numbers = tracer.read(self._numbers, (NUMBERS,))
+        *settings, clip_limit, _ = (numbers.at(0, k) for k in range(NUMBERS))
         clipping = [self._clipping(tracer, clip_limit)] if clips and self._learning else []
         shared = [tracer.read(self._stopped, ()), *settings]
 
@@ -95,6 +105,7 @@ class Update:
             results = primitives.map_many(functools.partial(element, bool(shrinkage)), *operands)
             for storage, result in zip(storages, results, strict=True):
                 tracer.update(storage, result)
+        tracer.update(self._applied, numbers.at(0, NUMBERS - 1))
 
     def _clipping(self, tracer: Tracer, limit: Tensor) -> Tensor:
         """The factor that brings the L2 norm of all gradients together down to the limit."""

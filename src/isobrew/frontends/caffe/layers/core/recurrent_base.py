@@ -11,6 +11,7 @@ from isobrew.ir.reduction import total
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_UNROLLED, within
 from isobrew.nn.matrices import Dense
+from isobrew.nn.recurrent import carried_over
 from isobrew.nn.shapes import count
 
 State = Sequence[Tensor]  # h first; each is (1, N, num_output)
@@ -27,7 +28,7 @@ class TimeStep(NamedTuple):
 
 
 def _times(x: Tensor, cont: Tensor) -> Tensor:
-    return primitives.map(lambda a, c: a * c, x, cont)
+    return primitives.map(lambda a, c: carried_over(a, c) * c, x, cont)
 
 
 class Recurrent(DeviceLayer):
