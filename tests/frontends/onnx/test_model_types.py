@@ -130,6 +130,14 @@ def test_an_opencl_device_without_float64_refuses_only_the_models_that_use_it(mo
     assert_equal(model([2049, BIG]), {"y": np.float16([2048, np.inf])})
 
 
+def test_opencl_prints_no_compiler_warning(capfd):
+    """Max looks for NaN by comparing an element with itself, which for an integer draws one."""
+    open_or_skip("opencl")
+    model = isobrew.load(write("(int32[n] a, int32[n] b) => (int32[n] y) { y = Max(a, b) }"), device="opencl")
+    assert model([1, 4], [3, 2])["y"].tolist() == [3, 4]
+    assert not capfd.readouterr().err
+
+
 def test_run_and_inspect_keep_the_types():
     assert f"m: shape (1, 3), values {BIG + 2} {-BIG} 9" in call("run model.onnx x.npz --save out")
     assert_equal(np.load("out/x.npz"), EXPECTED)

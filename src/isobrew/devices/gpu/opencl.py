@@ -21,7 +21,7 @@ from isobrew.plan.program import Program, uses_doubles
 from . import tiles
 from .device import BoundDispatch, GpuDevice, LateStart
 
-OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt"]
+OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt", "-w"]  # PoCL prints its warnings on standard error
 MAX_QUEUED = 64  # programs started and not known to have finished
 
 
