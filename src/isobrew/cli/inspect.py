@@ -20,6 +20,7 @@ from isobrew.frontends.graph import Step
 from isobrew.model import is_onnx, open_net
 
 from . import auditing, options
+from .results import printable
 
 
 def _fork_lines(forks: dict[str, list[str]]) -> list[str]:
@@ -34,12 +35,22 @@ def _load_weights(flow: Flow, path: Path) -> list[Step]:
     return [step for step in flow.steps if any(blob.storage.version == versions[blob] for blob in step.parameters)]
 
 
+def _has_shapes(flow: Flow) -> bool:
+    """An ONNX model may take none of the sizes that are guessed, or need an input's values to find its shapes."""
+    try:
+        flow.net.reshape()
+    except ModelError as error:
+        click.echo(printable(f"Warning: shapes and FLOPs are left out, as they depend on the input: {error}"), err=True)
+        return False
+    return True
+
+
 def _print(report: dict[str, Any], is_caffe: bool) -> None:
     def counts(entry: dict[str, Any]) -> list[str]:
         return [f"{entry[key]:,}" if entry[key] else "-" for key in ("parameters", "flops")]
 
     def described(top: dict[str, Any], dtype: str) -> str:
-        shape = "x".join(map(str, top["shape"])) or "scalar"
+        shape = "?" if top["shape"] is None else "x".join(map(str, top["shape"])) or "scalar"
         return shape if dtype == "float32" else f"{shape} {dtype}"
 
     rows = [["Layer", "Type", "Shape", "Parameters", "FLOPs"]]
@@ -72,16 +83,18 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
             raise ModelError("\n".join([str(error), *_fork_lines(forks)])) from None
         flow = Flow(net)
         missing = _load_weights(flow, weights) if weights else []
+    has_shapes = is_caffe or _has_shapes(flow)
     layers = [
         {
             "name": step.name,
             "type": step.type,
             "tops": [
-                {"blob": name, "shape": top.shape} for name, top in zip(step.output_names, step.outputs, strict=True)
+                {"blob": name, "shape": top.shape if has_shapes or step.is_input else None}
+                for name, top in zip(step.output_names, step.outputs, strict=True)
             ],
             "dtypes": [top.storage.dtype.name for top in step.outputs],
             "parameters": sum(blob.count for blob in step.parameters),
-            "flops": flops(step),
+            "flops": flops(step) if has_shapes else 0,
         }
         for step in flow.steps
     ]
@@ -89,7 +102,7 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
         "format_version": 1,
         "layers": layers,
         "parameters": sum(each.count for each in net.parameters),
-        "flops": sum(map(flops, flow.steps)),
+        "flops": sum(map(flops, flow.steps)) if has_shapes else 0,
         "forks": forks,
         "hazards": [each._asdict() for each in hazards(flow, missing, has_weights=bool(weights) or not is_caffe)],
     }

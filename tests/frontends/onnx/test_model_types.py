@@ -147,6 +147,12 @@ def test_run_and_inspect_keep_the_types():
     assert [layer["dtypes"] for layer in layers[:4]] == [["int64"], ["bool"], ["float16"], ["float64"]]
 
 
+def test_inspect_states_no_shape_that_it_could_not_find():
+    write("(float[1, n] x, float[1, 7] z) => (float[1, 7] y) { y = Add(x, z) }")
+    assert "Warning: shapes and FLOPs are left out" in (text := call("inspect model.onnx"))
+    assert [line.split()[2] for line in text.splitlines()[1:4]] == ["1x640", "1x7", "?"]
+
+
 @pytest.mark.parametrize("name", GIVEN)
 def test_a_fingerprint_sees_the_last_bit(name):
     call("fingerprint model.onnx --input x.npz -o made.json")
