@@ -130,6 +130,14 @@ def test_an_opencl_device_without_float64_refuses_only_the_models_that_use_it(mo
     assert_equal(model([2049, BIG]), {"y": np.float16([2048, np.inf])})
 
 
+def test_opencl_prints_no_compiler_warning(capfd):
+    """Max looks for NaN by comparing an element with itself, which for an integer draws one."""
+    open_or_skip("opencl")
+    model = isobrew.load(write("(int32[n] a, int32[n] b) => (int32[n] y) { y = Max(a, b) }"), device="opencl")
+    assert model([1, 4], [3, 2])["y"].tolist() == [3, 4]
+    assert not capfd.readouterr().err
+
+
 def test_run_and_inspect_keep_the_types():
     assert f"m: shape (1, 3), values {BIG + 2} {-BIG} 9" in call("run model.onnx x.npz --save out")
     assert_equal(np.load("out/x.npz"), EXPECTED)
@@ -137,6 +145,12 @@ def test_run_and_inspect_keep_the_types():
     assert "1x3 float16" in call("inspect model.onnx")
     layers = json.loads(call("inspect model.onnx --json"))["layers"]
     assert [layer["dtypes"] for layer in layers[:4]] == [["int64"], ["bool"], ["float16"], ["float64"]]
+
+
+def test_inspect_states_no_shape_that_it_could_not_find():
+    write("(float[1, n] x, float[1, 7] z) => (float[1, 7] y) { y = Add(x, z) }")
+    assert "Warning: shapes and FLOPs are left out" in (text := call("inspect model.onnx"))
+    assert [line.split()[2] for line in text.splitlines()[1:4]] == ["1x640", "1x7", "?"]
 
 
 @pytest.mark.parametrize("name", GIVEN)

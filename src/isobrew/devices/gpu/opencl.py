@@ -23,7 +23,7 @@ from . import tiles
 from .device import BoundDispatch, GpuDevice, LateStart
 from .process import claim_driver
 
-OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt"]
+OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt", "-w"]  # PoCL prints its warnings on standard error
 MAX_QUEUED = 64  # programs started and not known to have finished
 
 
