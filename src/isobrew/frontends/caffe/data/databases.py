@@ -14,6 +14,8 @@ from isobrew.errors import Error, InputError
 from isobrew.extras import needs
 from isobrew.frontends.caffe.worker import WORKER
 
+from .lmdb_file import DamageError, LmdbFile
+
 MARK_EVERY = 32
 
 
@@ -32,6 +34,10 @@ class Database:
     def scan(self, key: bytes, values: bool) -> Iterator[Any]:
         """The keys, or (key, value) pairs, from that key on."""
         raise NotImplementedError
+
+    def has_changed(self) -> bool:
+        """Whether someone has written to it since it was opened."""
+        return False
 
     def read(self, start: int, count: int) -> list[tuple[bytes, bytes]]:
         """The records at those positions, starting again after the last."""
@@ -73,29 +79,19 @@ class Lmdb(Database):
     landmark = "data.mdb"
 
     def __init__(self, folder: str) -> None:
-        import lmdb
-
         super().__init__(folder)
-        self.errors = (lmdb.Error,)
+        self.errors = (DamageError, OSError)
         try:
-            # With no lock file, a read-only folder and a forked child work too.
-            self._environment = lmdb.open(folder, readonly=True, lock=False, max_spare_txns=0)
-        except lmdb.Error as error:
-            advice = " Close the script's own handle to it first." if "already open" in str(error) else ""
-            raise InputError(f"cannot open the LMDB: {error}{advice}") from None
-        statistics = self._environment.stat()
-        self.length = statistics["entries"]
-        # Touching a mapped page beyond the end of the file would kill the process.
-        needed = (self._environment.info()["last_pgno"] + 1) * statistics["psize"]
-        if os.path.getsize(os.path.join(folder, self.landmark)) < needed:
-            self._environment.close()
-            raise InputError("the LMDB is truncated")
+            self._file = LmdbFile(os.path.join(folder, self.landmark))
+        except self.errors as error:
+            raise InputError(f"cannot open the LMDB: {error}") from None
+        self.length = self._file.length
 
     def scan(self, key: bytes, values: bool) -> Iterator[Any]:
-        with self._environment.begin() as transaction:
-            cursor = transaction.cursor()
-            if cursor.set_range(key):
-                yield from cursor.iternext() if values else cursor.iternext(values=False)
+        return self._file.scan(key, values)
+
+    def has_changed(self) -> bool:
+        return self._file.has_changed()
 
 
 def import_plyvel() -> Any:
@@ -144,7 +140,7 @@ class LevelDb(Database):
 
 
 BACKENDS: dict[str, type[Database]] = {"LMDB": Lmdb, "LEVELDB": LevelDb}
-# Neither library lets a process open a database twice. The inode tells a database from one made anew in its place.
+# A process cannot open a LevelDB twice. The inode tells a database from one made anew in its place.
 _OPEN: weakref.WeakValueDictionary[tuple[str, int], Database] = weakref.WeakValueDictionary()
 _OPENING = threading.Lock()
 
@@ -159,6 +155,8 @@ def open_database(folder: str, backend: str) -> Database:
         raise InputError(f"the folder is no {backend} database: {advice}")
     landmark = os.path.realpath(os.path.join(folder, BACKENDS[backend].landmark))
     with _OPENING:
-        database = _OPEN.get((landmark, os.stat(landmark).st_ino)) or BACKENDS[backend](os.path.abspath(folder))
+        database = _OPEN.get((landmark, os.stat(landmark).st_ino))
+        if not database or database.has_changed():
+            database = BACKENDS[backend](os.path.abspath(folder))
         _OPEN[landmark, os.stat(landmark).st_ino] = database  # asked again, since opening a LevelDB replaces it
     return database
