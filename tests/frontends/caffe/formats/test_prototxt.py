@@ -103,3 +103,26 @@ def test_error_in_a_net_inside_a_solver(tmp_path):
     (tmp_path / "s").write_text('base_lr: 1\nnet_param {\nlayer { name: "a" tpye: "ReLU" } }')
     with pytest.raises(ModelError, match='s:3: layer "a": unknown field "tpye"'):
         read_solver(tmp_path / "s")
+
+
+@pytest.mark.parametrize(
+    ("rest", "line"),
+    [
+        (b'layer { name: "caf\xe9"\n\n# \xff\n type: "ReLU" }', 2),
+        (b'layer { name: "caf\\351"\n\n type: "\xe9" }', 2),
+        (b'layer { name: "\\303" "\\251"\n "\xe9"\n "b"\n\n }', 3),
+        (b'layer { top: ["a",\n "\xe9"\n\n, "b"] }', 3),
+        (b'layer { blobs { raw_data: "\\377" }\n name: "\xe9"\n\n }', 3),
+        (b'\ninput: "\xe9"\n\n\n', 3),
+        (b'\r\ninput: "\xe9"', 3),
+    ],
+)
+def test_a_string_that_is_not_utf8_is_blamed_on_its_own_line(tmp_path, rest, line):
+    (tmp_path / "net").write_bytes(RELU.encode() + rest)
+    with pytest.raises(ModelError, match=rf"net:{line}: .*not UTF-8 \(byte 0xe9\)"):
+        read_net(tmp_path / "net")
+
+
+def test_a_windows_path_with_single_backslashes_is_explained():
+    with pytest.raises(ModelError, match=r"n:2: .*write a backslash as two"):
+        parse_net(RELU + r'layer { data_param { source: "C:\xyz" } }' + "\n\n", "n")

@@ -1,12 +1,14 @@
 """Protobuf's text format as Caffe's C++ parser takes it, with errors that say where and suggest a name."""
 
+import bisect
 import difflib
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from google.protobuf import text_format
+from google.protobuf import text_encoding, text_format
 
 from isobrew.errors import ModelError
 
@@ -68,11 +70,38 @@ def _explain(error: Any, text: str, name: str) -> ModelError:
     line, column = min(error.GetLine() or 1, len(lines)), error.GetColumn() or 1
     position = sum(len(earlier) + 1 for earlier in lines[: line - 1]) + column - 1
     problem = re.sub(r"^\d+(:\d+)? : ", "", str(error)).removeprefix(f"'{lines[line - 1]}': ").removeprefix("'': ")
+    if problem.startswith("Couldn't parse string") and (fault := _undecodable(text, position)):
+        position, byte = fault
+        line = text.count("\n", 0, position) + 1
+        problem = f"this string is not UTF-8 (byte 0x{byte:02x}): save the file as UTF-8"
+    elif "codec can't" in problem:
+        problem = "this string has a bad escape: write a backslash as two, or use / in a path"
     blocks = list(_blocks(text))
     around = [block for block in blocks if block.start < position and (block.end is None or position < block.end)]
     layer = next((block for block in around if block.field in _LAYER_FIELDS), None)
     label = _layer_label(text, layer, blocks) if layer else ""
     return ModelError(f"{name}:{line}: {label}{_reword(problem, text[max(position - 200, 0) : position])}")
+
+
+def _undecodable(text: str, blamed: int) -> tuple[int, int] | None:
+    """Where the string that is not UTF-8 starts, and its bad byte. Protobuf blames the token that follows it.
+
+    Adjacent strings are one value, and a character may lie across two.
+    """
+    fault = None
+    tokens = (token for token in re.finditer(rf"{STRING_OR_COMMENT}|\w+|\S", text) if token[0][0] != "#")
+    for are_strings, run in itertools.groupby(tokens, lambda token: token[0][0] in "\"'"):
+        strings = list(run)
+        if fault and strings[0].start() >= blamed:
+            break  # an earlier fault was in a field of bytes
+        if are_strings:
+            pieces = [text_encoding.CUnescape(string[0][1:-1]) for string in strings]
+            try:
+                b"".join(pieces).decode()
+            except UnicodeDecodeError as error:
+                index = bisect.bisect(list(itertools.accumulate(map(len, pieces))), error.start)
+                fault = strings[index].start(), error.object[error.start]
+    return fault
 
 
 def _layer_label(text: str, layer: _Block, blocks: list[_Block]) -> str:
