@@ -14,6 +14,8 @@ from isobrew.errors import Error
 from isobrew.files import atomic_write
 from isobrew.ir.types import Array
 
+from .labels import Labels
+
 MAX_LISTED = 10  # an output of up to this many numbers is printed whole
 
 
@@ -22,36 +24,31 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def read_labels(path: Path) -> list[str]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeError:
-        raise Error(f"{path}: labels must be text in UTF-8, one to a line") from None
-    labels = [" ".join(line.split()) for line in text.splitlines() if line.strip()]
-    if not labels:
-        raise Error(f"{path}: this file has no labels")
-    return labels
-
-
 @dataclass
 class Report:
     makers: dict[str, str]  # the type of the layer that writes each blob last
-    labels: list[str]
+    box_classes: dict[str, int]  # for each blob of boxes, the number of classes
+    labels: Labels | None
     top: int
     confidence: float
 
     def lines(self, outputs: dict[str, Array], picture_size: tuple[int, int] | None) -> Iterator[str]:
         scores = {name: y.shape[1] for name, y in outputs.items() if self._holds_scores(name, y, len(outputs) == 1)}
-        if self.labels and scores and len(self.labels) not in scores.values():
-            found = " and ".join(f'"{name}" has {count} classes' for name, count in scores.items())
-            raise Error(f"--labels gives {len(self.labels)} labels, but {found}")
+        counts = scores | {name: self.box_classes[name] for name in outputs if name in self.box_classes}
+        if self.labels and counts and not any(map(self._names, counts.values())):
+            advice = ", counting the background, whose line may be blank" if len(counts) > len(scores) else ""
+            raise self.labels.mismatch(counts, advice)
         for name, y in outputs.items():
-            if self.makers[name] == "DetectionOutput":
+            if name in self.box_classes:
                 yield from self._boxes(name, y.reshape(-1, 7), picture_size)
             elif name in scores:
                 yield from self._classes(name, y.reshape(y.shape[:2]))
             else:
                 yield _summary(name, y)
+
+    def _names(self, classes: int) -> list[str] | None:
+        names = self.labels.of(classes) if self.labels else None
+        return names and [" ".join(name.split()) for name in names]
 
     def _holds_scores(self, name: str, y: Array, is_alone: bool) -> bool:
         """Beside other outputs, a row of numbers may as well be a box or an embedding, unless it is a softmax's."""
@@ -59,15 +56,15 @@ class Report:
         return (
             y.dtype.kind == "f"
             and is_rows
-            and (is_alone or self.makers[name].endswith("Softmax") or y.shape[1] == len(self.labels))
+            and (is_alone or self.makers[name].endswith("Softmax") or self._names(y.shape[1]) is not None)
         )
 
     def _classes(self, name: str, rows: Array) -> Iterator[str]:
-        named, digits = rows.shape[1] == len(self.labels), len(str(rows.shape[1] - 1))
+        names, digits = self._names(rows.shape[1]), len(str(rows.shape[1] - 1))
         for position, row in enumerate(rows):
             yield f"{name}[{position}]:" if len(rows) > 1 else f"{name}:"
             for index in np.argsort(-row, kind="stable")[: self.top]:
-                yield f"  {row[index]:7.4f}  {index:{digits}}  {self.labels[index] if named else ''}".rstrip()
+                yield f"  {row[index]:7.4f}  {index:{digits}}  {names[index] if names else ''}".rstrip()
 
     def _boxes(self, name: str, rows: Array, picture_size: tuple[int, int] | None) -> Iterator[str]:
         """A row is the picture's number, the class (-1 for no box), the score, and the corners from 0 to 1."""
@@ -75,12 +72,13 @@ class Report:
             (row for row in rows.tolist() if row[1] >= 0 and row[2] >= self.confidence), key=lambda r: (r[0], -r[2])
         )
         yield f"{name}: {len(found)} box(es) with a confidence of {self.confidence:g} or more"
+        names = self._names(self.box_classes[name])
         for picture, kind, score, *corners in found:
             if picture_size:
                 box = " ".join(f"{c * extent:z.0f}" for c, extent in zip(corners, picture_size * 2, strict=True))
             else:
                 box = " ".join(f"{c:.4f}" for c in corners) + f" in picture {picture:.0f}"
-            label = f"  {self.labels[int(kind)]}" if kind < len(self.labels) else ""
+            label = f"  {names[int(kind)]}".rstrip() if names else ""
             yield f"  {score:7.4f}  {kind:.0f}{label}  at {box}"
 
 

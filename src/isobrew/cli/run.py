@@ -11,10 +11,12 @@ import click
 import numpy as np
 
 from isobrew.errors import Error, InputError
+from isobrew.frontends.caffe.layers.forks.ssd.detection_output import DetectionOutput
 from isobrew.ir.types import Array
 
 from . import options, results
 from .inputs import Reader, expand, is_input, read_mean
+from .labels import Labels
 
 PATH = click.Path(path_type=Path, readable=False)
 MAX_SIDE = 2**15
@@ -120,14 +122,19 @@ def command(
     if not files:
         taken = f' "{weights}" was taken for the weights.' if weights else ""
         raise click.UsageError(f"Give at least one picture, .npy or .npz file.{taken}")
-    names = results.read_labels(labels) if labels else []
+    names = Labels(labels) if labels else None
     targets = iter(results.destinations(files, save, overwrite) if save else ())
 
     model, net = options.load_model(model_path, weights, blobs, allow_python, arithmetic, device, threads)
-    makers = {name: step.type for step in net.steps for name in step.output_names}
+    makers = {name: step for step in net.steps for name in step.output_names}
+    box_classes = {
+        name: step.traits.settings.num_classes
+        for name, step in makers.items()
+        if isinstance(step.traits, DetectionOutput)
+    }
     types = {name: net.variables[name].storage.dtype for name in net.inputs}
     reader = Reader(model.inputs, types, size, mean, scale, channels == "rgb")
-    report = results.Report(makers, names, top, confidence)
+    report = results.Report({name: step.type for name, step in makers.items()}, box_classes, names, top, confidence)
     if save:
         save.mkdir(parents=True, exist_ok=True)
 
