@@ -90,6 +90,13 @@ def test_an_encode_type_gives_all_records_the_same_channels(pixels, flags, chann
     np.testing.assert_array_equal(images("files"), images("raw"))
 
 
+def test_an_encode_type_does_not_trust_a_files_name(pixels):
+    write_picture("other.bmp", 4, 5, 3)
+    os.replace("other.bmp", "pics/é 1.png")
+    call("convert_imageset -encode_type PNG pics/ list files")
+    assert all(datum.data.startswith(b"\x89PNG") for datum in records("files").values())
+
+
 def test_leveldb(pixels):
     pytest.importorskip("plyvel")
     call("convert_imageset -backend leveldb pics/ list db")
@@ -166,4 +173,4 @@ def test_each_program_is_installed_under_its_own_name(name, monkeypatch, capsys)
     monkeypatch.setattr("__main__.__package__", None)  # or click names the program after pytest
     with pytest.raises(SystemExit, match="0"):
         getattr(importlib.import_module(module), function)()
-    assert f" {name} [OPTIONS]" in capsys.readouterr().out
+    assert f" {function if 'tools' in module else name} [OPTIONS]" in capsys.readouterr().out

@@ -16,6 +16,8 @@ from isobrew.ir.types import Array
 
 from . import tools
 
+LOG_EVERY = 10000
+
 
 def _images(folder: str, backend: str) -> Iterator[tuple[str, Array]]:
     database = open_database(folder, backend)
@@ -35,6 +37,7 @@ def _images(folder: str, backend: str) -> Iterator[tuple[str, Array]]:
 def mean_image(folder: str, backend: str) -> Array:
     """The sum is in float64, where that of any number of bytes is exact."""
     total, count = None, 0
+    log.log("Starting iteration", "compute_image_mean.cpp:70")
     for record, image in _images(folder, backend):
         total = np.zeros(image.shape) if total is None else total
         if image.shape != total.shape:
@@ -43,10 +46,12 @@ def mean_image(folder: str, backend: str) -> Array:
                 " make the database with --resize_width and --resize_height"
             )
         total += image
-        count += 1
+        if (count := count + 1) % LOG_EVERY == 0:
+            log.log(f"Processed {count} files.", "compute_image_mean.cpp:95")
     if total is None:
         raise InputError("the database is empty")
-    log.log(f"Processed {count} files.", "compute_image_mean.cpp:101")
+    if count % LOG_EVERY:
+        log.log(f"Processed {count} files.", "compute_image_mean.cpp:101")
     return total / count
 
 

@@ -5,7 +5,6 @@ import random
 from dataclasses import dataclass
 
 import click
-import numpy as np
 
 from isobrew.errors import Error, InputError
 from isobrew.frontends.caffe import log
@@ -13,7 +12,6 @@ from isobrew.frontends.caffe.data.image_list import read_image_list
 from isobrew.frontends.caffe.data.writing import new_database
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.ir.tensor import Shape
-from isobrew.ir.types import Array
 from isobrew.pictures.images import decode, encode
 from isobrew.pictures.resizing import resize
 
@@ -42,23 +40,9 @@ class Converter:
         if not self.encoded:
             (height, width, channels), data = image.shape, image.transpose(2, 0, 1).tobytes()
             return pb.Datum(channels=channels, height=height, width=width, data=data, encoded=False), image.shape
-        own = os.path.splitext(path)[1]
-        wanted = self.encode_type or own
-        if self.height or _format(wanted) != _format(own) or (self.encode_type and not _holds(content, image)):
-            content = encode(image, _format(wanted))
+        if self.height or self.encode_type:
+            content = encode(image, (self.encode_type or os.path.splitext(path)[1]).lower().removeprefix("."))
         return pb.Datum(data=content, encoded=True), image.shape
-
-
-def _holds(content: bytes, image: Array) -> bool:
-    """Whether a Data layer would get these very pixels from the file, so that encoding it again could only lose."""
-    try:
-        return np.array_equal(decode(content, None), image)
-    except InputError:  # it has 16 bits
-        return False
-
-
-def _format(extension: str) -> str:
-    return extension.lower().removeprefix(".").replace("jpeg", "jpg")
 
 
 @click.command("convert_imageset")
@@ -100,8 +84,11 @@ def command(
         if not -(2**31) <= label < 2**31:
             raise InputError(f"{listing}, line {line}: the label {label:g} does not fit in 32 bits")
     if shuffle:
+        log.log("Shuffling data", "convert_imageset.cpp:86")
         random.Random(0).shuffle(entries)
     log.log(f"A total of {len(entries)} images.", "convert_imageset.cpp:89")
+    if encode_type and not encoded:
+        log.log("encode_type specified, assuming encoded=true.", "convert_imageset.cpp:92")
     stored, first_shape = 0, None
     with new_database(database, backend) as put:
         for position, (line, name, label) in enumerate(entries):

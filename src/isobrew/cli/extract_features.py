@@ -63,6 +63,7 @@ def command(
     wanted, rows = [net.blobs[name] for name in names], [0] * len(names)
     with contextlib.ExitStack() as stack:
         puts = [stack.enter_context(new_database(folder, backend)) for folder in folders]
+        log.log("Extracting Features", "extract_features.cpp:133")
         for _ in range(batches):
             net.forward(keep=frozenset(wanted))
             for index, blob in enumerate(wanted):
@@ -72,3 +73,4 @@ def command(
                     rows[index] += 1
     for name, count in zip(names, rows, strict=True):
         log.log(f"Extracted features of {count} query images for feature blob {name}", "extract_features.cpp:176")
+    log.log("Successfully extracted the features!", "extract_features.cpp:181")

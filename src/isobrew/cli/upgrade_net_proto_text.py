@@ -2,6 +2,7 @@
 
 import click
 
+from isobrew.frontends.caffe import log
 from isobrew.frontends.caffe.definitions import read_net
 
 from .tools import write_prototxt
@@ -12,4 +13,6 @@ from .tools import write_prototxt
 @click.argument("new")
 def command(old: str, new: str) -> None:
     """Rewrite a net's prototxt in the current form."""
+    log.configure()
     write_prototxt(new, read_net(old).net)
+    log.log(f"Wrote upgraded NetParameter text proto to {new}", "upgrade_net_proto_text.cpp:49")

@@ -2,6 +2,7 @@
 
 import click
 
+from isobrew.frontends.caffe import log
 from isobrew.frontends.caffe.formats.text import read_solver
 
 from .tools import write_prototxt
@@ -12,4 +13,6 @@ from .tools import write_prototxt
 @click.argument("new")
 def command(old: str, new: str) -> None:
     """Rewrite a solver's prototxt in the current form."""
+    log.configure()
     write_prototxt(new, read_solver(old))
+    log.log(f"Wrote upgraded SolverParameter text proto to {new}", "upgrade_solver_proto_text.cpp:49")
