@@ -40,7 +40,8 @@ importlib.import_module("caffe.pycaffe")
 
 def _launcher(program: str) -> str:
     """With -P, as in an installed program, the working folder is not on the import path."""
-    words = [sys.executable, "-P", "-m", "isobrew", *([] if program == "caffe" else [program])]
+    as_caffe = ["-c", 'from isobrew.cli import main; main(prog_name="caffe")']
+    words = [sys.executable, "-P", *(as_caffe if program == "caffe" else ["-m", "isobrew", program])]
     return f'#!/bin/sh\n{MARK}\nexec {shlex.join(words)} "$@"\n'
 
 
