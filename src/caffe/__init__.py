@@ -3,7 +3,7 @@
 from isobrew.frontends.caffe.formats.schema import pb as _pb
 from isobrew.frontends.caffe.layers.core.python import UserLayer as Layer
 
-from . import _caffe, io, proto, pycaffe
+from . import _caffe, classifier, detector, io, net_spec, proto, pycaffe
 from ._net import Net
 from ._settings import init_log, layer_type_list, log, set_device, set_mode_cpu, set_mode_gpu, set_random_seed
 from ._solvers import AdaDeltaSolver, AdaGradSolver, AdamSolver, NesterovSolver, RMSPropSolver, SGDSolver, get_solver
@@ -33,6 +33,8 @@ __all__ = [
     "SGDSolver",
     "Timer",
     "_caffe",
+    "classifier",
+    "detector",
     "get_solver",
     "has_nccl",
     "init_log",
@@ -40,6 +42,7 @@ __all__ = [
     "layer_type_list",
     "layers",
     "log",
+    "net_spec",
     "params",
     "proto",
     "pycaffe",

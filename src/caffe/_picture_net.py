@@ -40,7 +40,7 @@ class PictureNet(Net):
         if channel_swap is not None:
             self.transformer.set_channel_swap(name, channel_swap)
 
-    def _scores(self, pictures: Iterable[Array]) -> Array:
+    def _isobrew_scores(self, pictures: Iterable[Array]) -> Array:
         """The first output, with a row for each picture."""
         name, prepared = self.inputs[0], []
         for picture in pictures:

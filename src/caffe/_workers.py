@@ -11,7 +11,7 @@ from isobrew.frontends.caffe.worker import WORKER
 
 
 class _WrapsSolver(Protocol):
-    _solver: Solver
+    _isobrew_solver: Solver
 
 
 def solver_count() -> int:
@@ -54,7 +54,7 @@ class NCCL:
             raise Error(f"the solver rank, {rank}, must be below the solver count, {count}")
         if not isinstance(uid, str):
             raise TypeError("the uid must be what NCCL.new_uid() gave")
-        self._group = solver._solver.join(LocalLink(uid, rank, count))
+        self._group = solver._isobrew_solver.join(LocalLink(uid, rank, count))
 
     @staticmethod
     def new_uid() -> str:

@@ -34,6 +34,6 @@ class Classifier(PictureNet):
         """A row of scores for each picture: the mean over ten crops or, without `oversample`, the centre's."""
         crops = (io.oversample([io.resize_image(picture, self.image_dims)], self.crop_dims) for picture in inputs)
         if not oversample:
-            return self._scores(ten[_CENTRE] for ten in crops)
-        scores = self._scores(crop for ten in crops for crop in ten)
+            return self._isobrew_scores(ten[_CENTRE] for ten in crops)
+        scores = self._isobrew_scores(crop for ten in crops for crop in ten)
         return np.asarray(scores.reshape(len(scores) // _CROPS, _CROPS, -1).mean(axis=1))

@@ -70,7 +70,7 @@ class Detector(PictureNet):
                     found.append({"window": window, "filename": filename})
                     yield self.crop(picture, window)
 
-        scores = self._scores(crops())
+        scores = self._isobrew_scores(crops())
         return [detection | {"prediction": row} for detection, row in zip(found, scores, strict=True)]
 
     def detect_selective_search(self, image_fnames: Iterable[StrPath]) -> list[dict[str, Any]]:

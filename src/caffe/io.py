@@ -1,13 +1,17 @@
 """Arrays to and from Caffe's messages, and pictures made ready for a net.
 
 A picture here is height x width x channels, in RGB order, with values from 0 to 1.
+
+Scripts rely on the modules that this one imports in Caffe. Those that are slow to import wait for their first use.
 """
 
 import os
+import urllib.request  # noqa: F401
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import PIL.Image  # noqa: F401
 from numpy.typing import ArrayLike
 
 from isobrew.errors import InputError
@@ -22,6 +26,28 @@ from .proto import caffe_pb2
 
 Extents = Sequence[int] | Array
 _NOT_FOR_PILLOW = ".tif", ".tiff", ".lsm", ".stk", ".dcm"
+
+
+def __getattr__(name: str) -> Any:
+    if name != "skimage":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import skimage.io
+
+    return skimage
+
+
+def resize(*args: Any, **kwargs: Any) -> Any:
+    """scikit-image's, which is slow to import."""
+    from skimage import transform
+
+    return transform.resize(*args, **kwargs)
+
+
+def zoom(*args: Any, **kwargs: Any) -> Any:
+    """SciPy's, which is slow to import."""
+    from scipy import ndimage
+
+    return ndimage.zoom(*args, **kwargs)
 
 
 def blobproto_to_array(blob: Message, return_diff: bool = False) -> Array:
@@ -88,14 +114,10 @@ def resize_image(im: Array, new_dims: Extents, interp_order: int = 1) -> Array:
         raise InputError(f"a picture must be height x width x channels, not {im.shape}")
     size = tuple(int(extent) for extent in new_dims)
     if im.shape[2] not in (1, 3):
-        from scipy.ndimage import zoom
-
         return np.asarray(zoom(im, (*np.divide(size, im.shape[:2]), 1), order=interp_order), np.float32)
     least, most = im.min(), im.max()
     if least == most:
         return np.full((*size, im.shape[2]), least, np.float32)
-    from skimage.transform import resize
-
     return np.asarray(resize((im - least) / (most - least), size, interp_order) * (most - least) + least, np.float32)
 
 

@@ -1,5 +1,9 @@
 """The names that scripts take from `caffe.pycaffe`."""
 
+from collections import OrderedDict
+
+import numpy as np
+
 from ._net import Net
 from ._solvers import AdaDeltaSolver, AdaGradSolver, AdamSolver, NesterovSolver, RMSPropSolver, SGDSolver
 from ._timer import Timer
@@ -12,7 +16,9 @@ __all__ = [
     "AdamSolver",
     "NesterovSolver",
     "Net",
+    "OrderedDict",
     "RMSPropSolver",
     "SGDSolver",
     "Timer",
+    "np",
 ]

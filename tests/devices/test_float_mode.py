@@ -101,7 +101,7 @@ def test_training(mode, tmp_path, monkeypatch):
     def trained():
         solver = caffe.get_solver("examples/digits/solver.prototxt")
         solver.step(10)
-        return weights_digest(solver.net._net)
+        return weights_digest(solver.net._isobrew_net)
 
     with callers_mode(mode):
         got = trained()

@@ -73,7 +73,7 @@ class CaffeSubject:
 
     def __call__(self, inputs):
         net = self._net
-        net._net.restart()  # so that random numbers and recurrent states do not depend on the passes before
+        net._isobrew_net.restart()  # so that random numbers and recurrent states do not depend on the passes before
         assert self.takes({name: array.shape for name, array in inputs.items()})
         for name, array in inputs.items():
             net.blobs[name].data[...] = array

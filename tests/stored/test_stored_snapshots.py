@@ -25,6 +25,6 @@ def test_format_1_opens_whole_and_resumes_to_the_same_bits(name, tmp_path, monke
 
     solver = caffe.get_solver("solver.prototxt")
     solver.restore(name)
-    assert weights_digest(solver.net._net) == AT_SNAPSHOT
+    assert weights_digest(solver.net._isobrew_net) == AT_SNAPSHOT
     solver.step(4)
-    assert weights_digest(solver.net._net) == LATER
+    assert weights_digest(solver.net._isobrew_net) == LATER

@@ -7,6 +7,18 @@ from isobrew.frontends.caffe.formats.schema import pb as _pb
 __all__ = list(vars(_pb))
 globals().update(vars(_pb))
 
+
+def _name_descriptors(scope: Any, messages: Any, prefix: str) -> None:
+    """Such as `_V1LAYERPARAMETER_LAYERTYPE`, where converters look up the names of enum values."""
+    globals().update(
+        {f"{prefix}_{name.upper()}": each for name, each in (*scope.enum_types_by_name.items(), *messages.items())}
+    )
+    for name, message in messages.items():
+        _name_descriptors(message, message.nested_types_by_name, f"{prefix}_{name.upper()}")
+
+
+_name_descriptors(_pb.DESCRIPTOR, _pb.DESCRIPTOR.message_types_by_name, "")
+
 if TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any: ...

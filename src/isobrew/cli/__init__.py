@@ -4,12 +4,14 @@ import importlib
 import io
 import sys
 import warnings
+from pathlib import PurePath
 from typing import Any
 
 import click
 
 from isobrew.errors import Error, ModelWarning
-from isobrew.version import __version__
+from isobrew.frontends.caffe import log
+from isobrew.version import CAFFE_VERSION, __version__
 
 from . import gflags
 
@@ -48,9 +50,16 @@ class Commands(EntryPoint, click.Group):
         return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        word, rest = gflags.take_command_word(args, COMMANDS)
+        word, rest = gflags.take_command_word(args)
         command = self.get_command(ctx, word) if word else None
-        return super().parse_args(ctx, [word, *gflags.respell(rest, command, word)] if word and command else rest)
+        if word and not command:
+            return super().parse_args(ctx, [word, *rest])
+        program = word if word and word not in gflags.CAFFE_COMMANDS else "caffe"
+        line = gflags.respell(rest, command, program)
+        log.SETTINGS.program, log.SETTINGS.flags = program, line.glog
+        if word and line.arguments != ["--version"]:
+            return super().parse_args(ctx, [word, *line.arguments])
+        return super().parse_args(ctx, line.arguments or (["--help"] if _is_called_caffe(ctx) else []))
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
@@ -71,6 +80,17 @@ class Commands(EntryPoint, click.Group):
                 raise click.ClickException(explain(error)) from None
 
 
+def _is_called_caffe(ctx: click.Context) -> bool:
+    return PurePath(ctx.info_name or "").stem.lower() == "caffe"
+
+
+def _show_version(ctx: click.Context, option: click.Parameter, is_given: bool) -> None:
+    """Programs that drive Caffe read its version here."""
+    if is_given:
+        click.echo(f"caffe version {CAFFE_VERSION}" if _is_called_caffe(ctx) else f"isobrew {__version__}")
+        ctx.exit()
+
+
 def explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
@@ -83,6 +103,13 @@ def explain(error: Exception) -> str:
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
-@click.version_option(__version__, message="isobrew %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and exit.",
+)
 def main() -> None:
     """Run and train Caffe models, with the same bits on every machine."""

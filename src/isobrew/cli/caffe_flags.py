@@ -5,6 +5,7 @@ import click
 from isobrew.devices import open_device, requested_device
 from isobrew.devices.base import Device
 from isobrew.devices.choice import gpu_count, gpu_name
+from isobrew.frontends.caffe import log
 
 
 def _parse_gpus(context: click.Context, option: click.Parameter, text: str | None) -> list[int]:
@@ -42,3 +43,9 @@ gpus = click.option(
 def choose_device(gpu: int | None, name: str | None, threads: int | None) -> Device:
     """--device comes before ISOBREW_DEVICE, and that before -gpu."""
     return open_device(name or requested_device() or (None if gpu is None else gpu_name(gpu)), threads)
+
+
+def log_device(device: Device, origin: str) -> None:
+    log.log(f"Using {device.name}: {device.description}", origin)
+    if device.name.startswith(("cpu", "reference")):
+        log.log("Use CPU.", origin)

@@ -53,7 +53,7 @@ def command(
     log.configure()
     opened, definition = caffe_flags.choose_device(gpu if mode == "GPU" else None, device, threads), read_net(model)
     state = pb.NetState(phase=pb.TEST, level=definition.net.state.level, stage=definition.net.state.stage)
-    net = Net(definition, state, lambda: opened, seed=0, arithmetic=choose_arithmetic(arithmetic))
+    net = Net(definition, state, lambda: opened, seed=0, arithmetic=choose_arithmetic(arithmetic), logs=True)
     load_weights(net, weights)
     if net.inputs:
         raise InputError(f"{model} has Input layers, which nothing would fill: use a version with data layers")

@@ -42,11 +42,11 @@ def command(
         raise click.UsageError("--weights names no file.")
     log.configure()
     opened, definition = caffe_flags.choose_device(gpu, device, threads), read_net(model)
-    log.log(f"Using {opened.name}: {opened.description}", "caffe.cpp:275")
+    caffe_flags.log_device(opened, "caffe.cpp:275")
     state = pb.NetState()
     state.CopyFrom(definition.net.state)
     state.MergeFrom(pb.NetState(phase=pb.TEST, level=level, stage=stages))
-    net = Net(definition, state, lambda: opened, seed=0, arithmetic=choose_arithmetic(arithmetic))
+    net = Net(definition, state, lambda: opened, seed=0, arithmetic=choose_arithmetic(arithmetic), logs=True)
     load_weights(net, *paths)
 
     def log_batch(batch: int, outputs: list[Array]) -> None:

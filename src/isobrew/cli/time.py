@@ -134,7 +134,7 @@ def command(
         raise click.UsageError("Give one model, and its weights if you like.")
     log.configure()
     opened = caffe_flags.choose_device(gpu, device, threads)
-    log.log(f"Using {opened.name}: {opened.description}", "caffe.cpp:352")
+    caffe_flags.log_device(opened, "caffe.cpp:352")
     if is_onnx(paths[0]):
         if only == "layers":
             raise click.UsageError("An ONNX model has no backward pass, and so only the table of kernels.")
@@ -144,17 +144,19 @@ def command(
         return
     definition = read_net(paths[0])
 
-    def build(phase: int) -> Net:
+    def build(phase: int, logs: bool = False) -> Net:
         state = pb.NetState()
         state.CopyFrom(definition.net.state)
         state.MergeFrom(pb.NetState(phase=phase, level=level, stage=stages))
-        net = Net(definition, state, lambda: opened, 0, opened.real, arithmetic=choose_arithmetic(arithmetic))
+        net = Net(
+            definition, state, lambda: opened, 0, opened.real, arithmetic=choose_arithmetic(arithmetic), logs=logs
+        )
         if stored := split_paths(*paths[1:]):
             load_weights(net, *stored)
         _fill_inputs(net, batch)
         return net
 
-    net = build(pb.Phase.Value(phase))
+    net = build(pb.Phase.Value(phase), logs=only != "kernels")
     if only != "kernels":
         _log_as_caffe(net, iterations)
         net.functions.clear()

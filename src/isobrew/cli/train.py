@@ -123,13 +123,14 @@ def command(
             opened = workers.choose_device(link, gpus, solvers_gpu, device, threads)
         else:
             opened = caffe_flags.choose_device(next(iter(gpus), solvers_gpu), device, threads)
-        log.log(f"Using {opened.name}: {opened.description}", "caffe.cpp:211")
+        caffe_flags.log_device(opened, "caffe.cpp:211")
         solver = Solver(param, path, lambda: opened, arithmetic=arithmetic)
         solver.requests = requests
         if snapshot:
             solver.restore(snapshot)
         if link:
             solver.join(link).copy_weights()
+        log.log("Starting Optimization", "caffe.cpp:248")
         try:
             with _progress(solver) as redraw:
                 solver.optimize(redraw)

@@ -16,6 +16,7 @@ from isobrew.devices.base import Device
 from isobrew.devices.choice import gpu_count, gpu_name, share_of_cores
 from isobrew.devices.gpu import device_count
 from isobrew.errors import Error, ModelWarning
+from isobrew.frontends.caffe import log
 from isobrew.frontends.caffe.train.workers.link import Link, WorkerLost
 from isobrew.frontends.caffe.worker import WORKER
 
@@ -29,7 +30,7 @@ FOR_THE_CAUSE_SECONDS = 10
 
 def same_command(context: click.Context) -> list[str]:
     """The arguments that run this command again."""
-    arguments = [str(context.command.name)]
+    arguments = [str(context.command.name), *(f"--{name}={value}" for name, value in log.SETTINGS.flags.items())]
     for option in context.command.params:
         value = context.params[str(option.name)]
         if value not in (None, []):

@@ -37,15 +37,7 @@ class Blob(Variable):
     def diff(self) -> Array:
         return self.diff_storage.view(self.shape)
 
-    @property
-    def _gpu_data_ptr(self) -> int:
-        return self._cuda_address(self.storage)
-
-    @property
-    def _gpu_diff_ptr(self) -> int:
-        return self._cuda_address(self.diff_storage)
-
-    def _cuda_address(self, storage: Storage) -> int:
+    def cuda_address(self, storage: Storage) -> int:
         """Where the numbers lie on the GPU, in row-major order, for other CUDA code to read or write."""
         device = self.device()
         if not device.name.startswith("cuda"):

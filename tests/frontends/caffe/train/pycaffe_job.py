@@ -35,7 +35,8 @@ def work(uid, rank, count, twist):
     if rank == 0:
         solver.snapshot()
     solver.step(solver.param.max_iter - 1)
-    print(f"worker {caffe.solver_rank()} of {caffe.solver_count()}: {weights_digest(solver.net._net)}, {held[0].sum()}")
+    digest = weights_digest(solver.net._isobrew_net)
+    print(f"worker {caffe.solver_rank()} of {caffe.solver_count()}: {digest}, {held[0].sum()}")
 
 
 def main(twist="", work=work):

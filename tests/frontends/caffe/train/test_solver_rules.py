@@ -244,7 +244,6 @@ def test_memory_data_feeds_a_solver():
         ('lr_policy: "step"', "stepsize"),
         ('lr_policy: "poly"', "max_iter"),
         ('lr_policy: "cosine"', 'lr_policy "cosine"'),
-        ("", "no lr_policy"),
         (f'{FIXED} type: "Adagrad"', 'type "Adagrad"'),
         (f'{FIXED} type: "AdaGrad" momentum: 0.9', "momentum"),
         (f'{FIXED} type: "Adam" momentum2: 1', "momentum2"),

@@ -44,9 +44,9 @@ def run(line, status=0):
 
 
 def messages(text):
-    return [
-        re.fullmatch(r"I\d{4} \d\d:\d\d:\d\d\.\d{6} +\d+ \w+\.cpp:\d+\] (.*)", line)[1] for line in text.splitlines()
-    ]
+    """Those after the nets are set up."""
+    lines = text.rpartition("Network initialization done.\n")[2].splitlines()
+    return [re.fullmatch(r"I\d{4} \d\d:\d\d:\d\d\.\d{6} +\d+ \w+\.cpp:\d+\] (.*)", line)[1] for line in lines]
 
 
 def digest_in(output):
@@ -81,8 +81,9 @@ def test_the_log_has_caffes_lines():
         "    Test net output #N: accuracy = N",
         "    Test net output #N: loss = N (* N = N loss)",
     ]
-    assert [re.sub(r"\d+(\.\d+)?(e[-+]\d+)?", "N", line) for line in messages(result.stderr)][1:] == [
-        *("Random seed: N", "Solving Rows", "Learning Rate Policy: fixed", *tested, *shown, *shown),
+    assert [re.sub(r"\d+(\.\d+)?(e[-+]\d+)?", "N", line) for line in messages(result.stderr)] == [
+        *("Solver scaffolding done.", "Starting Optimization"),
+        *("Solving Rows", "Learning Rate Policy: fixed", *tested, *shown, *shown),
         "Snapshotting to binary proto file solver_iter_N.caffemodel",
         "Snapshotting solver state to binary proto file solver_iter_N.solverstate",
         *("Iteration N, loss = N", *tested, "Optimization Done."),
@@ -99,7 +100,7 @@ def test_the_test_command_repeats_the_final_scores():
 
 def test_the_digest_is_that_of_the_last_snapshot_and_of_pycaffe():
     printed = digest_in(run(f"train -solver {write_job(CONVNET, f'{SGD} max_iter: 8 display: 4')}").stdout)
-    assert printed == weights_digest(caffe.Net("net.prototxt", "solver_iter_8.caffemodel", caffe.TEST)._net)
+    assert printed == weights_digest(caffe.Net("net.prototxt", "solver_iter_8.caffemodel", caffe.TEST)._isobrew_net)
     assert printed == trained(CONVNET)
 
 
@@ -119,7 +120,7 @@ def test_glog_settings(monkeypatch):
     monkeypatch.setenv("GLOG_log_dir", "absent")
     assert '"absent"' in run("train -solver solver.prototxt", status=1).stderr
     monkeypatch.setenv("GLOG_log_dir", ".")
-    assert run("train -solver solver.prototxt").stderr == next(Path().glob("caffe.INFO.*")).read_text()
+    assert run("train -solver solver.prototxt").stderr == next(Path().glob("*.INFO.*")).read_text().split("] msg\n")[1]
     monkeypatch.setenv("GLOG_minloglevel", "1")
     assert run("train -solver solver.prototxt").stderr == ""
 

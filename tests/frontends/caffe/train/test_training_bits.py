@@ -201,7 +201,7 @@ def test_resuming_restores_recurrent_state():
 
 def test_the_host_does_not_wait_between_displays(monkeypatch):
     card = use_card(monkeypatch)
-    solver, waits = make_solver(CONVNET, f"{ADAM} display: 10")._solver, []
+    solver, waits = make_solver(CONVNET, f"{ADAM} display: 10")._isobrew_solver, []
     solver.step(21, lambda: waits.append(card.waits))
     assert waits[0] == waits[9] < waits[10] == waits[19] < waits[20]
 

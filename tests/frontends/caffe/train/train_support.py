@@ -96,7 +96,7 @@ def make_solver(net, settings=SGD, seed=1):
 
 
 def digest_of(solver):
-    return weights_digest(solver.net._net)
+    return weights_digest(solver.net._isobrew_net)
 
 
 def trained(net, settings=SGD, seed=1, iterations=8):

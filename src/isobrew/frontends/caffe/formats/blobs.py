@@ -27,6 +27,7 @@ class StoredBlob:
 
     data: Array  # float32; may be a read-only, unaligned view of the file's bytes
     legacy: bool = False  # the shape came from num, channels, height and width
+    diff: Array | None = None  # flat
 
     def fits(self, shape: Sequence[int]) -> bool:
         """Whether Caffe would load this into a blob of that shape."""
@@ -57,7 +58,17 @@ def decode_blob(blob: wire.Fields, where: str) -> StoredBlob:
         values = np.frombuffer(content, dtype).reshape(shape)
     except ValueError as error:
         raise ModelError(f"{where}: its shape {shape} is impossible: {error}") from None
-    return StoredBlob(values.astype(np.float32, copy=False), legacy)
+    return StoredBlob(values.astype(np.float32, copy=False), legacy, _stored_diff(blob))
+
+
+def _stored_diff(blob: wire.Fields) -> Array | None:
+    for field, dtype in ("double_diff", np.dtype("<f8")), ("diff", np.dtype("<f4")):
+        if any(chunks := blob.chunks(field)):
+            content = chunks[0] if len(chunks) == 1 else b"".join(chunks)
+            if len(content) % dtype.itemsize:
+                raise DecodeError(f"its {field} is cut short")
+            return np.frombuffer(content, dtype)
+    return None
 
 
 def decode_blobs(chunks: Sequence[memoryview], where: str) -> list[StoredBlob]:

@@ -1,6 +1,7 @@
 """Weights files: the binary .caffemodel in all three versions, and HDF5."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 from google.protobuf.message import DecodeError
@@ -85,7 +86,7 @@ def _read_layer(path: StrPath, layer: wire.Fields) -> StoredLayer:
     name = layer.string("name").decode(errors="backslashreplace")
     blobs = decode_blobs(layer.chunks("blobs"), f'{path}: layer "{name}", blob')
     if layer.string("type") == b"BN":  # one fork stores as (1, C) what the others store as (1, C, 1, 1)
-        blobs = [StoredBlob(blob.data[:, :, None, None]) if blob.data.ndim == 2 else blob for blob in blobs]
+        blobs = [replace(b, data=b.data[:, :, None, None]) if b.data.ndim == 2 else b for b in blobs]
     return name, [*blobs]
 
 

@@ -19,6 +19,7 @@ from isobrew.ir.random import KEY_TYPE, key_array, new_key
 from isobrew.runtime.lazy import Lazy
 from isobrew.runtime.storage import Storage
 
+from .setup_log import SetupLog
 from .step import CarriedStates, DeviceStep, HostStep, LayerStep, Learnable
 from .wiring import Entry, insert_splits, select_layers
 
@@ -39,8 +40,10 @@ class NetBuilder:
         key: Storage,
         carried: CarriedStates,
         layer_type: Callable[[str], Callable[..., Layer]],
+        setup_log: SetupLog,
     ) -> None:
         self._graph, self._seed, self._key, self._carried, self._layer_type = graph, seed, key, carried, layer_type
+        self._log = setup_log
         self.steps: list[LayerStep] = []
         self.blobs: dict[str, Blob] = {}
         self.learnables: list[Learnable] = []
@@ -51,7 +54,9 @@ class NetBuilder:
     def add_layers(self, definition: Definition, state: Message) -> None:
         """Also names the graph's inputs and outputs."""
         unread: set[str] = set()
-        for entry in insert_splits(select_layers(definition, state)):
+        selected = select_layers(definition, state)
+        self._log.begin(definition.net, state, (entry.spec for entry in selected))
+        for entry in insert_splits(selected):
             with error_context(entry.where):
                 self._add(entry, state.phase)
             unread.difference_update(entry.spec.bottom)
@@ -63,6 +68,7 @@ class NetBuilder:
         layer = self._layer_type(spec.type)(spec, phase, self._seed, self._occurrences[spec.name])
         self._occurrences[spec.name] += 1
         names = list(spec.top) or ([UNNAMED] if layer.is_loss else [])
+        self._log.create(spec, names)
         _check_count("bottom", len(spec.bottom), layer.bottom_count)
         _check_count("top", len(names), layer.top_count)
         require(len(spec.propagate_down) in (0, len(spec.bottom)), "give propagate_down once for each bottom, or never")
@@ -86,6 +92,7 @@ class NetBuilder:
         step.is_input = isinstance(layer, Input)
         self._graph.inputs += names if step.is_input else []
 
+        before = [blob.shape for blob in bottoms]
         if isinstance(step, DeviceStep):
             step.key, step.carried, step.layer.arithmetic = self._key, self._carried, self._graph.arithmetic
             parameters = step.layer.setup(*(blob.shape for blob in bottoms))
@@ -94,6 +101,7 @@ class NetBuilder:
         else:
             assert isinstance(layer, HostLayer)
             layer.setup(bottoms, step.tops)
+            step.reshape()  # a Python layer may add its parameters there
             learns = [True] * len(layer.blobs)
         self._register_parameters(step, learns)
         for top in step.tops if layer.shares != "nothing" else ():
@@ -101,9 +109,10 @@ class NetBuilder:
             top.diff_storage = bottoms[0].diff_storage if layer.shares == "data and diff" else top.diff_storage
         for top in step.tops:
             self._first_writers.setdefault(top.storage, layer)
-        before = [blob.shape for blob in bottoms]
-        step.reshape()
+        if isinstance(step, DeviceStep):
+            step.reshape()
         require(before == [blob.shape for blob in bottoms], "it changes the shape, so it cannot work in place")
+        self._log.set_up(step, self.steps)
         self.steps.append(step)
 
     def _parameter(self, step: LayerStep, index: int, parameter: Parameter) -> Blob:
@@ -129,6 +138,9 @@ class NetBuilder:
             array = blob_to_array(listed)
             require(array.size == blob.count, f"it lists a blob of shape {array.shape} where it needs {blob.shape}")
             blob.storage.write(array)
+            if diff := listed.double_diff or listed.diff:
+                require(len(diff) == blob.count, f"it lists a diff of {len(diff)} values where it needs {blob.count}")
+                blob.diff_storage.write(np.array(diff))
         for index, blob in enumerate(blobs):
             blob.device = self._graph.device
             settings = spec.param[index] if index < len(spec.param) else pb.ParamSpec()

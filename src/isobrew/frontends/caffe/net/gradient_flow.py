@@ -7,7 +7,7 @@ from isobrew.frontends.caffe.blob import Blob
 from .step import LayerStep
 
 
-def mark_backward(steps: Sequence[LayerStep], force: bool) -> None:
+def mark_backward(steps: Sequence[LayerStep]) -> None:
     """A gradient is computed where it comes from a loss and leads to a parameter that learns."""
     leads_to_parameter: set[Blob] = set()
     for step in steps:
@@ -27,7 +27,9 @@ def mark_backward(steps: Sequence[LayerStep], force: bool) -> None:
             under_loss.update(step.bottoms)
         cut_off.update(b for b, needed in zip(step.bottoms, step.bottom_needs_gradient, strict=True) if not needed)
 
-    for step in steps if force else ():
+
+def force_backward(steps: Sequence[LayerStep]) -> None:
+    for step in steps:
         step.runs_backward = True
         step.bottom_needs_gradient = [True] * len(step.bottoms)
         step.param_needs_gradient = [True] * len(step.param_needs_gradient)

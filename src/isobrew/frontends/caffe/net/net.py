@@ -22,7 +22,8 @@ from isobrew.runtime.variable import Variable
 
 from . import debug
 from .building import NetBuilder
-from .gradient_flow import mark_backward
+from .gradient_flow import force_backward, mark_backward
+from .setup_log import SetupLog
 from .step import Backward, CarriedStates, HostStep, LayerStep
 
 REDRAW_STRIDE = 2**40  # sets the draws of repeated partial passes apart from any batch's
@@ -55,7 +56,9 @@ class Net(Graph):
         layer_type: Callable[[str], Callable[..., Layer]] = layer_class,
         *,
         arithmetic: Arithmetic = DEFAULT,
+        logs: bool = False,
     ) -> None:
+        """With `logs`, it tells of its layers and of the weights that it passes over, as Caffe does."""
         super().__init__(definition.path, definition.net.name, device, real, arithmetic)
         self.phase, self.seed = state.phase, seed
         self.debug_info: bool = definition.net.debug_info
@@ -63,13 +66,17 @@ class Net(Graph):
         self.key = Storage(real, dtype=KEY_TYPE)
         self.carried: CarriedStates = {}
         self.callbacks = Callbacks([], [], [], [])
-        built = NetBuilder(self, seed, self.key, self.carried, layer_type)
+        self.setup_log = SetupLog(logs)
+        built = NetBuilder(self, seed, self.key, self.carried, layer_type, self.setup_log)
         built.add_layers(definition, state)
         self.steps, self.blobs, self.learnables = built.steps, built.blobs, built.learnables
         self.variables.update(self.blobs)
         self.losses = [(t, w) for step in self.steps for t, w in zip(step.tops, step.loss_weights, strict=True) if w]
         self.results = frozenset([*(self.blobs[name] for name in self.outputs), *(blob for blob, _ in self.losses)])
-        mark_backward(self.steps, definition.net.force_backward)
+        mark_backward(self.steps)
+        self.setup_log.end(self.steps, self.outputs)  # Caffe's lines take no account of force_backward
+        if definition.net.force_backward:
+            force_backward(self.steps)
 
         # The backward pass of a layer that works in place writes over its own loss weight.
         self._overwritten = {top for step in self.steps for top in step.tops if top in step.bottoms}

@@ -37,6 +37,8 @@ def load_weights(net: Net, *paths: StrPath, may_miss: bool = False) -> None:
     for path in paths:
         waiting, matched = _steps_by_name(net), False
         for name, stored in read_weights(path):
+            if name not in waiting:
+                net.setup_log.ignore_source(name)
             if not stored or not waiting.get(name):
                 continue
             step = waiting[name].pop(0)
@@ -58,6 +60,13 @@ def load_weights(net: Net, *paths: StrPath, may_miss: bool = False) -> None:
                         f" {source.data.shape}; to learn this layer afresh, rename it"
                     )
                 writes[blob.storage] = source.data
+                if source.diff is not None:
+                    if source.diff.size != blob.count:
+                        raise ModelError(
+                            f"{step.where}: its parameter {index} has {blob.count} values,"
+                            f" but {os.fspath(path)} holds a diff of {source.diff.size}"
+                        )
+                    writes[blob.diff_storage] = source.diff
         if net.learnables and not matched and not may_miss:
             raise ModelError(f"{os.fspath(path)} holds weights for none of the layers in {net.path}")
     for storage, array in writes.items():

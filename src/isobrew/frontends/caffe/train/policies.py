@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from isobrew.errors import require
+from isobrew.errors import ModelError, require
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.ir.evaluate import compute
 from isobrew.ir.functions import power, sigmoid
@@ -58,11 +58,16 @@ POLICIES: dict[str, Callable[[Message, int, int], float]] = {
 
 
 def check_policy(param: Message) -> None:
+    """It may have none, since scripts make a solver just to reach its nets."""
     policy, known = param.lr_policy, ", ".join(POLICIES)
-    require(policy, f"it has no lr_policy: give one of {known}")
-    require(policy in POLICIES, f'unknown lr_policy "{policy}": use one of {known}')
+    require(not policy or policy in POLICIES, f'unknown lr_policy "{policy}": use one of {known}')
     require(policy != "step" or param.stepsize > 0, 'the lr_policy "step" needs a stepsize above 0')
     require(policy != "poly" or param.max_iter > 0, 'the lr_policy "poly" needs a max_iter above 0')
+
+
+def require_policy(param: Message, path: str) -> None:
+    if not param.lr_policy:
+        raise ModelError(f"{path}: it has no lr_policy, which an update needs: give one of {', '.join(POLICIES)}")
 
 
 def step_at(param: Message, iteration: int, previous: int) -> int:

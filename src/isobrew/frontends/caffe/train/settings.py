@@ -66,6 +66,19 @@ def net_definitions(param: Message, path: str) -> list[tuple[Definition, Message
     ]
 
 
+def net_headings(param: Message) -> list[tuple[str, str]]:
+    """For each of those nets, the log's line that says where it comes from, and that line's origin."""
+    field = next(field for field in TRAIN_NET_FIELDS if param.HasField(field))
+    given = getattr(param, field)
+    train = f"from {field} file: {given}" if isinstance(given, str) else f"specified in {field}."
+    tests = ["test_net_param"] * len(param.test_net_param) + [f"test_net file: {name}" for name in param.test_net]
+    tests += [f"net file: {given}" if field == "net" else field] * (len(param.test_iter) - len(tests))
+    return [
+        (f"Creating training net {train}", "solver.cpp:87"),
+        *((f"Creating test net (#{k}) specified by {test}", "solver.cpp:172") for k, test in enumerate(tests)),
+    ]
+
+
 def snapshot_prefix(param: Message, path: str) -> str:
     """With no prefix, or a folder as the prefix, snapshots are named after the solver's file."""
     prefix: str = param.snapshot_prefix

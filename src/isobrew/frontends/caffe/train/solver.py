@@ -17,7 +17,7 @@ from isobrew.ir.types import Array
 
 from . import snapshots
 from .diagnosis import diagnose
-from .policies import learning_rate, step_at
+from .policies import learning_rate, require_policy, step_at
 from .scoring import Score, evaluate, read_outputs, scores
 from .settings import check_settings, snapshot_prefix
 from .signals import Requests
@@ -82,6 +82,7 @@ class Solver(TrainingState):
     @property
     def rate(self) -> float:
         """The learning rate of the next update."""
+        require_policy(self.param, self._path)
         return learning_rate(self.param, self.iter, step_at(self.param, self.iter, self.current_step))
 
     def optimize(self, after_iteration: Callback = lambda: None) -> None:
@@ -113,6 +114,8 @@ class Solver(TrainingState):
     @default_float_mode()
     def step(self, count: int, after_iteration: Callback = lambda: None) -> None:
         param, end = self.param, self.iter + count
+        if count > 0:
+            require_policy(param, self._path)
         if self.iter == self._displayed[1]:
             self._displayed = time.monotonic(), self.iter
         self._snapshot_iter = None

@@ -7,6 +7,7 @@ from isobrew.devices.base import Device
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.log import log
 from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.caffe.net.setup_log import log_message
 from isobrew.frontends.caffe.net.weights import load_weights, share_weights, split_paths
 from isobrew.frontends.caffe.worker import WORKER
 from isobrew.ir.arithmetic import DEFAULT, requested_arithmetic
@@ -14,7 +15,7 @@ from isobrew.ir.arithmetic import DEFAULT, requested_arithmetic
 from .diagnosis import keep_originals
 from .gradients import Gradients
 from .monitor import FaultMonitor
-from .settings import net_definitions
+from .settings import net_definitions, net_headings
 from .update import Update
 
 
@@ -33,13 +34,17 @@ class TrainingState:
         seed = param.random_seed if param.random_seed >= 0 else secrets.randbits(63) if seed is None else seed
         log(f"Random seed: {seed}")
         self.requested_arithmetic = asked = requested_arithmetic(arithmetic)
-        self.net, *self.test_nets = (
-            Net(net, state, device, seed, arithmetic=asked or DEFAULT) for net, state in net_definitions(param, path)
-        )
+        log_message("Initializing solver from parameters:", param, "solver.cpp:44")
+        nets = []
+        for (definition, state), heading in zip(net_definitions(param, path), net_headings(param), strict=True):
+            log(*heading)
+            nets.append(Net(definition, state, device, seed, arithmetic=asked or DEFAULT, logs=True))
+        self.net, *self.test_nets = nets
         for net in self.net, *self.test_nets:
             net.debug_info = False
         for net in self.test_nets:
             share_weights(net, self.net)
+        log("Solver scaffolding done.", "solver.cpp:56")
         if weights := split_paths(*param.weights):
             self._start_from(weights)
         keep_originals(self.net)

@@ -14,6 +14,8 @@ from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import MANY, HostLayer, register
 
+from .user_blob import BlobList, UserBlob
+
 
 class Phase(enum.IntEnum):
     TRAIN = 0
@@ -21,12 +23,6 @@ class Phase(enum.IntEnum):
 
     def __str__(self) -> str:
         return self.name
-
-
-class BlobList(list[Blob]):
-    def add_blob(self, *dims: int) -> None:
-        """Adds a parameter of that shape, filled with zeros."""
-        self.append(Blob(dims, is_parameter=True))
 
 
 class UserLayer:
@@ -41,17 +37,17 @@ class UserLayer:
     def __init__(self, spec: Message | None = None) -> None:
         """`spec` is the layer's LayerParameter."""
 
-    def setup(self, bottom: list[Blob], top: list[Blob]) -> None:
+    def setup(self, bottom: list[UserBlob], top: list[UserBlob]) -> None:
         """Called once. Parameters are added here, with `self.blobs.add_blob(*dims)`."""
 
-    def reshape(self, bottom: list[Blob], top: list[Blob]) -> None:
+    def reshape(self, bottom: list[UserBlob], top: list[UserBlob]) -> None:
         """Shapes the tops, after `setup` and before each `forward`."""
 
-    def forward(self, bottom: list[Blob], top: list[Blob]) -> None:
+    def forward(self, bottom: list[UserBlob], top: list[UserBlob]) -> None:
         """Writes the tops' data."""
         raise NotImplementedError(f"{self.__class__.__name__} has no forward method")
 
-    def backward(self, top: list[Blob], propagate_down: list[bool], bottom: list[Blob]) -> None:
+    def backward(self, top: list[UserBlob], propagate_down: list[bool], bottom: list[UserBlob]) -> None:
         """Writes the diffs of the bottoms asked for, and adds to those of the parameters."""
         if any(propagate_down):
             raise NotImplementedError(f"the net needs a gradient, but {self.__class__.__name__} has no backward method")
@@ -62,29 +58,42 @@ class Python(HostLayer):
     bottom_count, top_count = (0, MANY), (0, MANY)
     instance: UserLayer
 
+    @property
+    def blobs(self) -> list[Blob]:
+        """Those in the instance's list, which the user's code fills."""
+        return [blob._isobrew_blob for blob in self._parameters]
+
+    @blobs.setter
+    def blobs(self, blobs: list[Blob]) -> None:
+        self._parameters = BlobList(map(UserBlob, blobs))
+
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         user_class = self._find_class()
         self.instance = instance = user_class.__new__(user_class)
         instance.param_str = instance.param_str_ = self.spec.python_param.param_str
         instance.phase, instance.type = Phase(self.phase), self.type
-        self.blobs = instance.blobs = BlobList()
+        instance.blobs = self._parameters
+        self._shown: dict[Blob, UserBlob] = {blob: UserBlob(blob) for blob in (*bottoms, *tops)}
         with self._noting("__init__"):
             takes_spec = len(inspect.signature(user_class.__init__).parameters) > 1
             user_class.__init__(instance, *[self.spec] if takes_spec else [])
-        self._call("setup", bottoms, tops)
+        self._call("setup", self._show(bottoms), self._show(tops))
 
     def reshape(self, bottoms: list[Blob], tops: list[Blob]) -> None:
-        self._call("reshape", bottoms, tops)
+        self._call("reshape", self._show(bottoms), self._show(tops))
 
     def forward(self, bottoms: list[Blob], tops: list[Blob]) -> None:
-        self._call("forward", bottoms, tops)
+        self._call("forward", self._show(bottoms), self._show(tops))
 
     def backward(self, tops: list[Blob], propagate_down: list[bool], bottoms: list[Blob]) -> None:
-        self._call("backward", tops, propagate_down, bottoms)
+        self._call("backward", self._show(tops), list(propagate_down), self._show(bottoms))
+
+    def _show(self, blobs: list[Blob]) -> list[UserBlob]:
+        return [self._shown.get(blob) or UserBlob(blob) for blob in blobs]
 
     def _call(self, method: str, *arguments: list[Any]) -> None:
         with self._noting(method):
-            getattr(self.instance, method)(*map(list, arguments))  # copies, since the lists are the net's own
+            getattr(self.instance, method)(*arguments)
 
     def _find_class(self) -> type[UserLayer]:
         module, name = self.spec.python_param.module, self.spec.python_param.layer
