@@ -1,5 +1,6 @@
 """The lines that Caffe logs while it sets a net up. People read the shapes in them, and scripts the memory."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from google.protobuf import text_format
@@ -15,7 +16,8 @@ BYTES = 4  # of a number in Caffe
 def log_message(heading: str, message: Message, origin: str) -> None:
     """A heading, and below it a message as prototxt."""
     if log.is_on():
-        log.log(f"{heading} \n{text_format.MessageToString(message, as_utf8=False)}", origin)
+        text = re.sub(r"(?m)(?<=\d)\.0$", "", text_format.MessageToString(message, as_utf8=False))  # as C++ writes 1.0
+        log.log(f"{heading} \n{text}", origin)
 
 
 class SetupLog:
