@@ -33,5 +33,6 @@ def test_arrays_on_a_cuda_device_stay_there(tmp_path):
     first, mirrored = model(cupy.asarray(x))["prob"], model(cupy.asarray(x)[::-1])["prob"]
     assert_same_bits(first.get(), expected)
     assert_same_bits(mirrored.get(), expected[::-1])
-    with pytest.raises(isobrew.InputError, match="float32"):
-        model(cupy.asarray(x, np.float16))
+    assert_same_bits(model(cupy.asarray(x, np.float16))["prob"].get(), model(x.astype(np.float16))["prob"])
+    with pytest.raises(isobrew.InputError, match="real numbers"):
+        model(cupy.asarray(x, np.complex64))

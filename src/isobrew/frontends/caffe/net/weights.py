@@ -6,6 +6,7 @@ import warnings
 from isobrew.digest import digest
 from isobrew.errors import ModelError, ModelWarning
 from isobrew.files import StrPath
+from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.weights import read_weights, write_caffemodel, write_hdf5_weights
 from isobrew.runtime.storage import Storage
 
@@ -37,6 +38,8 @@ def load_weights(net: Net, *paths: StrPath, may_miss: bool = False) -> None:
     for path in paths:
         waiting, matched = _steps_by_name(net), False
         for name, stored in read_weights(path):
+            if name not in waiting:
+                net.setup_log.ignore_source(name)
             if not stored or not waiting.get(name):
                 continue
             step = waiting[name].pop(0)
@@ -58,6 +61,13 @@ def load_weights(net: Net, *paths: StrPath, may_miss: bool = False) -> None:
                         f" {source.data.shape}; to learn this layer afresh, rename it"
                     )
                 writes[blob.storage] = source.data
+                if source.diff is not None:
+                    if source.diff.size != blob.count:
+                        raise ModelError(
+                            f"{step.where}: its parameter {index} has {blob.count} values,"
+                            f" but {os.fspath(path)} holds a diff of {source.diff.size}"
+                        )
+                    writes[blob.diff_storage] = source.diff
         if net.learnables and not matched and not may_miss:
             raise ModelError(f"{os.fspath(path)} holds weights for none of the layers in {net.path}")
     for storage, array in writes.items():
@@ -95,6 +105,12 @@ def replace_storages(net: Net, replaced: dict[Storage, Storage]) -> None:
     net.functions.clear()
 
 
+def _as_saved(step: LayerStep) -> Message:
+    spec = pb.LayerParameter(phase=step.layer.phase)
+    spec.MergeFrom(step.layer.spec)
+    return spec
+
+
 def save_weights(net: Net, path: StrPath, hdf5: bool = False, with_diffs: bool = False) -> None:
     layers = []
     for step in net.steps:
@@ -102,7 +118,7 @@ def save_weights(net: Net, path: StrPath, hdf5: bool = False, with_diffs: bool =
         diffs = [blob.diff_storage.peek(blob.shape) for blob in blobs] if with_diffs else None
         layers.append((step, [blob.storage.peek(blob.shape) for blob in blobs], diffs))
     if not hdf5:
-        write_caffemodel(path, net.name, [(step.layer.spec, data, diffs) for step, data, diffs in layers])
+        write_caffemodel(path, net.name, [(_as_saved(step), data, diffs) for step, data, diffs in layers])
         return
     owned = [
         (

@@ -18,7 +18,7 @@ from isobrew.ir.types import Array
 
 from . import snapshots
 from .diagnosis import diagnose
-from .policies import learning_rate, step_at
+from .policies import learning_rate, require_policy, step_at
 from .rollback import Rollback
 from .scoring import Score, evaluate, read_outputs, scores
 from .settings import check_settings, snapshot_prefix
@@ -85,6 +85,7 @@ class Solver(TrainingState):
     @property
     def rate(self) -> float:
         """The learning rate of the next update."""
+        require_policy(self.param, self._path)
         return learning_rate(self.param, self.iter, step_at(self.param, self.iter, self.current_step))
 
     def optimize(self, after_iteration: Callback = lambda: None) -> None:
@@ -118,6 +119,8 @@ class Solver(TrainingState):
         self._rollback.refuse_torn_copy()
         self._rollback.undo(self)  # in case a second interruption kept the last call from it
         param, end = self.param, self.iter + count
+        if count > 0:
+            require_policy(param, self._path)
         if self.iter == self._displayed[1]:
             self._displayed = time.monotonic(), self.iter
         self._snapshot_iter = None
