@@ -55,7 +55,7 @@ def import_graph():
 
 
 IMPORTS = import_graph()
-BASICS = [f"isobrew.{name}" for name in ("identify", "files", "limits", "extras", "errors", "version")]
+BASICS = [f"isobrew.{name}" for name in ("identify", "files", "temporaries", "limits", "extras", "errors", "version")]
 CAFFE = "isobrew.frontends.caffe"
 CAFFE_ORDER = [
     ["train"],

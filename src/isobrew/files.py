@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import BinaryIO, TypeAlias
 
 from .errors import Error, ModelError, explaining_memory
 from .limits import MAX_FILE_BYTES, require_memory, within
+from .temporaries import temporary_path
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -44,20 +45,17 @@ def read_bytes(path: StrPath) -> bytes:
 def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only once it is complete and on disk."""
     target = os.path.realpath(path)  # write through a symbolic link, as open() does
-    temporary = os.path.join(os.path.dirname(target), f".isobrew-{os.urandom(8).hex()}.tmp")
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             # A rename would destroy a pipe or a device such as /dev/null.
             with open(path, "wb") as file:
                 yield file
             return
-        with open(temporary, "xb") as file:  # not tempfile, whose files only their owner can read
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
+        with temporary_path(os.path.dirname(target)) as temporary:
+            with open(temporary, "xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(temporary, target)
     except OSError as error:
         raise Error(f"{os.fspath(path)}: cannot write the file: {error.strerror or error}") from error
-    finally:
-        with suppress(OSError):
-            os.remove(temporary)

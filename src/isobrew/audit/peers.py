@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import os
-import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import save_weights
 from isobrew.model import is_onnx
+from isobrew.temporaries import temporary_folder
 
 from .excerpt import caffe_excerpt, distinct_names, onnx_excerpt
 from .flow import Activation, Arrays, Flow, Inputs, parameters
@@ -152,6 +152,6 @@ class OpenCV(Runtime):
             return cv2.dnn.readNetFromONNX(np.frombuffer(content, np.uint8))
         if self._weights and self._weights.suffix.lower() == ".caffemodel":
             return cv2.dnn.readNetFromCaffe(path, os.fspath(self._weights))
-        with tempfile.TemporaryDirectory() as folder:  # it reads no HDF5, and has no fillers
+        with temporary_folder() as folder:  # it reads no HDF5, and has no fillers
             save_weights(net, weights := os.path.join(folder, "weights.caffemodel"))
             return cv2.dnn.readNetFromCaffe(path, weights)

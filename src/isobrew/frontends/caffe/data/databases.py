@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import islice
 from multiprocessing.util import Finalize
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from isobrew.errors import Error, InputError
 from isobrew.extras import needs
 from isobrew.frontends.caffe.worker import WORKER
+from isobrew.temporaries import temporary_folder
 
 MARK_EVERY = 32
 
@@ -126,9 +127,9 @@ class LevelDb(Database):
 
         Tables never change once written, and the other files are small.
         """
-        own = tempfile.mkdtemp(prefix="isobrew-leveldb-")
+        own = (stack := ExitStack()).enter_context(temporary_folder())
         # Unlike weakref's, this also runs at the end of a process that multiprocessing started.
-        Finalize(self, shutil.rmtree, (own,), {"ignore_errors": True}, exitpriority=0)
+        Finalize(self, stack.close, exitpriority=0)
         try:
             for entry in os.scandir(folder):
                 if entry.is_file():

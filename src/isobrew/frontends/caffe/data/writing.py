@@ -1,12 +1,12 @@
 """New LMDB and LevelDB databases."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from isobrew.errors import Error
+from isobrew.temporaries import temporary_path
 
 from .databases import Lmdb, import_plyvel
 
@@ -62,7 +62,6 @@ def new_database(folder: str, backend: str) -> Iterator[Put]:
     target = os.path.abspath(folder)
     if os.path.lexists(target):
         raise Error(f"{folder} already exists: remove it, or choose another name")
-    temporary = os.path.join(os.path.dirname(target), f".isobrew-{os.urandom(8).hex()}.tmp")
     records: list[tuple[bytes, bytes]] = []
     size = 0
 
@@ -74,11 +73,11 @@ def new_database(folder: str, backend: str) -> Iterator[Put]:
             records.clear()
             size = 0
 
-    try:
-        os.mkdir(temporary)
-    except OSError as error:
-        raise Error(f"{folder}: cannot make the folder: {error.strerror}") from None
-    try:
+    with ExitStack() as stack:
+        try:
+            os.mkdir(temporary := stack.enter_context(temporary_path(os.path.dirname(target))))
+        except OSError as error:
+            raise Error(f"{folder}: cannot make the folder: {error.strerror}") from None
         writer = (_Lmdb if backend == "LMDB" else _LevelDb)(temporary)
         try:
             yield put
@@ -88,5 +87,3 @@ def new_database(folder: str, backend: str) -> Iterator[Put]:
         finally:
             writer.close()
         os.rename(temporary, target)
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)

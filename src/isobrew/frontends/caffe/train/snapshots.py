@@ -1,6 +1,5 @@
 """Writes and restores a solver's state. docs/training.md lists what is added to Caffe's."""
 
-import contextlib
 import ntpath
 import os
 import re
@@ -18,6 +17,7 @@ from isobrew.frontends.caffe.net.step import Carried
 from isobrew.frontends.caffe.net.weights import load_weights, save_weights
 from isobrew.ir.types import Array
 from isobrew.runtime.storage import Storage
+from isobrew.temporaries import temporary_path
 
 from . import arithmetic
 from .diagnosis import is_finite
@@ -26,18 +26,13 @@ from .state import TrainingState
 
 def check_writable(prefix: str) -> None:
     folder = os.path.dirname(prefix) or "."
-    # Not tempfile, which on Windows answers a refusal by trying two billion other names.
-    trial = os.path.join(folder, f".isobrew-{os.urandom(8).hex()}.tmp")
     try:
-        with open(trial, "xb", buffering=0) as file:
+        with temporary_path(folder) as trial, open(trial, "xb", buffering=0) as file:
             file.write(b"\0")
     except OSError as error:
         raise Error(
             f'snapshots cannot be written to the folder "{folder}" (snapshot_prefix): {error.strerror or error}'
         ) from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(trial)
 
 
 def position(net: Net, name: str) -> dict[str, Array]:
@@ -91,17 +86,14 @@ def write_snapshot(solver: TrainingState, prefix: str, others_carried: dict[str,
     log(f"Snapshotting to {kind} file {weights}", "solver.cpp:447")
     log(f"Snapshotting solver state to {kind} file {path}", "sgd_solver.cpp:273")
     # Both files get their room before either replaces one, so a full disk cannot part an earlier run's pair.
-    unfinished = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.part")
     try:
-        write_solver_state(unfinished, state, hdf5)
-        save_weights(net, weights, hdf5, solver.param.snapshot_diff)
-        os.replace(unfinished, path)
+        with temporary_path(os.path.dirname(path) or ".") as unfinished:
+            write_solver_state(unfinished, state, hdf5)
+            save_weights(net, weights, hdf5, solver.param.snapshot_diff)
+            os.replace(unfinished, path)
     except (Error, OSError) as error:
         cause = error.__cause__ or error
         raise Error(f"the snapshot {path} cannot be written: {getattr(cause, 'strerror', None) or cause}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            os.remove(unfinished)
     return path
 
 
