@@ -11,7 +11,7 @@ from isobrew.ir.float_mode import default_float_mode
 
 from ._mode import MODE
 from ._net import Net
-from ._workers import NCCL
+from ._workers import NCCL, warn_if_alone_in_a_job
 
 
 class Solver:
@@ -24,6 +24,7 @@ class Solver:
 
     @default_float_mode()  # settings are rounded as they are parsed
     def __init__(self, filename: StrPath) -> None:
+        warn_if_alone_in_a_job()
         param = read_solver(filename)
         param.type = self._type or param.type
         self._solver = engine.Solver(param, os.fspath(filename), MODE.device, MODE.seed, readable=True)

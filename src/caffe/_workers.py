@@ -1,10 +1,15 @@
 """pycaffe's calls for training in several processes."""
 
+import ast
 import operator
+import os
+import re
+import warnings
 from typing import Protocol
 
-from isobrew.errors import Error
+from isobrew.errors import Error, ModelWarning
 from isobrew.frontends.caffe.train.solver import Solver
+from isobrew.frontends.caffe.train.workers.launchers import least_ranks
 from isobrew.frontends.caffe.train.workers.local import LocalLink
 from isobrew.frontends.caffe.train.workers.rendezvous import new_uid
 from isobrew.frontends.caffe.worker import WORKER
@@ -22,7 +27,7 @@ def set_solver_count(count: int) -> None:
     """How many workers share the data and the cores. Call it before making the solver."""
     if operator.index(count) < 1:
         raise Error(f"the solver count must be at least 1, not {count}")
-    WORKER.count = int(count)
+    WORKER.count, WORKER.is_count_set = int(count), True
 
 
 def solver_rank() -> int:
@@ -45,21 +50,40 @@ def has_nccl() -> bool:
     return True
 
 
+def warn_if_alone_in_a_job() -> None:
+    """Only a script can join its solvers, since it may as well mean them to be independent."""
+    if not WORKER.is_count_set and least_ranks() > 1:
+        warnings.warn(
+            "an MPI launcher started several ranks, but this solver trains by itself. For one job, call"
+            " set_solver_count and set_solver_rank, and join the solvers with caffe.NCCL; for independent ranks,"
+            " caffe.set_solver_count(1) silences this",
+            ModelWarning,
+            stacklevel=4,
+        )
+
+
+def _as_text(uid: bytes | str) -> str:
+    if not isinstance(uid, bytes | str):
+        raise TypeError("the uid must be what NCCL.new_uid() gave")
+    # A script that takes the uid for a string hands on what `print` or an f-string makes of the bytes.
+    if isinstance(uid, str) and re.fullmatch(r"b'([ -&(-\[\]-~]|\\\\|\\x[0-9a-f]{2})*'", uid):
+        return os.fsdecode(ast.literal_eval(uid))
+    return os.fsdecode(uid)
+
+
 class NCCL:
     """Joins a solver to those of the other workers on this machine. Its steps then sum the gradients of all."""
 
-    def __init__(self, solver: _WrapsSolver, uid: str) -> None:
+    def __init__(self, solver: _WrapsSolver, uid: bytes | str) -> None:
         rank, count = WORKER.rank, WORKER.count
         if rank >= count:
             raise Error(f"the solver rank, {rank}, must be below the solver count, {count}")
-        if not isinstance(uid, str):
-            raise TypeError("the uid must be what NCCL.new_uid() gave")
-        self._group = solver._solver.join(LocalLink(uid, rank, count))
+        self._group = solver._solver.join(LocalLink(_as_text(uid), rank, count))
 
     @staticmethod
-    def new_uid() -> str:
+    def new_uid() -> bytes:
         """Call it once for a job, and hand the result to each worker. It holds the job's secret key."""
-        return new_uid()
+        return os.fsencode(new_uid())
 
     def bcast(self) -> None:
         """Gives every worker the weights of worker 0."""

@@ -106,8 +106,9 @@ def command(
     if snapshot and weights:
         raise click.UsageError("Give --snapshot to resume or --weights to start afresh, but not both.")
     log.configure()
-    param = read_solver(path)
-    link = find_link()
+    link = find_link(count)
+    with workers.as_worker(link, count):  # a rank that left before joining would keep the others waiting
+        param = read_solver(path)
     if link is None and (local := count or len(gpus)) > 1:
         run_workers(workers.same_command(click.get_current_context()), local)
         return

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Worker:
     rank: int = 0
     count: int = 1
+    is_count_set: bool = False  # by a script, even if to 1
 
 
 WORKER = Worker()

@@ -83,7 +83,7 @@ def test_a_killed_worker_ends_the_job_and_the_last_snapshot_resumes(launcher, fl
         log = job.end(fails=True, seconds=30)
         if sys.platform == "win32":  # where that is only an exit status, which a venv's own python.exe passes on
             assert re.search(r"worker 1 \(process \d+\) failed", log)
-        else:
+        elif not launcher:  # which has its own words for it
             assert f"worker 1 (process {victim}) was killed" in log
         assert_all_end(job.pids)
     reached = last_snapshot()
@@ -161,5 +161,5 @@ def test_workers_that_hold_different_jobs_do_not_start(old, new, cause):
 
 @needs_mpi
 def test_a_launcher_that_does_not_suit_the_mpi_library_is_refused():
-    log = finished(*ISOBREW, *write(1, net=CLASSIFIER), fails=True, SLURM_STEP_NUM_TASKS="4")
-    assert "the launcher started 4 workers, but MPICH sees 1" in log
+    log = finished(*ISOBREW, *write(1, net=CLASSIFIER), fails=True, OMPI_COMM_WORLD_SIZE="4")
+    assert "the launcher started at least 4 ranks, but MPICH sees only this one" in log

@@ -54,6 +54,16 @@ def test_ranks_and_counts_are_checked():
         caffe.NCCL(solver, "absent")
 
 
+@pytest.mark.parametrize("carry", [bytes, bytes.decode, str])
+def test_a_uid_is_bytes_and_may_travel_as_a_string(carry):
+    expected, solver = alone(1, CLASSIFIER), make_solver(CLASSIFIER, SOLVER)
+    uid = caffe.NCCL.new_uid()
+    assert isinstance(uid, bytes)
+    caffe.NCCL(solver, carry(uid)).bcast()
+    solver.step(ITERATIONS)
+    assert digest_of(solver) == expected
+
+
 @pytest.mark.parametrize("overlaps", [True, False])
 def test_layer_wise_reduce_sends_gradients_before_the_backward_pass_ends(overlaps, monkeypatch):
     expected, events = alone(1), []

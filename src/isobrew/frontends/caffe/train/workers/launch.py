@@ -6,30 +6,46 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 
-from isobrew.errors import Error
+from isobrew.errors import Error, ModelWarning
+from isobrew.frontends.caffe.log import log
+from isobrew.temporaries import temporary_folder
 
+from . import launchers
 from .link import Link
 from .local import LocalLink
-from .mpi import MpiLink, launched_count
-from .rendezvous import new_uid, remove_folder
+from .mpi import MpiLink
+from .rendezvous import temporary_uid
 
-WORKER_ENV = (
-    "_ISOBREW_WORKER"  # a local worker's uid, rank and count. A command line would show the uid to other users.
-)
+# A local worker's uid, rank and count. A command line would show the uid to other users.
+WORKER_ENV = "_ISOBREW_WORKER"
 POLL_SECONDS = 0.05
 
 
-def find_link() -> Link | None:
-    """The link to the others, if this process was started as one of several workers."""
-    if seat := os.environ.pop(WORKER_ENV, None):
+def find_link(count: int | None) -> Link | None:
+    """The link to the others, if this process was started as one of several workers. `count` is that of -workers."""
+    if place := os.environ.pop(WORKER_ENV, None):
         threading.Thread(target=_end_with_parent, daemon=True).start()
-        return LocalLink(*json.loads(seat))
-    return MpiLink() if launched_count() > 1 else None
+        return LocalLink(*json.loads(place))
+    if not launchers.may_have_other_ranks():
+        if count is None:
+            launchers.warn_of_separate_tasks()
+        return None
+    if count == 1:
+        log("A launcher may have started other ranks, but with -workers 1 this one trains by itself", "caffe.cpp:0")
+        return None
+    if (link := MpiLink()).count > 1:
+        return link
+    warnings.warn(
+        f"the launcher gave no count, and {link.vendor} sees no other rank, so this one trains by itself",
+        ModelWarning,
+        stacklevel=2,
+    )
+    return None
 
 
 def _end_with_parent() -> None:
@@ -49,9 +65,8 @@ def _end_with_parent() -> None:
 
 def run_workers(arguments: Sequence[str], count: int) -> None:
     """Runs `isobrew` with these arguments in each worker. The first that fails ends them all."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, contextlib.ExitStack() as stack:
-        uid, workers = new_uid(), []
-        stack.callback(remove_folder, uid)
+    with temporary_folder() as folder, temporary_uid() as uid, contextlib.ExitStack() as stack:
+        workers = []
         # Workers find the Python layers that this process would, and a killed one's temporary files go with the folder.
         shared = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "TMPDIR": folder}
         for rank in range(count):

@@ -12,29 +12,48 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, Listener, answer_challenge, deliver_challenge
 
 from isobrew.errors import Error
+from isobrew.temporaries import detached_folder, temporary_folder
 
 JOIN_SECONDS = 600  # for the slowest worker to build its nets
 POLL_SECONDS = 0.01
 RANK_BYTES = 4
-MAX_PARENT_BYTES = 75  # leaves room for a folder and a rank in a socket's address, which macOS cuts at 104
+MAX_PARENT_BYTES = 69  # leaves room for a folder and a rank in a socket's address, which macOS cuts at 104
 ADVICE = "Each job needs a new uid, and each of its workers another rank"
 
 
-def new_uid() -> str:
-    if sys.platform == "win32":
-        place = rf"\\.\pipe\isobrew-{secrets.token_hex(16)}"
-    else:
-        parent = os.path.abspath(tempfile.gettempdir())
-        place = tempfile.mkdtemp("", "isobrew-", parent if len(os.fsencode(parent)) <= MAX_PARENT_BYTES else "/tmp")
+def _short_parent() -> str:
+    parent = os.path.abspath(tempfile.gettempdir())
+    return parent if len(os.fsencode(parent)) <= MAX_PARENT_BYTES else "/tmp"
+
+
+def _uid(place: str) -> str:
     return f"{secrets.token_hex(32)}:{place}"
 
 
+def new_uid() -> str:
+    """Its workers may start after this process has ended."""
+    if sys.platform == "win32":
+        return _uid(rf"\\.\pipe\isobrew-{secrets.token_hex(16)}")
+    return _uid(detached_folder(_short_parent()))
+
+
+@contextlib.contextmanager
+def temporary_uid() -> Iterator[str]:
+    """For workers that end before this process does."""
+    if sys.platform == "win32":
+        yield new_uid()
+    else:
+        with temporary_folder(_short_parent()) as place:
+            yield _uid(place)
+
+
 def _parse(uid: str) -> tuple[bytes, str]:
-    if not (match := re.fullmatch(r"([0-9a-f]{64}):(.*isobrew-\w+)", uid, re.DOTALL)):
+    if not (match := re.fullmatch(r"([0-9a-f]{64}):(.*isobrew-\w+(?:\.tmp)?)", uid, re.DOTALL)):
         raise Error(f"the uid is not one that NCCL.new_uid() gave. {ADVICE}")
     return bytes.fromhex(match[1]), match[2]
 
