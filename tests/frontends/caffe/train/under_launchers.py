@@ -40,7 +40,9 @@ def loading(library):
     if library == "MPICH":  # mpi4py's wheel asks for it by MPICH's own name, which Debian has changed
         Path("libmpi.so.12").symlink_to(Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "libmpich.so.12"))
         return {"MPI4PY_LIBMPI": "libmpich.so.12", "LD_LIBRARY_PATH": str(Path.cwd())}
-    return {"MPI4PY_LIBMPI": "libmpi.so.40"} if library == "Open MPI" else {}
+    if library == "Open MPI":
+        return {"MPI4PY_LIBMPI": "libmpi.so.40"}
+    return {"MPIR_CVAR_CH4_NETMOD": "ofi"}  # over UCX, its MPI_Init now and then fails under srun
 
 
 def digests_in(log):
