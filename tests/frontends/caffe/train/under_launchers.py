@@ -13,7 +13,7 @@ from workers_support import ISOBREW, MPIEXEC, Job, alone, digest_in, finished, i
 OPEN_MPI = "mpiexec.openmpi --allow-run-as-root --oversubscribe"
 # Each with the library that suits it.
 LAUNCHERS = {
-    "srun --mpi=pmi2 --kill-on-bad-exit -n 2": "pip",
+    "srun --mpi=pmi2 --kill-on-bad-exit -n 2": "MPICH",
     "srun --mpi=pmix --kill-on-bad-exit -n 2": "Open MPI",
     f"{OPEN_MPI} -n 2": "Open MPI",
     "mpiexec.mpich -n 2": "MPICH",
@@ -40,9 +40,7 @@ def loading(library):
     if library == "MPICH":  # mpi4py's wheel asks for it by MPICH's own name, which Debian has changed
         Path("libmpi.so.12").symlink_to(Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "libmpich.so.12"))
         return {"MPI4PY_LIBMPI": "libmpich.so.12", "LD_LIBRARY_PATH": str(Path.cwd())}
-    if library == "Open MPI":
-        return {"MPI4PY_LIBMPI": "libmpi.so.40"}
-    return {"MPIR_CVAR_CH4_NETMOD": "ofi"}  # over UCX, its MPI_Init now and then fails under srun
+    return {"MPI4PY_LIBMPI": "libmpi.so.40"} if library == "Open MPI" else {}
 
 
 def digests_in(log):
@@ -101,7 +99,7 @@ def test_a_killed_rank_ends_the_job(launcher, library):
         wait_until(lambda: not any(map(is_running, job.pids)), seconds=30)
 
 
-@under({"srun --mpi=pmi2 -n 2": "pip", "srun --mpi=pmix -n 2": "Open MPI", "mpiexec.mpich -n 2": "MPICH"})
+@under({"srun --mpi=pmi2 -n 2": "MPICH", "srun --mpi=pmix -n 2": "Open MPI", "mpiexec.mpich -n 2": "MPICH"})
 def test_a_rank_that_lacks_the_solver_ends_the_job(launcher, library):
     Path(write(1, net=CLASSIFIER)[-1]).rename("rank0.prototxt")
     command = f"exec {shlex.join(ISOBREW)} train -solver rank$PMI_RANK$PMIX_RANK.prototxt"
