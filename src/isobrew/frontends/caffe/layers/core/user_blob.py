@@ -16,6 +16,12 @@ class Extents(tuple[int, ...]):
     def __setitem__(self, index: int, extent: int) -> None:
         self._items[index] = extent
 
+    def append(self, extent: int) -> None:
+        self._items.append(extent)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
     def __getitem__(self, index: Any) -> Any:
         return tuple(self)[index]
 
