@@ -12,6 +12,7 @@ from .expressions import literal
 from .isa import InstructionSet
 
 TASK_ACCESSES = 6000  # vector loads and stores that make a task worth handing to another thread
+SHARE_ACCESSES = 500  # and a thread's first task, which finds the data in that core's cache if the last kernel did
 TASKS_PER_THREAD = 6
 
 
@@ -21,6 +22,7 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> tuple[bool, l
     sizes = [math.prod(outer), middle, -(-last // isa.lanes)]
     accesses = math.prod(sizes) * (kernel.steps * len(spec.loads) + len(spec.stores))
     wanted = 1 if threads == 1 else least(accesses // TASK_ACCESSES, threads * TASKS_PER_THREAD)
+    wanted = greatest(wanted, least(accesses // SHARE_ACCESSES, threads))
     wanted = greatest(wanted - wanted % threads, least(wanted, threads), 1)
     parts = []
     for size in sizes:
