@@ -20,6 +20,7 @@ BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stay
 TASK_PRODUCTS = 2**17  # what makes a task worth handing to another thread
 TASKS_PER_THREAD = 8
 SMALL_FACTOR = 2**13  # elements of a right factor too small to be worth a tile with more prefetches
+BAND_ROWS = 64  # with so many rows for each thread, prefetching hides the streaming of any right factor
 TYPICAL_COLUMNS = 96  # stands for a number of columns that varies
 
 
@@ -61,6 +62,7 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     wanted = least(worth, threads * TASKS_PER_THREAD) if threads > 1 else 1
     # Conditions are 1 or 0, so that symbolic sizes are decided at launch.
     keeps_rows = 1 - less(2 * rows * (depth + columns * less(1, groups)), depth * columns)
+    keeps_rows = greatest(keeps_rows, less(BAND_ROWS * threads - 1, rows) * equal(groups, 1))
     bands = either(keeps_rows * less(threads - 1, least(tiles, wanted)), threads, 1)
     by_columns = equal(groups, 1) * (1 - keeps_rows)
 
