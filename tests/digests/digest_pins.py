@@ -35,6 +35,11 @@ def stored(kind):
     return [line.split() for line in (FOLDER / f"{kind}.txt").read_text("utf-8").splitlines()]
 
 
+def pinned_forks():
+    """The cases in `pins/fork_FAMILY.txt`, which `test_FAMILY_digests.py` checks."""
+    return [name for path in FOLDER.glob("fork_*.txt") for name, *_ in stored(path.stem)]
+
+
 def check_pin(kind, name, digests):
     found = digests.words()
     pinned = next((rest for first, *rest in stored(kind) if first == name), None)

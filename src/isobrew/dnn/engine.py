@@ -15,6 +15,7 @@ from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
 from isobrew.frontends.caffe.layers.base import Layer, layer_class
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW, DetectionOutput
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.step import LayerStep
 from isobrew.ir.arithmetic import choose_arithmetic
@@ -69,8 +70,8 @@ class EngineNet(Net):
             return pb.LayerParameter(name=layer.name, type="Silence", bottom=layer.bottoms)
         return engine_spec(layer)
 
-    def _layer_type(self, name: str) -> Callable[..., Layer]:
-        return self._custom.get(name) or layer_class(name)
+    def _layer_type(self, spec: Message, fork: Fork | None) -> Callable[..., Layer]:
+        return self._custom.get(spec.type) or layer_class(spec.type)
 
     def _load(self, layer: LayerRecord) -> tuple[Array, ...]:
         """Returns the weights as views of the engine's copy where it can, so that the file's bytes are freed."""

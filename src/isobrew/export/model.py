@@ -17,7 +17,7 @@ from isobrew.ir.tensor import Shape
 from isobrew.version import __version__
 
 # Importing them fills EXPORTERS.
-from . import convolution, detection, elementwise, normalization, opencv, recurrent, regions, shapes  # noqa: F401
+from . import convolution, detection, elementwise, faces, normalization, ocr, opencv, recurrent, regions, shapes, yolo  # noqa: F401
 from .builder import FLOAT, Edge, ExportedLayer, Extents, GraphBuilder, NeedsFixedBatch, exporter_of, unique
 
 OPSET, IR_VERSION = 17, 8

@@ -12,6 +12,7 @@ from isobrew.identify import Kind
 from isobrew.limits import MAX_LAYERS, within
 
 from .crop_alignment import align_crops
+from .fork_choice import stated_fork
 from .formats import prototxt
 
 
@@ -28,7 +29,7 @@ def define_net(net: Message, text: str, name: str) -> Definition:
     """Upgrade, in place, a NetParameter that was parsed from `text`."""
     if not net.input_dim and not net.input_shape:
         _refuse_shapeless_inputs(net, name)
-    definition = _define(net, name, prototxt.layer_lines(text))
+    definition = _define(net, name, prototxt.layer_lines(text), stated_fork(text, name))
     if not definition.net.layer:
         raise ModelError(f"{name}: the net has no layers")
     return definition
@@ -48,10 +49,10 @@ def _refuse_shapeless_inputs(net: Message, name: str) -> None:
             raise ModelError(f'{name}: the input "{blob}" has no input_shape or input_dim')
 
 
-def _define(net: Message, name: str, lines: Sequence[int | None]) -> Definition:
+def _define(net: Message, name: str, lines: Sequence[int | None], fork: str = "") -> Definition:
     within(len(lines), MAX_LAYERS, f"{name}: the number of layers")
     origins = upgrade_net(net, name, lambda index: position(name, lines[index]))
-    definition = Definition(net, name, tuple(None if origin is None else lines[origin] for origin in origins))
+    definition = Definition(net, name, tuple(None if origin is None else lines[origin] for origin in origins), fork)
     for index, layer in enumerate(net.layer):
         if not layer.IsInitialized():
             raise ModelError(f"{definition.where(index)}: missing {', '.join(layer.FindInitializationErrors())}")

@@ -21,6 +21,7 @@ class Definition:
     net: Message
     path: str
     lines: tuple[int | None, ...]
+    fork: str = ""  # the name of the one that it was written for, if known
 
     def where(self, index: int) -> str:
         """The start of an error message about a layer, such as `deploy.prototxt:12: layer "conv1"`."""

@@ -93,6 +93,7 @@ class Layer(Traits):
     shares: Literal["nothing", "data", "data and diff"] = "nothing"
     keeps_positions: ClassVar[bool] = False  # whether each pixel of a top lies where it does in every bottom
     fork: ClassVar[Fork | None] = None  # set by `register`
+    net_fork: Fork | None = None  # the one that its net was written for, if known; set before `setup`
 
     def __init__(self, spec: Message, phase: int, seed: int = 0, name_occurrence: int = 0) -> None:
         """`name_occurrence` counts the earlier layers of the same name, which draw other random numbers."""
@@ -121,6 +122,11 @@ class Layer(Traits):
         if not cls.keeps_positions:
             raise NoCoordinateMap("has no map of positions")
         return IDENTITY
+
+    @classmethod
+    def claims(cls, spec: Message) -> bool:
+        """Whether a layer's own fields show that this namesake is meant, whichever fork the net was written for."""
+        return False
 
     @classmethod
     def drawing(cls, spec: Message) -> Drawing:
@@ -204,6 +210,7 @@ class Unsupported(HostLayer):
 
 LAYER_TYPES: dict[str, type[Layer]] = {}
 REFUSED_TYPES: dict[str, str] = {}  # names that other software knows, and why they are missing here
+NAMESAKES: dict[str, list[type[Layer]]] = {}  # other forks' layers under a name in LAYER_TYPES
 LayerType = TypeVar("LayerType", bound=type[Layer])
 
 
@@ -216,6 +223,23 @@ def register(*names: str, fork: Fork | None = None, replace: bool = False) -> Ca
         return layer_type
 
     return add
+
+
+def namesake(name: str, fork: Fork) -> Callable[[LayerType], LayerType]:
+    """Registers a fork's own meaning of a name that otherwise means another layer."""
+
+    def add(layer_type: LayerType) -> LayerType:
+        layer_type.fork = fork
+        NAMESAKES.setdefault(name, []).append(layer_type)
+        return layer_type
+
+    return add
+
+
+def meant_class(spec: Message, fork: Fork | None) -> type[Layer]:
+    """The class of a layer in a net that was written for that fork."""
+    others = (other for other in NAMESAKES.get(spec.type, ()) if other.fork is fork or other.claims(spec))
+    return next(others, None) or layer_class(spec.type)
 
 
 def layer_class(name: str) -> type[Layer]:

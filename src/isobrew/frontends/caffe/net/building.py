@@ -13,6 +13,7 @@ from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
 from isobrew.frontends.caffe.layers.base import MANY, DeviceLayer, HostLayer, Layer, Parameter
 from isobrew.frontends.caffe.layers.fillers import fill
+from isobrew.frontends.caffe.layers.origins import FORK_NAMES, Fork
 from isobrew.frontends.caffe.layers.sources.inputs import Input
 from isobrew.frontends.graph import Graph
 from isobrew.ir.random import KEY_TYPE, key_array, new_key
@@ -24,6 +25,7 @@ from .step import CarriedStates, DeviceStep, HostStep, LayerStep, Learnable
 from .wiring import Entry, insert_splits, select_layers
 
 UNNAMED = "(automatic)"  # Caffe's name for a loss that has no top
+LayerLookup = Callable[[Message, Fork | None], Callable[..., Layer]]  # from a layer's settings and its net's fork
 
 
 def _check_count(what: str, given: int, allowed: tuple[int, int]) -> None:
@@ -39,7 +41,7 @@ class NetBuilder:
         seed: int,
         key: Storage,
         carried: CarriedStates,
-        layer_type: Callable[[str], Callable[..., Layer]],
+        layer_type: LayerLookup,
         setup_log: SetupLog,
     ) -> None:
         self._graph, self._seed, self._key, self._carried, self._layer_type = graph, seed, key, carried, layer_type
@@ -58,14 +60,15 @@ class NetBuilder:
         self._log.begin(definition.net, state, (entry.spec for entry in selected))
         for entry in insert_splits(selected):
             with error_context(entry.where):
-                self._add(entry, state.phase)
+                self._add(entry, state.phase, FORK_NAMES.get(definition.fork))
             unread.difference_update(entry.spec.bottom)
             unread.update(entry.spec.top)
         self._graph.outputs += sorted(unread)
 
-    def _add(self, entry: Entry, phase: int) -> None:
+    def _add(self, entry: Entry, phase: int, fork: Fork | None) -> None:
         spec = entry.spec
-        layer = self._layer_type(spec.type)(spec, phase, self._seed, self._occurrences[spec.name])
+        layer = self._layer_type(spec, fork)(spec, phase, self._seed, self._occurrences[spec.name])
+        layer.net_fork = fork
         self._occurrences[spec.name] += 1
         names = list(spec.top) or ([UNNAMED] if layer.is_loss else [])
         self._log.create(spec, names)

@@ -11,7 +11,7 @@ from isobrew.devices.base import Device
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
-from isobrew.frontends.caffe.layers.base import Layer, layer_class
+from isobrew.frontends.caffe.layers.base import meant_class
 from isobrew.frontends.caffe.layers.sources.files import FileSource
 from isobrew.frontends.graph import Graph, Step, sources_first
 from isobrew.interruptions import is_interruption
@@ -24,7 +24,7 @@ from isobrew.runtime.storage import Storage
 from isobrew.runtime.variable import Variable
 
 from . import debug
-from .building import NetBuilder
+from .building import LayerLookup, NetBuilder
 from .gradient_flow import force_backward, mark_backward
 from .setup_log import SetupLog
 from .step import Backward, Carried, CarriedStates, HostStep, LayerStep
@@ -56,7 +56,7 @@ class Net(Graph):
         device: Callable[[], Device],
         seed: int,
         real: Real = np.float32,
-        layer_type: Callable[[str], Callable[..., Layer]] = layer_class,
+        layer_type: LayerLookup = meant_class,
         *,
         arithmetic: Arithmetic = DEFAULT,
         logs: bool = False,

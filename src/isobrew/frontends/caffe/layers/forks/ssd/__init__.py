@@ -1,3 +1,3 @@
 """SSD."""
 
-from . import detection_output, normalize, permute, prior_box, relu6, training  # noqa: F401
+from . import annotated_data, detection_evaluate, detection_output, multibox_loss, normalize, permute, prior_box, relu6  # noqa: F401

@@ -4,11 +4,6 @@ from isobrew.frontends.caffe.layers.base import Unsupported, register
 from isobrew.frontends.caffe.layers.origins import Fork
 
 
-@register("AnnotatedData", "MultiBoxLoss", fork=Fork.SSD)
-class Training(Unsupported):
-    purpose = "SSD's training"
-
-
 @register("DetectionEvaluate", fork=Fork.SSD)
 class DetectionEvaluate(Unsupported):
-    purpose = "SSD's evaluation"
+    purpose = "SSD's training"

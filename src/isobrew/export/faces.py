@@ -1,0 +1,1 @@
+"""The face recognition forks' layers."""

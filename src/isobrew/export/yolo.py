@@ -1,0 +1,1 @@
+"""MobileNet-YOLO's layers."""

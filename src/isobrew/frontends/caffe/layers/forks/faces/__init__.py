@@ -1,0 +1,1 @@
+"""CenterFace, SphereFace, NormFace and AM-Softmax."""

@@ -1,0 +1,1 @@
+"""CTPN, caffe_ocr and CRNN."""

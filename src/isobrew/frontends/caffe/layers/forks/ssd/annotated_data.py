@@ -1,0 +1,9 @@
+"""SSD's layers for training and evaluation, which are refused."""
+
+from isobrew.frontends.caffe.layers.base import Unsupported, register
+from isobrew.frontends.caffe.layers.origins import Fork
+
+
+@register("AnnotatedData", fork=Fork.SSD)
+class AnnotatedData(Unsupported):
+    purpose = "SSD's training"
