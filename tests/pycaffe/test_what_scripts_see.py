@@ -111,12 +111,6 @@ def test_stored_diffs_load(version, field):
         net.copy_from("stored")
 
 
-def test_a_saved_layer_records_its_phase():
-    make_net()
-    saved = caffe_pb2.NetParameter.FromString(Path("net.caffemodel").read_bytes())
-    assert [layer.phase for layer in saved.layer] == [caffe.TEST] * 3
-
-
 class Twice(caffe.Layer):
     def reshape(self, bottom, top):
         if not self.blobs:

@@ -107,7 +107,7 @@ def test_a_borrowed_array_is_checked_and_converted_too(monkeypatch):
         device = contextlib.nullcontext()
 
     model = identity("uint8")
-    monkeypatch.setattr(CpuDevice, "borrow", lambda _, array: array.view(OnCard))
+    monkeypatch.setattr(CpuDevice, "borrow", lambda _, array, convert: convert(array.view(OnCard)))
     assert_equal(model(np.float32([3, 255])), {"y": np.uint8([3, 255])})
     with pytest.raises(isobrew.InputError, match="from 0 to 255, not 256"):
         model(np.int64([3, 256]))

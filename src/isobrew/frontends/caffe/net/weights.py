@@ -6,7 +6,6 @@ import warnings
 from isobrew.digest import digest
 from isobrew.errors import ModelError, ModelWarning
 from isobrew.files import StrPath
-from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.weights import read_weights, write_caffemodel, write_hdf5_weights
 from isobrew.runtime.storage import Storage
 
@@ -105,12 +104,6 @@ def replace_storages(net: Net, replaced: dict[Storage, Storage]) -> None:
     net.functions.clear()
 
 
-def _as_saved(step: LayerStep) -> Message:
-    spec = pb.LayerParameter(phase=step.layer.phase)
-    spec.MergeFrom(step.layer.spec)
-    return spec
-
-
 def save_weights(net: Net, path: StrPath, hdf5: bool = False, with_diffs: bool = False) -> None:
     layers = []
     for step in net.steps:
@@ -118,7 +111,7 @@ def save_weights(net: Net, path: StrPath, hdf5: bool = False, with_diffs: bool =
         diffs = [blob.diff_storage.peek(blob.shape) for blob in blobs] if with_diffs else None
         layers.append((step, [blob.storage.peek(blob.shape) for blob in blobs], diffs))
     if not hdf5:
-        write_caffemodel(path, net.name, [(_as_saved(step), data, diffs) for step, data, diffs in layers])
+        write_caffemodel(path, net.name, [(step.layer.spec, data, diffs) for step, data, diffs in layers])
         return
     owned = [
         (
