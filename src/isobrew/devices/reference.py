@@ -10,7 +10,18 @@ import numpy as np
 from isobrew.interruptions import call_all
 from isobrew.ir.evaluate import evaluate, fused_multiply_add
 from isobrew.ir.float_mode import default_float_mode
-from isobrew.ir.nodes import CHAIN, Assembly, Contraction, LateLiteral, Literal, Loop, Reshape, Scatter, nodes_behind
+from isobrew.ir.nodes import (
+    CHAIN,
+    Assembly,
+    Contraction,
+    LateLiteral,
+    Literal,
+    Loop,
+    Reshape,
+    Scatter,
+    While,
+    nodes_behind,
+)
 from isobrew.ir.scalar import Scalar, constant
 from isobrew.ir.tensor import INTEGERS, Node, Shape, Tensor, Value
 from isobrew.ir.types import FLOAT16, KINDS, Array, Real, held_as
@@ -118,6 +129,8 @@ class _Machine:
             results = [self.read(node.source).reshape(node.targets[0].shape)]
         elif isinstance(node, Assembly):
             results = [self.read(piece) for piece in node.pieces]
+        elif isinstance(node, While):
+            return self.repeat(node)
         elif isinstance(node, Scatter):
             return self.scatter(node)
         else:
@@ -152,6 +165,13 @@ class _Machine:
         for step in np.ndindex(node.depth):
             coordinates[node.axis], update = self.evaluate(node, node.steps, [], step)
             self.store(node.targets[0], coordinates, update, add=True)
+
+    def repeat(self, node: While) -> None:
+        coordinates = _coordinates(node.targets[0], len(node.shape))
+        states = self.evaluate(node, tuple(constant(0, step.kind) for step in node.steps), [])
+        while np.any((states := self.evaluate(node, node.steps, states))[2]):
+            coordinates[node.axis] = states[0]
+            self.store(node.targets[0], coordinates, states[1], add=True)
 
     def contract(self, node: Contraction) -> Array:
         groups, columns, depth = math.prod(node.shape[: node.groups]), node.shape[-1], math.prod(node.depth)

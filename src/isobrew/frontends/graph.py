@@ -54,7 +54,7 @@ class Step(Operation):
         shapes = self.output_shapes(list(map(shape_of, self.inputs)), list(map(shape_of, self.parameters)))
         return dict(zip(self.outputs, shapes, strict=False))
 
-    def check_indices(self, tracer: Tracer, operand: int, bad_index: Tensor, limit: int, what: str) -> None:
+    def check_indices(self, tracer: Tracer, operand: int, bad_index: Tensor, limit: int | str, what: str) -> None:
         """Makes the pass fail if `bad_index` is the position of an element of that input."""
         error = functools.partial(self._index_error, operand, limit, what)
         tracer.checks.append(Check(bad_index, self.inputs[operand].storage, error))
@@ -63,14 +63,15 @@ class Step(Operation):
         """Names the record behind a row of an input, if that is known."""
         return None
 
-    def _index_error(self, operand: int, limit: int, what: str, position: int) -> InputError:
+    def _index_error(self, operand: int, limit: int | str, what: str, position: int) -> InputError:
         variable = self.inputs[operand]
         position = min(position, variable.count - 1)
         value, row = variable.storage.peek(variable.shape).flat[position], position * (*variable.shape, 1)[0]
         origin = self.describe_row(operand, row // variable.count)
         origin = origin or f'element {position} of "{self.input_names[operand]}"'
         shown = f"{value:g}" if value.dtype.kind == "f" else value
-        return InputError(f"{self.where}: {what} {shown} ({origin}) is outside the range 0 to {limit - 1}")
+        fault = limit if isinstance(limit, str) else f"is outside the range 0 to {limit - 1}"
+        return InputError(f"{self.where}: {what} {shown} ({origin}) {fault}")
 
 
 AnyStep = TypeVar("AnyStep", bound=Step)

@@ -84,6 +84,20 @@ class Scatter(Loop):
         return (0, 1)
 
 
+@dataclass(eq=False, kw_only=True)
+class While(Scatter):
+    """A Scatter that steps for as long as `steps[2]` holds. The later steps are states, which start at zero.
+
+    It may look up what it has written so far: its last operand is its own target.
+    """
+
+    def live_states(self) -> tuple[int, ...]:
+        return tuple(range(len(self.steps)))
+
+    def reads(self) -> list[Tensor]:
+        return [tensor for tensor in super().reads() if tensor.value is not self.targets[0].value]
+
+
 @dataclass(eq=False)
 class Reshape(Node):
     """The same elements, in row-major order, under another shape."""

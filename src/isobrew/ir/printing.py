@@ -58,6 +58,10 @@ class Formulas:
         for (number, initial, _), step in zip(states, steps, strict=True):
             self.lines.append(f"s{number} = {step}, from {constant_text(initial)}")
 
+    def repeat_while(self, conditions: Sequence[Scalar]) -> None:
+        texts = self.texts(conditions)
+        self.lines += [f"while {text}" for text in texts]
+
     def store(self, targets: Iterable[str], results: Sequence[Scalar]) -> None:
         texts = self.texts(results)
         self.lines += [f"{target} = {text}" for target, text in zip(targets, texts, strict=True)]
@@ -170,8 +174,10 @@ class Printer:
 
         kind, body = "fold" if loop.steps else "map", Formulas(load)
         if isinstance(loop, Scatter):
-            kind, (index, update) = "scatter", body.texts(loop.steps)
+            body.repeat_while(loop.steps[2:3])
+            kind, (index, update) = "scatter", body.texts(loop.steps[:2])
             body.lines.append(f"{self.element(loop.targets[0], names, (loop.axis, index), store=True)} += {update}")
+            body.fold([(i, constant(0, loop.steps[i].kind), loop.steps[i]) for i in loop.live_states()[3:]])
         else:
             if isinstance(loop, Contraction):
                 right = self.element(loop.right, outer[: loop.groups] if self.is_packed else names)

@@ -76,6 +76,7 @@ class KernelSpec(NamedTuple):
     states: tuple[tuple[int, Scalar, Scalar], ...]  # number, initial value, step
     stores: tuple[tuple[Access, Scalar], ...]
     scatter: tuple[Access, Scalar, Scalar] | None  # target, index, value
+    condition: Scalar | None  # a scatter that has one steps for as long as it holds
     number_count: int
     region_types: tuple[DType, ...]
     table_count: int

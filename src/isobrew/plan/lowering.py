@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from isobrew.errors import ModelError
 from isobrew.ir.extent import greatest, hint, hints, stays_equal
-from isobrew.ir.nodes import Contraction, Loop, Scatter
+from isobrew.ir.nodes import Contraction, Loop, Scatter, While
 from isobrew.ir.scalar import constant, leaves
 from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value
 from isobrew.ir.types import KINDS
@@ -117,7 +117,8 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         for i in loop.live_operands()
     )
     if isinstance(loop, Scatter):
-        scatter, states, stores = (builder.access(loop.targets[0], 3, loop.axis), steps[0], steps[1]), [], []
+        scatter, stores = (builder.access(loop.targets[0], 3, loop.axis), steps[0], steps[1]), []
+        states = [(i, constant(0, steps[i].kind), steps[i]) for i in live_states[3:]]
     else:
         scatter = None
         states = [(i, constant(loop.initial[i], loop.steps[i].kind), loop.steps[i]) for i in live_states]
@@ -159,6 +160,7 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         states=tuple(states),
         stores=tuple(stores),
         scatter=scatter,
+        condition=steps[2] if isinstance(loop, While) else None,
         number_count=len(builder.numbers),
         region_types=tuple([region.dtype for region in builder.regions]),
         table_count=len(builder.tables),

@@ -154,6 +154,7 @@ class PlanPrinter:
         if matmul:
             left, right = (factor(which, [*outer[:2], *inner]) for which in (matmul.left, matmul.right))
             body.lines.append(f"s0 = sum({left} * panels({right}, width {matmul.width}))")
+        body.repeat_while([spec.condition] if spec.condition is not None else [])
         if spec.scatter:
             index, update = body.texts(spec.scatter[1:])
             body.lines.append(f"{element(spec.scatter[0], index, store=True)} += {update}")

@@ -2,7 +2,7 @@
 
 import contextlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -78,6 +78,14 @@ class IrBuilder:
         self.label(latch)
         self.do(f"%{following} = add nsw i64 {index}, {step}")
         self.do(f"br i1 {self.compare('slt', f'%{following}', stop)}, label %{body}, label %{after}")
+        self.label(after)
+
+    def repeat(self, body: Callable[[], str]) -> None:
+        """Runs the body again for as long as the condition that it returns holds."""
+        start, after = self.name(), self.name()
+        self.do(f"br label %{start}")
+        self.label(start)
+        self.do(f"br i1 {body()}, label %{start}, label %{after}")
         self.label(after)
 
     @contextlib.contextmanager

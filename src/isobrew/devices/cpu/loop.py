@@ -1,9 +1,11 @@
 """The CPU's kernel for maps, folds and scatters, and how its work is cut into tasks."""
 
 import contextlib
+import functools
 import math
 
 from isobrew.ir.extent import greatest, least, stays_multiple, unsampled
+from isobrew.ir.scalar import Scalar
 from isobrew.plan.kernels import Kernel, KernelSpec
 
 from .access import PARAMETERS, STRIP, Arguments, Position
@@ -74,27 +76,51 @@ def _enter_depth(nest: contextlib.ExitStack, outside: Position) -> Position:
     return Position(arguments, offsets, outside.tail, outside.along)
 
 
-def _fold(outside: Position) -> dict[int, str]:
-    f, states = outside.f, outside.spec.states
+def _new_states(position: Position) -> dict[int, tuple[str, str]]:
+    """Each state's type and variable, which holds its initial value."""
+    f, states = position.f, position.spec.states
     slots = {number: (kind := f.vector(ELEMENTS[step.kind]), f.variable(kind)) for number, _, step in states}
     for (kind, slot), (_, initial, _) in zip(slots.values(), states, strict=True):
         f.store(kind, literal(initial), slot)
+    return slots
+
+
+def _step(position: Position, slots: dict[int, tuple[str, str]], *others: Scalar) -> list[str]:
+    """Moves the states on, and returns the other expressions as they were before that."""
+    f, before = position.f, {number: position.f.load(*slot) for number, slot in slots.items()}
+    after = position.evaluate((*(step for _, _, step in position.spec.states), *others), before)
+    for (kind, slot), value in zip(slots.values(), after, strict=False):
+        f.store(kind, value, slot)
+    return after[len(slots) :]
+
+
+def _fold(outside: Position) -> dict[int, str]:
+    slots = _new_states(outside)
     with contextlib.ExitStack() as nest:
-        position = _enter_depth(nest, outside)
-        before = {number: f.load(*slot) for number, slot in slots.items()}
-        after = position.evaluate(tuple(step for _, _, step in states), before)
-        for (kind, slot), value in zip(slots.values(), after, strict=True):
-            f.store(kind, value, slot)
-    return {number: f.load(*slot) for number, slot in slots.items()}
+        _step(_enter_depth(nest, outside), slots)
+    return {number: outside.f.load(*slot) for number, slot in slots.items()}
 
 
 def _scatter(outside: Position) -> None:
-    f, arguments = outside.f, outside.arguments
-    assert arguments.spec.scatter and arguments.spec.scatter[0].lookup
-    target, index, value = arguments.spec.scatter
-    with f.loop(0, arguments[arguments.spec.scatter[0].lookup[1]]) as entry:
+    f, spec = outside.f, outside.spec
+    assert spec.scatter and spec.scatter[0].lookup
+    target, index, value = spec.scatter
+    with f.loop(0, outside.arguments[spec.scatter[0].lookup[1]]) as entry:
         outside.store(target, "zeroinitializer", f.splat_index(entry))
-    with contextlib.ExitStack() as nest:
-        position = _enter_depth(nest, outside)
-        where, update = position.evaluate((index, value), {})
+    slots = _new_states(outside)
+
+    def add(position: Position, *others: Scalar) -> list[str]:
+        where, update, *rest = _step(position, slots, index, value, *others)
         position.store(target, f.let(f"fadd {f.floats} {position.load(target, where)}, {update}"), where)
+        return rest
+
+    def add_while(condition: Scalar) -> str:
+        (holds,) = add(outside, condition)
+        holds = f.let(f"and {f.bools} {holds}, {outside.tail}") if outside.tail else holds
+        return f.call("i1", f"llvm.vector.reduce.or.v{f.lanes}i1", (f.bools, holds))
+
+    if spec.condition is not None:
+        f.repeat(functools.partial(add_while, spec.condition))
+    else:
+        with contextlib.ExitStack() as nest:
+            add(_enter_depth(nest, outside))

@@ -69,17 +69,21 @@ def source(spec: KernelSpec, lanes: int) -> str:
         f"for (int {i} = 0; {i} < {spelled(extent)}; {i}++)"
         for i, extent in zip(indices[rank:], spec.depth, strict=True)
     ]
+    for number, initial, _ in spec.states:
+        lines.append(f"{C_TYPES[initial.kind]} s{number}[LANES] = {{{', '.join([literal(initial)] * lanes)}}};")
     if spec.scatter:
-        target, index_expression, value = spec.scatter
+        target, entry, value = spec.scatter
         assert target.lookup
-        computed, (where, update) = statements((index_expression, value), inside.leaf)
+        repeats = [] if spec.condition is None else [spec.condition]
+        roots = (entry, value, *repeats, *(step for _, _, step in spec.states))
+        computed, (where, update, *rest) = statements(roots, inside.leaf)
         entries = spelled(target.lookup[1])
         lines.append(f"for (int e = 0; e < {entries}; e++) {outside.element(target, '0', 'e')} = 0.0f;")
-        lines += [*loops, "{ const int l = 0;", *computed]
+        lines += [*(["for (;;)"] if repeats else loops), "{ const int l = 0;", *computed]
+        lines += [f"if (!{holds}) break;" for holds in rest[:1]]
+        lines += [f"s{number}[0] = {new};" for (number, _, _), new in zip(spec.states, rest[1:], strict=True)]
         lines.append(f"if ({inside.condition(target, where)}) {inside.element(target, '0', where)} += {update}; }}")
     else:
-        for number, initial, _ in spec.states:
-            lines.append(f"{C_TYPES[initial.kind]} s{number}[LANES] = {{{', '.join([literal(initial)] * lanes)}}};")
         lines += [*loops[:-1], *(f'_Pragma("unroll 8") {loop}' for loop in loops[-1:])]
         lines.append(inside.assign(tuple(step for _, _, step in spec.states), [f"s{n}" for n, _, _ in spec.states]))
         lines.append(outside.finish())

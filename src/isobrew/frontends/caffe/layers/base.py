@@ -31,7 +31,7 @@ class Parameter(NamedTuple):
 
 class IndexCheck(NamedTuple):
     bottom: int
-    limit: int
+    limit: int | str  # the end of the range, or in words what else is wrong with the index
     what: str
     bad_index: Tensor  # the row-major position of an index out of range; negative if there is none
 
