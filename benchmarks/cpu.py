@@ -239,7 +239,7 @@ class CpuSuite(suite.Suite):
                 )
 
 
-def _python_in(text: str) -> str:
+def python_in(text: str) -> str:
     path = Path(text, "bin", "python") if Path(text).is_dir() else Path(text)
     if not path.is_file():
         raise argparse.ArgumentTypeError(f"there is no {path}")
@@ -249,7 +249,7 @@ def _python_in(text: str) -> str:
 def main() -> None:
     parser = suite.parser(__doc__, SECTIONS, PEERS)
     add, doublings = parser.add_argument, [count for count in (1, 2, 4, 8, 16) if count <= cores()]
-    add("--bvlc", type=_python_in, metavar="PATH", help="a Python that imports BVLC Caffe, or its environment's folder")
+    add("--bvlc", type=python_in, metavar="PATH", help="a Python that imports BVLC Caffe, or its environment's folder")
     add("--threads", type=lambda text: suite.counts(text)[0], default=2, help="default: 2")
     add("--scaling", type=suite.counts, default=doublings, metavar="N,...", help="the scaling section's thread counts")
     options = parser.parse_args()

@@ -6,7 +6,7 @@ Every net reads "data", and its class scores before the softmax are the blob "lo
 import functools
 import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,12 +99,17 @@ def squeezenet(b: Builder, x: Top) -> Top:
     return b.global_average(LOGITS, b.relu(b.conv("conv10", b.dropout(x), 1000, 1)))
 
 
-def mobilenet_v1(b: Builder, x: Top) -> Top:
+def mobilenet_blocks(b: Builder, x: Top) -> Iterator[Top]:
     x = b.relu(b.normalize(b.conv("conv1", x, 32, 3, stride=2, bias=False)))
     for index, filters in enumerate([64, 128, 128, 256, 256, *[512] * 6, 1024, 1024], 2):
         stride = 2 if 64 < filters != x.channels else 1
         x = b.relu(b.normalize(b.conv(f"conv{index}_dw", x, x.channels, 3, stride, group=x.channels, bias=False)))
         x = b.relu(b.normalize(b.conv(f"conv{index}_pw", x, filters, 1, bias=False)))
+        yield x
+
+
+def mobilenet_v1(b: Builder, x: Top) -> Top:
+    *_, x = mobilenet_blocks(b, x)
     return b.conv(LOGITS, b.global_average("pool", x), 1000, 1)
 
 
@@ -229,9 +234,8 @@ def write_text(path: Path, text: str) -> Path:
     return path
 
 
-def write_model(name: str, folder: str | os.PathLike[str], batch: int = 1, plain: bool = False) -> tuple[Path, Path]:
-    """The prototxt and the caffemodel. Weights that the folder already has are not made again."""
-    folder, parameters = Path(folder), _build(name, 1, False, False).parameters
+def write_weights(name: str, folder: Path, parameters: list[tuple[str, str, list[Uniform]]]) -> Path:
+    """Weights that the folder already has are not made again."""
     folder.mkdir(parents=True, exist_ok=True)
     weights = folder / f"{name}-{hashlib.sha256(repr(parameters).encode()).hexdigest()[:8]}.caffemodel"
     if not weights.exists():
@@ -241,4 +245,11 @@ def write_model(name: str, folder: str | os.PathLike[str], batch: int = 1, plain
             for layer, kind, blobs in parameters
         )
         write_caffemodel(weights, name, layers)
-    return write_text(folder / f"{name}-{batch}{'-plain' * plain}.prototxt", deploy_text(name, batch, plain)), weights
+    return weights
+
+
+def write_model(name: str, folder: str | os.PathLike[str], batch: int = 1, plain: bool = False) -> tuple[Path, Path]:
+    """The prototxt and the caffemodel."""
+    weights = write_weights(name, Path(folder), _build(name, 1, False, False).parameters)
+    path = Path(folder, f"{name}-{batch}{'-plain' * plain}.prototxt")
+    return write_text(path, deploy_text(name, batch, plain)), weights

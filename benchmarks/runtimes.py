@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import time
@@ -100,6 +101,39 @@ def pycaffe_training(solver: str, weights: str, data: str, labels: str) -> Runne
     for name, path in ("data", data), ("label", labels):
         trainer.net.blobs[name].data[...] = np.load(path)
     return Runner(trainer.step, _first_losses(trainer))
+
+
+def detector_training(solver: str, weights: str, gpu: bool) -> Runner:
+    """BVLC Caffe or isobrew. Each step has new objects, as many as PASCAL VOC's pictures have, if the net takes any."""
+    import caffe
+
+    if gpu:
+        caffe.set_mode_gpu()
+    trainer, rng = caffe.SGDSolver(solver), np.random.default_rng(0)
+    trainer.net.copy_from(weights)
+    data, objects = trainer.net.blobs["data"], trainer.net.blobs.get("label")
+    data.data[...] = rng.uniform(-1.75, 1.75, tuple(data.shape))
+
+    def draw_objects() -> Any:
+        images = np.repeat(np.arange(data.num), rng.geometric(1 / 2.5, data.num))
+        sizes = rng.uniform(0.15, 0.95, (len(images), 2)) ** 2
+        corners, ones = rng.random(sizes.shape) * (1 - sizes), np.ones(len(images))
+        return np.column_stack([images, rng.integers(1, 21, len(images)), ones, corners, corners + sizes, 0 * ones])
+
+    batches = itertools.cycle([draw_objects() for _ in range(50)])
+
+    def once() -> None:
+        if objects is not None:
+            rows = next(batches)
+            objects.reshape(1, 1, *rows.shape)
+            objects.data[...] = rows
+        trainer.step(1)
+
+    once()
+    loss = np.array([float(trainer.net.blobs["loss"].data)])
+    if objects is not None:
+        repeating(once)(4)  # until the number of objects is known to vary
+    return Runner(repeating(once), loss)
 
 
 def pycaffe_reshaping(model: str, weights: str, count: int) -> Runner:

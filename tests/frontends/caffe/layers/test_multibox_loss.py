@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from layer_support import Case, apply, build, check_bits, run_pass
+from support import open_or_skip
 
 from isobrew import InputError, ModelError
 from isobrew.frontends.caffe.train.gradients import Gradients
@@ -102,8 +103,9 @@ def test_values_and_gradients(settings, rules):
     assert_close(apply(loss_case(f"code_type: CENTER_SIZE {settings}", arrays)), expected(arrays, **rules))
 
 
-def test_each_batch_has_its_own_objects_and_their_number_is_not_traced_again(device):
-    net = build(loss_case("code_type: CENTER_SIZE", bottoms()), device)
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_each_batch_has_its_own_objects_and_their_number_is_not_traced_again(name):
+    net = build(loss_case("code_type: CENTER_SIZE", bottoms()), open_or_skip(name))
     nothing = [*bottoms()[:3], np.full((1, 1, 1, 8), -1, np.float32)]
     variants = []
     for arrays in nothing, *(bottoms(rows, seed=rows) for rows in (200, 7, 1, 5, 6, 9, 11)):
