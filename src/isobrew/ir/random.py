@@ -22,6 +22,7 @@ Words = tuple[Scalar, Scalar, Scalar, Scalar]
 MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 KEY_SHAPE, KEY_TYPE = (4,), INT32
+HOST_BLOCK = 2**14  # elements at a time, since `evaluate` keeps every round of each
 
 
 def philox(counter: Sequence[Scalar], key: Sequence[Scalar]) -> Words:
@@ -66,9 +67,11 @@ def random(
 
 def host_words(seed: int, stream: int, draw: int, count: int) -> Array:
     """The words that `random` gives its first `count` elements, as uint32 of shape (4, count)."""
-    given = [np.arange(count), stream, *key_array(seed, draw)]
-    words = evaluate(_HOST_WORDS, lambda node: given[node.detail])
-    return np.stack(words).view(np.uint32)
+    words, given = np.empty((4, count), np.int32), [0, stream, *key_array(seed, draw)]
+    for first in range(0, count, HOST_BLOCK):
+        given[0] = np.arange(first, min(first + HOST_BLOCK, count))
+        words[:, first : first + HOST_BLOCK] = evaluate(_HOST_WORDS, lambda node: given[node.detail])
+    return words.view(np.uint32)
 
 
 _HOST_WORDS = _words(*(load(i, "int") for i in range(6)))
