@@ -11,7 +11,7 @@ from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
 from isobrew.pictures.images import decode
 
-from .databases import open_database
+from .records import Records
 from .source import Batch, RandomStream
 from .transform import Transform
 
@@ -19,11 +19,7 @@ from .transform import Transform
 class DatumSource:
     def __init__(self, settings: Message, transform: Transform, stream: RandomStream) -> None:
         self._path, self._batch_size, self._transform = settings.source, settings.batch_size, transform
-        self._skip = stream.skip(settings.rand_skip)
-        try:
-            self._database = open_database(self._path, pb.DataParameter.DB.Name(settings.backend))
-        except InputError as error:
-            raise InputError(f"{self._path}: {error}") from None
+        self._records = Records(settings, stream)
 
     def shapes(self) -> list[Shape]:
         return [(self._batch_size, *array.shape[1:]) for array in self._read(0, 1).arrays]
@@ -33,10 +29,7 @@ class DatumSource:
 
     def _read(self, index: int, count: int) -> Batch:
         path, images, labels = self._path, [], []
-        try:
-            records = self._database.read(self._skip + index * self._batch_size, count)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+        records = self._records.read(index, count)
         keys = [key for key, _ in records]
 
         def describe(row: int) -> str:
