@@ -1,9 +1,11 @@
 """LMDB and LevelDB databases, read by position in the order of their keys."""
 
+import array
+import bisect
 import os
 import shutil
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
 from multiprocessing.util import Finalize
@@ -30,10 +32,19 @@ class Database:
     def __init__(self, folder: str) -> None:
         self._marks: list[bytes] = []
         self._marks_are_complete = False
+        self._indexed: int | None = None
         self._lock = ProcessLock()
 
     def scan(self, key: bytes, values: bool) -> Iterator[Any]:
         """The keys, or (key, value) pairs, from that key on."""
+        raise NotImplementedError
+
+    def index(self) -> int:
+        """Notes where every record lies, and returns their number."""
+        raise NotImplementedError
+
+    def fetch(self, positions: Sequence[int]) -> list[tuple[bytes, bytes]]:
+        """The records at those positions, by the index."""
         raise NotImplementedError
 
     def has_changed(self) -> bool:
@@ -52,6 +63,28 @@ class Database:
         except self.errors as error:
             raise InputError(f"the database is damaged at or after record {start + len(records)}: {error}") from None
         return records
+
+    def count(self) -> int:
+        """The number of records. The first call goes through the whole database."""
+        if self._indexed is None:
+            self._lock.run(self._index_once)
+        if not self._indexed:
+            raise InputError("the database is empty")
+        return self._indexed
+
+    def read_at(self, positions: Sequence[int]) -> list[tuple[bytes, bytes]]:
+        """The records at any positions below `count()`."""
+        self.count()
+        try:
+            return self.fetch(positions)
+        except self.errors as error:
+            raise InputError(f"the database is damaged: {error}") from None
+
+    def _index_once(self) -> None:
+        try:
+            self._indexed = self.index() if self._indexed is None else self._indexed
+        except self.errors as error:
+            raise InputError(f"the database is damaged: {error}") from None
 
     def _key_at(self, position: int) -> bytes:
         self._lock.run(self._mark_up_to, position % self.length if self.length else position)
@@ -89,6 +122,19 @@ class Lmdb(Database):
 
     def scan(self, key: bytes, values: bool) -> Iterator[Any]:
         return self._file.scan(key, values)
+
+    def index(self) -> int:
+        self._leaves, self._starts = array.array("q"), array.array("q", [0])
+        for leaf, size in self._file.leaf_sizes():
+            self._leaves.append(leaf)
+            self._starts.append(self._starts[-1] + size)
+        if self._starts[-1] != self.length:
+            raise DamageError(f"its pages hold {self._starts[-1]} records, but its header says {self.length}")
+        return self._starts[-1]
+
+    def fetch(self, positions: Sequence[int]) -> list[tuple[bytes, bytes]]:
+        found = ((bisect.bisect(self._starts, position) - 1, position) for position in positions)
+        return self._file.records_in((self._leaves[k], position - self._starts[k]) for k, position in found)
 
     def has_changed(self) -> bool:
         return self._file.has_changed()
@@ -137,6 +183,17 @@ class LevelDb(Database):
     def scan(self, key: bytes, values: bool) -> Iterator[Any]:
         with self._database.iterator(start=key, include_value=values, verify_checksums=True) as iterator:
             yield from iterator
+
+    def index(self) -> int:
+        self._keys, self._starts = bytearray(), array.array("q", [0])  # a third the size of a list of keys
+        for key in self.scan(b"", False):
+            self._keys += key
+            self._starts.append(len(self._keys))
+        return len(self._starts) - 1
+
+    def fetch(self, positions: Sequence[int]) -> list[tuple[bytes, bytes]]:
+        keys = (bytes(self._keys[self._starts[k] : self._starts[k + 1]]) for k in positions)
+        return [(key, self._database.get(key, verify_checksums=True)) for key in keys]
 
 
 BACKENDS: dict[str, type[Database]] = {"LMDB": Lmdb, "LEVELDB": LevelDb}

@@ -13,7 +13,7 @@ from isobrew.pictures.images import read_image
 from isobrew.pictures.resizing import resize
 
 from .lists import read_lines
-from .source import Batch, RandomStream, spans
+from .source import Batch, Order, RandomStream
 from .transform import Transform
 
 LABELLED = re.compile(r"(.*\S)\s+([-+]?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?)")
@@ -45,7 +45,7 @@ class ImageListSource:
             raise ModelError("give both new_height and new_width, or neither")
         self._settings, self._transform, self._folder = settings, transform, os.getcwd()
         self._lines, self._names, self._labels = read_image_list(settings.source)
-        self._skip, self._order = stream.skip(settings.rand_skip), stream.permutations("order")
+        self._order = Order(settings, stream)
 
     def shapes(self) -> list[Shape]:
         return [(self._settings.batch_size, *array.shape[1:]) for array in self._read(0, 1).arrays]
@@ -54,10 +54,7 @@ class ImageListSource:
         return self._read(index, self._settings.batch_size)
 
     def _read(self, index: int, count: int) -> Batch:
-        settings, length = self._settings, len(self._names)
-        entries: list[int] = []
-        for epoch, first, stop in spans(self._skip + index * settings.batch_size, count, length):
-            entries += self._order(epoch, length)[first:stop].tolist() if settings.shuffle else range(first, stop)
+        settings, entries = self._settings, self._order.entries(index, count, len(self._names))
         paths = [settings.root_folder + self._names[entry] for entry in entries]
 
         def describe(row: int) -> str:

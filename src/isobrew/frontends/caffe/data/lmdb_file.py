@@ -10,7 +10,7 @@ import os
 import struct
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from isobrew.errors import InputError
@@ -79,17 +79,38 @@ class LmdbFile:
 
     def scan(self, key: bytes, values: bool) -> Iterator[bytes | tuple[bytes, bytes]]:
         """The keys, or (key, value) pairs, from that key on."""
-        if self.has_changed():  # a writer reuses pages, since no lock tells it of this reader
-            raise InputError("the database has changed since it was opened")
+        self._require_unchanged()
         for page, first in self._leaves(self._meta.root, self._meta.depth, self._order(key)):
             if not values:
                 yield from page.keys[first:]
                 continue
-            for found, (size, flags, start) in zip(page.keys[first:], page.nodes[first:], strict=True):
-                if flags & IS_ELSEWHERE:
-                    yield found, self._overflow(_overflow_number(page, start), size)
-                else:
-                    yield found, page.content[start : start + size]
+            for slot in range(first, len(page.keys)):
+                yield self._record(page, slot)
+
+    def leaf_sizes(self) -> Iterator[tuple[int, int]]:
+        """The number of each leaf, in order, and how many records it holds. Only its header is read."""
+        self._require_unchanged()
+        numbers = [self._meta.root] if self._meta.depth else []
+        for _ in range(self._meta.depth - 1):
+            numbers = [low | high << 32 for number in numbers for low, high, _ in self._parse(number, BRANCH).nodes]
+        for number in numbers:
+            (lower,) = struct.unpack_from("<H", self._start_of(number, LEAF, 0), self._header - 4)
+            yield number, (lower - self._header if self._meta.version == 1 else lower) // 2
+
+    def records_in(self, places: Iterable[tuple[int, int]]) -> list[tuple[bytes, bytes]]:
+        """The record at each (leaf, slot)."""
+        self._require_unchanged()
+        return [self._record(self._page(leaf, LEAF), slot) for leaf, slot in places]
+
+    def _record(self, page: _Page, slot: int) -> tuple[bytes, bytes]:
+        size, flags, start = page.nodes[slot]
+        if flags & IS_ELSEWHERE:
+            return page.keys[slot], self._overflow(_overflow_number(page, start), size)
+        return page.keys[slot], page.content[start : start + size]
+
+    def _require_unchanged(self) -> None:
+        if self.has_changed():  # a writer reuses pages, since no lock tells it of this reader
+            raise InputError("the database has changed since it was opened")
 
     def _read_stamp(self) -> bytes:
         """What every commit changes."""

@@ -7,9 +7,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.ir.random import host_words
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
+from isobrew.locks import ProcessLock
 
 
 class Batch(NamedTuple):
@@ -48,6 +50,29 @@ class RandomStream:
     def skip(self, rand_skip: int) -> int:
         """How many records to pass over at the start."""
         return int(below(self.words("skip", 0, 1)[0], rand_skip)[0]) if rand_skip else 0
+
+
+class Order:
+    """Which records each batch takes, by a layer's `batch_size`, `rand_skip` and `shuffle`."""
+
+    def __init__(self, settings: Message, stream: RandomStream) -> None:
+        self._batch_size: int = settings.batch_size
+        self._shuffles, self._skip = settings.shuffle, stream.skip(settings.rand_skip)
+        self._permutation, self._lock = stream.permutations("order"), ProcessLock()
+
+    def start(self, index: int) -> int:
+        """How many records come before the batch of that index."""
+        return self._skip + index * self._batch_size
+
+    def entries(self, index: int, count: int, length: int) -> list[int]:
+        """The first `count` of that batch, as positions among `length` records."""
+        entries: list[int] = []
+        for epoch, first, stop in spans(self.start(index), count, length):
+            if self._shuffles:  # under a lock, or each reading thread would sort a new epoch for itself
+                entries += self._lock.run(self._permutation, epoch, length)[first:stop].tolist()
+            else:
+                entries += range(first, stop)
+        return entries
 
 
 def below(words: Array, limits: Array | int) -> Array:

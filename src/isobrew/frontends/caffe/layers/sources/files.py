@@ -83,7 +83,6 @@ class Data(FileSource):
     top_count, settings_field = (1, 2), "data_param"
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
-        require(not settings.shuffle, "isobrew does not have NVCaffe's shuffle: shuffle the database when making it")
         if settings.force_encoded_color and not self.spec.transform_param.force_color:
             warn_ignored(self, "force_encoded_color", "use force_color in transform_param")
         return DatumSource(settings, self.transform(stream), stream)
