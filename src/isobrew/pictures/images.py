@@ -35,8 +35,8 @@ def _decoder() -> Callable[[bytes, bool | None], Array]:
     return decoders.decode
 
 
-def encode(image: Array, extension: str) -> bytes:
-    """A file of that type, from one channel or three."""
+def encode(image: Array, extension: str, **choices: Any) -> bytes:
+    """A file of that type, from one channel or three. `choices` are Pillow's, such as a quality."""
     from PIL import Image
 
     if extension not in WRITERS:
@@ -48,7 +48,7 @@ def encode(image: Array, extension: str) -> bytes:
     pixels = image[:, :, ::-1] if channels == 3 else image[:, :, 0] != 0 if extension == "pbm" else image[:, :, 0]
     file = io.BytesIO()
     try:
-        Image.fromarray(pixels).save(file, name, **settings)
+        Image.fromarray(pixels).save(file, name, **settings | choices)
     except KeyError:
         raise Error(f"this build of Pillow does not write {name}") from None
     except (OSError, ValueError, RuntimeError, struct.error) as error:

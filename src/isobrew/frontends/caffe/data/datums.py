@@ -1,6 +1,7 @@
 """Batches of the Datum messages in a database."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -28,13 +29,8 @@ class DatumSource:
         return self._read(index, self._batch_size)
 
     def _read(self, index: int, count: int) -> Batch:
-        path, images, labels = self._path, [], []
-        records = self._records.read(index, count)
-        keys = [key for key, _ in records]
-
-        def describe(row: int) -> str:
-            return f'record "{keys[row].decode(errors="backslashreplace")}" of {path}'
-
+        records, images, labels = self._records.read(index, count), [], []
+        describe = describer(records, self._path)
         for row, (_, value) in enumerate(records):
             try:
                 datum = pb.Datum.FromString(value)
@@ -45,6 +41,12 @@ class DatumSource:
                 raise InputError(f"{describe(row)}: {error}") from None
             labels.append(datum.label)
         return Batch([self._transform(images, index, describe), np.array(labels, np.float32)], describe)
+
+
+def describer(records: list[tuple[bytes, bytes]], path: str) -> Callable[[int], str]:
+    """Names a row's record, and keeps none of the values."""
+    keys = [key for key, _ in records]
+    return lambda row: f'record "{keys[row].decode(errors="backslashreplace")}" of {path}'
 
 
 def datum_image(datum: Message, color: bool | None = None) -> Array:

@@ -3,13 +3,21 @@
 import os
 import time
 import weakref
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import TypeVar
+
+from isobrew.devices.host import usable_cores
+from isobrew.errors import Error
+from isobrew.frontends.caffe.worker import WORKER
 
 from .source import Batch, Source
 
 WORTH_A_THREAD = 0.002  # seconds; a quicker batch loses more in passing the GIL to and fro than it gains
 MOST_THREADS = 8
 MOST_BATCHES = 256
+MOST_IN_A_TEAM = 32  # more would only wait for the GIL
+Result = TypeVar("Result")
 
 
 def _timed(source: Source, index: int) -> tuple[Batch, float]:
@@ -68,6 +76,41 @@ class Prefetcher:
                 self._unfinished.append(self._ahead[later])
 
 
+class Team:
+    """Threads that share out the records of the batches in flight. By default, this worker's share of the cores."""
+
+    def __init__(self, threads: int = 0) -> None:
+        self._threads = min(threads or max(len(usable_cores()) // WORKER.count, 1), MOST_IN_A_TEAM)
+        self._start()
+        _TEAMS.add(self)
+
+    def _start(self) -> None:
+        self._pool = ThreadPoolExecutor(self._threads, "isobrew-data")  # whose threads start on first use
+        weakref.finalize(self, _stop, self._pool, os.getpid())
+
+    def map(
+        self, function: Callable[[int], Result], count: int, describe: Callable[[int], str], is_slow: bool
+    ) -> list[Result]:
+        """The result for each row, or the error of the first that has one. Quick work stays on the calling thread."""
+
+        def run(rows: range) -> list[Result]:
+            results = []
+            for row in rows:
+                try:
+                    results.append(function(row))
+                except Error as error:
+                    error.args = (f"{describe(row)}: {error}",)
+                    raise
+            return results
+
+        if not is_slow:
+            return run(range(count))
+        step = -(-count // self._threads)
+        parts = [self._pool.submit(run, range(count)[first : first + step]) for first in range(0, count, step)]
+        wait(parts)  # so that a batch that has ended, even in an error, has no thread at work
+        return [result for part in parts for result in part.result()]
+
+
 def _stop(pool: ThreadPoolExecutor, owner: int) -> None:
     if owner == os.getpid():
         pool.shutdown(wait=False, cancel_futures=True)
@@ -81,8 +124,11 @@ def _finish_loading() -> None:
 def _forget_threads() -> None:
     for prefetcher in _PREFETCHERS:
         prefetcher._pool, prefetcher._ahead, prefetcher._unfinished = None, {}, []
+    for team in _TEAMS:
+        team._start()
 
 
 _PREFETCHERS: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
+_TEAMS: weakref.WeakSet[Team] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_finish_loading, after_in_child=_forget_threads)

@@ -1,0 +1,1 @@
+"""SSD's annotated records, and its augmentation of their pictures and objects."""
