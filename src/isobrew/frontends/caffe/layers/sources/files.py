@@ -4,8 +4,9 @@ import functools
 import warnings
 from typing import ClassVar
 
-from isobrew.errors import ModelWarning, require
+from isobrew.errors import ModelError, ModelWarning, require
 from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.data.annotated.augmentation import ResizingTransform
 from isobrew.frontends.caffe.data.datums import DatumSource
 from isobrew.frontends.caffe.data.hdf5 import Hdf5Source
 from isobrew.frontends.caffe.data.image_list import ImageListSource
@@ -18,7 +19,8 @@ from isobrew.frontends.caffe.layers.base import MANY, Drawing, HostLayer, Layer,
 from isobrew.limits import MAX_COUNT, within
 
 OLD_TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
-SSD_FIELDS = ("resize_param", "noise_param", "emit_constraint", "crop_h", "crop_w", "distort_param", "expand_param")
+SSD_PICTURE_FIELDS = {"resize_param", "noise_param", "crop_h", "crop_w", "cvt_bgr2rgb"}
+SSD_OBJECT_FIELDS = {"emit_constraint", "distort_param", "expand_param"}
 
 
 def warn_ignored(layer: Layer, what: str, advice: str) -> None:
@@ -29,14 +31,17 @@ class FileSource(HostLayer):
     bottom_count, top_count = (0, 0), (2, 2)
     settings_field: ClassVar[str]
     ignored_fields: ClassVar[tuple[str, ...]] = OLD_TRANSFORM_FIELDS
+    resizes: ClassVar[bool] = False  # whether it has SSD's resize_param, noise_param, crop_h and crop_w
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
         raise NotImplementedError
 
     def transform(self, stream: RandomStream) -> Transform:
-        for name in SSD_FIELDS:
-            require(not self.spec.transform_param.HasField(name), f"isobrew does not have SSD's {name}")
-        return Transform(self.spec.transform_param, self.is_training, stream)
+        given = {field.name for field, _ in self.spec.transform_param.ListFields()}
+        for name in sorted(given & (SSD_OBJECT_FIELDS | (set() if self.resizes else SSD_PICTURE_FIELDS))):
+            raise ModelError(f"{self.type} does not have SSD's {name}")
+        kind = ResizingTransform if given & SSD_PICTURE_FIELDS else Transform
+        return kind(self.spec.transform_param, self.is_training, stream)
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         settings = getattr(self.spec, self.settings_field)
@@ -81,6 +86,7 @@ class Data(FileSource):
     """Images, and labels if there is a second top, from an LMDB or LevelDB of Datums."""
 
     top_count, settings_field = (1, 2), "data_param"
+    resizes = True
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
         if settings.force_encoded_color and not self.spec.transform_param.force_color:
@@ -97,6 +103,7 @@ class ImageData(FileSource):
     """Images and labels from a list of image files."""
 
     settings_field = "image_data_param"
+    resizes = True
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
         return ImageListSource(settings, self.transform(stream), stream)
