@@ -29,6 +29,7 @@ COMMANDS: tuple[str, ...] = (
     "device_query",
 )
 COMMANDS += ("convert_imageset", "compute_image_mean", "extract_features")
+COMMANDS += ("convert_annoset", "create_label_map", "get_image_size")
 COMMANDS += ("upgrade_net_proto_text", "upgrade_net_proto_binary", "upgrade_solver_proto_text")
 COMMANDS += ("convert_mnist_data", "convert_mnist_siamese_data", "convert_cifar_data", "classification")
 COMMANDS += ("parse_log", "parse_log_sh", "extract_seconds", "plot_training_log", "summarize", "link_tools")
