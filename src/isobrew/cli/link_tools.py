@@ -14,6 +14,7 @@ PROGRAMS = {
     "tools": (
         *("caffe", "convert_imageset", "compute_image_mean", "extract_features"),
         *("upgrade_net_proto_text", "upgrade_net_proto_binary", "upgrade_solver_proto_text"),
+        *("convert_annoset", "create_label_map", "get_image_size"),
     ),
     "examples/mnist": ("convert_mnist_data",),
     "examples/siamese": ("convert_mnist_siamese_data",),

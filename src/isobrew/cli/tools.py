@@ -26,6 +26,9 @@ def _program(command: str) -> Callable[[], None]:
 
 
 convert_imageset = _program("convert_imageset")
+convert_annoset = _program("convert_annoset")
+create_label_map = _program("create_label_map")
+get_image_size = _program("get_image_size")
 compute_image_mean = _program("compute_image_mean")
 extract_features = _program("extract_features")
 upgrade_net_proto_text = _program("upgrade_net_proto_text")
