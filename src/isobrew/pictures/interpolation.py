@@ -38,7 +38,7 @@ def method(name: str, old: tuple[int, int], new: tuple[int, int]) -> Method:
     return METHODS["LINEAR"] if block == (2, 2) else Method(_blocks, _blocks, "float", math.prod(block))
 
 
-@functools.lru_cache(4096)  # random windows have some thousands of sizes, and making a table holds the GIL
+@functools.lru_cache(8192)  # random windows have some thousands of sizes, and making a table holds the GIL
 def table(taps: Filter, old: int, new: int, in_floats: bool) -> tuple[int, bytes]:
     """The number of taps, and rows of whole vectors of 32 bits: the first positions, and then each tap's weights."""
     first, weights = taps(old, new)

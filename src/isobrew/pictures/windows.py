@@ -54,7 +54,6 @@ def resize_window(
 
 
 def compile_kernels() -> None:
-    """For the thread that starts others: a prefetching thread that compiled could block a fork."""
     distortion.kernel()
     for sums in "short", "exact", "float":
         _kernel(sums)

@@ -13,7 +13,7 @@ from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_ELEMENTS, require_memory, within
 
-from .draws import one_of, uniform
+from .draws import one_of
 from .fitting import Fitting, colour
 from .geometry import Geometry, Layout
 from .objects import COLUMNS
@@ -35,7 +35,7 @@ class Augmentation:
     def __init__(
         self, settings: Message, sampler: Sampler | None, is_training: bool, stream: RandomStream, team: Team
     ) -> None:
-        from isobrew.pictures import windows  # on first use, since it imports LLVM
+        from isobrew.pictures import draws, windows  # on first use, since they import LLVM
 
         for field, _ in settings.ListFields():
             require(field.name in FIELDS, f"{field.name} in transform_param cannot be used with SSD's augmentation")
@@ -53,7 +53,8 @@ class Augmentation:
             require(self._chances.min() >= 0 and abs(total - 1) < 0.0101, need)
         self._only_cuts = not (self.fittings or any(map(settings.HasField, ("distort_param", "expand_param"))))
         self._only_cuts &= not settings.cvt_bgr2rgb
-        self._resize_window = windows.resize_window
+        self._resize_window, self._uniform = windows.resize_window, draws.uniform
+        draws.kernel()  # here, since a prefetching thread that compiled could block a fork
         if not self._only_cuts:
             windows.compile_kernels()
 
@@ -75,8 +76,8 @@ class Augmentation:
     ) -> tuple[Array, Array]:
         """The batch of that index from images of channels x height x width, and the objects that are left."""
         count, sampler, fitting = len(images), self._geometry.sampler, self._fitting(index)
-        draws = uniform(self._stream, "augment", index * count, count, 5).transpose(2, 0, 1).reshape(-1, count)
-        trials = uniform(self._stream, "trials", index * count, count, sampler.trials) if sampler else None
+        draws = self._draw("augment", index, count, 5).transpose(2, 0, 1).reshape(-1, count)
+        trials = self._draw("trials", index, count, sampler.trials) if sampler else None
         sizes = np.array([image.shape[:0:-1] for image in images], np.int64)
         layout, objects = self._geometry.lay_out(sizes, objects, fitting, draws[: Geometry.DRAWS], trials)
         batch = self._new_batch(images, layout, describe)
@@ -104,6 +105,11 @@ class Augmentation:
         self.team.map(paint, count, describe, batch[0, 0].size >= WORTH_A_CORE)
         return batch, objects
 
+    def _draw(self, purpose: str, index: int, batch_size: int, count: int) -> Array:
+        """A record's draws follow from the seed, the layer and its position alone."""
+        require_memory(64 * batch_size * count)  # with what the samplers make of them
+        return self._uniform(self._stream.seed, self._stream.stream(purpose), index * batch_size, batch_size, count)
+
     def _fitting(self, index: int) -> Fitting | None:
         if len(self.fittings) < 2:
             return self.fittings[0] if self.fittings else None
@@ -111,7 +117,8 @@ class Augmentation:
         return self.fittings[int(np.searchsorted(ends, draw * ends[-1], "right"))]
 
     def _new_batch(self, images: Sequence[Array], layout: Layout, describe: Callable[[int], str]) -> Array:
-        channels, (width, height) = len(images[0]), layout.crop_size[0].tolist()
+        crops = layout.crop_size.tolist()
+        channels, (width, height) = len(images[0]), crops[0]
         for row, (image, (across, down)) in enumerate(zip(images, layout.padded.tolist(), strict=True)):
             if len(image) != channels:
                 problem = f"it has {len(image)} channel(s), but {describe(0)} has {channels}: set force_color"
@@ -119,7 +126,7 @@ class Augmentation:
                 problem = "it holds floats, and only bytes can be resized, expanded, distorted or given noise"
             elif channels not in (1, 3, 4) and not self._only_cuts:
                 problem = f"it has {channels} channels, and only 1, 3 or 4 can be resized, expanded or distorted"
-            elif (layout.crop_size[row] != (width, height)).any():
+            elif crops[row] != crops[0]:
                 problem = f"it comes to {across}x{down} pixels, but {describe(0)}, in the same batch, to"
                 problem += f" {width}x{height}: add a resize_param"
             elif across < width or down < height:
