@@ -69,7 +69,7 @@ REFUSED = [
     (Case("PSROIPooling", "", [IMAGES, (2, 5)]), "spatial_scale"),
     (Case("Proposal", "proposal_param { ratio: 1 scale: 8 }", [IMAGES, IMAGES, (1, 4)]), "one image"),
     (Case("MultiBoxLoss", "multibox_loss_param { num_classes: 2 }"), "SSD's training"),
-    (Case("Data", 'data_param { source: "db" batch_size: 1 } transform_param { crop_h: 2 }', ()), "SSD's crop_h"),
+    (Case("Data", 'data_param { source: "db" batch_size: 1 } transform_param { expand_param {} }', ()), "SSD's expand"),
     (Case("PriorBox", "", [IMAGES] * 2), "min_size"),
     (Case("PriorBox", "prior_box_param { min_size: 2 max_size: 2 }", [IMAGES] * 2), "max_size"),
     (Case("PriorBox", "prior_box_param { min_size: 2 step_h: 2 }", [IMAGES] * 2), "step_w"),
