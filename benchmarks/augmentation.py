@@ -29,7 +29,8 @@ LAYER = """layer {{ name: "data" type: "AnnotatedData" top: "data" top: "label"
   transform_param {{ mirror: true mean_value: [104, 117, 123] emit_constraint {{ emit_type: CENTER }}
     resize_param {{ height: {side} width: {side} interp_mode: [LINEAR, AREA, NEAREST, CUBIC, LANCZOS4] }}
     distort_param {{ brightness_prob: 0.5 brightness_delta: 32 contrast_prob: 0.5 contrast_lower: 0.5
-      contrast_upper: 1.5 hue_prob: 0.5 hue_delta: 18 saturation_prob: 0.5 saturation_lower: 0.5 saturation_upper: 1.5 }}
+      contrast_upper: 1.5 hue_prob: 0.5 hue_delta: 18 saturation_prob: 0.5 saturation_lower: 0.5
+      saturation_upper: 1.5 }}
     expand_param {{ prob: 0.5 max_expand_ratio: 4 }} }} }}"""
 
 

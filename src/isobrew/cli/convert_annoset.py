@@ -112,7 +112,7 @@ def command(
 
     Each line of LISTFILE is a picture under ROOTFOLDER, and its label or its file of objects.
     """
-    images, missing = ImageSet(**flags), []
+    images, missing = ImageSet(**flags), list[str]()
     if images.height and (min_dim or max_dim):
         raise click.UsageError("Give --resize_width and --resize_height, or --min_dim and --max_dim, not both pairs.")
 

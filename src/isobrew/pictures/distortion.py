@@ -104,7 +104,7 @@ def kernel() -> Callable[..., None]:
             with f.when(f.let(f"fcmp one float {amount}, {default:.1f}")):
                 apply(step, amount)
         word = f.splat_index(0)
-        for variable, place in zip(pixel, ("%to0", "%to1", "%to2", 3), strict=True):
+        for variable, place in zip(pixel, ("%to0", "%to1", "%to2", "3"), strict=True):
             word = f.each("or", word, f.each("shl", f.load(INTS, variable), f.splat_index(f.multiply(place, 8))))
         f.store(INTS, word, f.at("%words", f.add(f.multiply(y, pitch), x), "i32"))
     return f.compiled()

@@ -75,7 +75,7 @@ def _kernel(sums: str) -> Callable[..., None]:
         term = f.each("lshr", term, f.splat_index(shift)) if shift else term
         f.store(vector, f.let(f"{add} {vector} {f.load(vector, total)}, {term}"), total)
 
-    def blend_at(row: str, channel: str | int, x: str) -> str:
+    def blend_at(row: str | int, channel: str | int, x: str) -> str:
         slot = f.integer("and", row, "%ring")
         return f.at("%blends", f.add(f.multiply(f.add(f.multiply(slot, CHANNELS), channel), "%pitch"), x), "i32")
 

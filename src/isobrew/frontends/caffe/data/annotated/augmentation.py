@@ -25,6 +25,7 @@ FIELDS = {
     *("crop_h", "crop_w", "resize_param", "noise_param", "distort_param", "expand_param", "emit_constraint"),
     "cvt_bgr2rgb",
 }
+DRAWS = Geometry.DRAWS + Distortions.DRAWS + 1  # for each picture; the last chooses the interpolation
 BATCHES_OF_A_SIZE = 10  # with several resize_params
 WORTH_A_CORE = 128 * 128  # pixels; a smaller picture loses more in passing the GIL to and fro than it gains
 
@@ -76,7 +77,7 @@ class Augmentation:
     ) -> tuple[Array, Array]:
         """The batch of that index from images of channels x height x width, and the objects that are left."""
         count, sampler, fitting = len(images), self._geometry.sampler, self._fitting(index)
-        draws = self._draw("augment", index, count, 5).transpose(2, 0, 1).reshape(-1, count)
+        draws = self._draw("augment", index, count, DRAWS // 4).transpose(2, 0, 1).reshape(DRAWS, count)
         trials = self._draw("trials", index, count, sampler.trials) if sampler else None
         sizes = np.array([image.shape[:0:-1] for image in images], np.int64)
         layout, objects = self._geometry.lay_out(sizes, objects, fitting, draws[: Geometry.DRAWS], trials)
@@ -88,7 +89,8 @@ class Augmentation:
             orders, fill = 2 - orders, np.concatenate([fill[2::-1], fill[3:]])
         names = fitting.interpolations if fitting else ["NEAREST"]
         windows = np.hstack([layout.window_start[:, ::-1], layout.window_size[:, ::-1]])
-        columns = windows, layout.resized, one_of(draws[-1], len(names)), changes, orders, *layout[-3::2]
+        choices = one_of(draws[-1], len(names))
+        columns = windows, layout.resized, choices, changes, orders, layout.crop_start, layout.is_mirrored
         plans, canvas = list(zip(*(column.tolist() for column in columns), strict=True)), fill.tobytes()
 
         def paint(row: int) -> None:
