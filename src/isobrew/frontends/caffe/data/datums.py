@@ -1,6 +1,7 @@
 """Batches of the Datum messages in a database."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -11,7 +12,7 @@ from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
 from isobrew.pictures.images import decode
 
-from .databases import open_database
+from .records import Records
 from .source import Batch, RandomStream
 from .transform import Transform
 
@@ -19,11 +20,7 @@ from .transform import Transform
 class DatumSource:
     def __init__(self, settings: Message, transform: Transform, stream: RandomStream) -> None:
         self._path, self._batch_size, self._transform = settings.source, settings.batch_size, transform
-        self._skip = stream.skip(settings.rand_skip)
-        try:
-            self._database = open_database(self._path, pb.DataParameter.DB.Name(settings.backend))
-        except InputError as error:
-            raise InputError(f"{self._path}: {error}") from None
+        self._records = Records(settings, stream)
 
     def shapes(self) -> list[Shape]:
         return [(self._batch_size, *array.shape[1:]) for array in self._read(0, 1).arrays]
@@ -32,16 +29,8 @@ class DatumSource:
         return self._read(index, self._batch_size)
 
     def _read(self, index: int, count: int) -> Batch:
-        path, images, labels = self._path, [], []
-        try:
-            records = self._database.read(self._skip + index * self._batch_size, count)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        keys = [key for key, _ in records]
-
-        def describe(row: int) -> str:
-            return f'record "{keys[row].decode(errors="backslashreplace")}" of {path}'
-
+        records, images, labels = self._records.read(index, count), [], []
+        describe = describer(records, self._path)
         for row, (_, value) in enumerate(records):
             try:
                 datum = pb.Datum.FromString(value)
@@ -52,6 +41,12 @@ class DatumSource:
                 raise InputError(f"{describe(row)}: {error}") from None
             labels.append(datum.label)
         return Batch([self._transform(images, index, describe), np.array(labels, np.float32)], describe)
+
+
+def describer(records: list[tuple[bytes, bytes]], path: str) -> Callable[[int], str]:
+    """Names a row's record, and keeps none of the values."""
+    keys = [key for key, _ in records]
+    return lambda row: f'record "{keys[row].decode(errors="backslashreplace")}" of {path}'
 
 
 def datum_image(datum: Message, color: bool | None = None) -> Array:
