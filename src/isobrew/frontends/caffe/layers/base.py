@@ -156,6 +156,9 @@ class DeviceLayer(Layer):
 class HostLayer(Layer):
     """A layer that works on arrays in Python. The net's program stops before it and resumes after it."""
 
+    origins: Sequence[Layer] = ()  # the first layer to write each bottom; set before `setup`
+    reads_by_batch: ClassVar[bool] = False  # whether it keeps a place in a list that must stay in step with the data
+
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         """Called once, before the first `reshape`."""
 

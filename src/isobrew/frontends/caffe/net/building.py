@@ -103,6 +103,7 @@ class NetBuilder:
             learns = [parameter.learns for parameter in parameters]
         else:
             assert isinstance(layer, HostLayer)
+            layer.origins = step.origins
             layer.setup(bottoms, step.tops)
             step.reshape()  # a Python layer may add its parameters there
             learns = [True] * len(layer.blobs)

@@ -167,7 +167,7 @@ class Net(Graph):
         if batch is not None:
             self.seek(batch)
         for step in self.steps:
-            if isinstance(step.layer, FileSource):
+            if isinstance(step, HostStep) and (isinstance(step.layer, FileSource) or step.layer.reads_by_batch):
                 step.layer.seek(self.batch)
 
     def _forward(self, start: int, stop: int | None, keep: frozenset[Variable] | None) -> None:
