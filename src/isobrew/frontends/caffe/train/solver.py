@@ -17,6 +17,7 @@ from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.types import Array
 
 from . import snapshots
+from .detection import check_evaluation, pool_detections, report_detections
 from .diagnosis import diagnose
 from .policies import learning_rate, require_policy, step_at
 from .rollback import Rollback
@@ -51,6 +52,7 @@ class Solver(TrainingState):
         """With `readable`, the nets' blobs hold what Caffe's would whenever the caller has control."""
         with error_context(path):
             check_settings(param)
+            check_evaluation(param)
         if param.snapshot and WORKER.rank == 0:
             snapshots.check_writable(snapshot_prefix(param, path))
         super().__init__(param, path, device, seed, readable, arithmetic)
@@ -258,11 +260,19 @@ class Solver(TrainingState):
         log(f"Iteration {self.iter}, Testing net (#{index})", "solver.cpp:330")
         share_weights(net, self.net)
         net.debug_info = self.param.debug_info
+        if self.param.eval_type == "detection":
+            pools, loss = pool_detections(net, self.param.test_iter[index], after_batch, self._readable)
+            self._show_test_loss(loss)
+            self.test_scores[index] = report_detections(pools, self.param)
+            return
         self.test_scores[index], loss = evaluate(net, self.param.test_iter[index], after_batch, self._readable)
-        if self.param.test_compute_loss:
-            log(f"Test loss: {loss:g}", "solver.cpp:384")
+        self._show_test_loss(loss)
         for number, score in enumerate(self.test_scores[index]):
             log(f"    Test net output #{number}: {score}", "solver.cpp:397")
+
+    def _show_test_loss(self, loss: float) -> None:
+        if self.param.test_compute_loss:
+            log(f"Test loss: {loss:g}", "solver.cpp:384")
 
     @passing_timeouts()
     def snapshot(self, others_carried: dict[str, Array] | None = None) -> None:

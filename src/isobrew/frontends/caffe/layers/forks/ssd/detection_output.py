@@ -32,6 +32,7 @@ class DetectionOutput(HostLayer):
     """Decodes locations against priors, and keeps each class's confident boxes that no better one overlaps."""
 
     bottom_count, works_in_place = (3, 4), False
+    images = 0  # in the last batch
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         settings = self.settings = self.spec.detection_output_param
@@ -74,6 +75,7 @@ class DetectionOutput(HostLayer):
         locations, confidences, priors = (b.storage.peek(b.shape).astype(np.float32) for b in bottoms[:3])
         priors = priors[0].reshape(priors.shape[1], count(priors.shape, 2) // 4, 4)
         images, boxes = len(locations), priors.shape[1]
+        self.images = images
         locations = locations.reshape(images, boxes, self.location_sets, 4)
         confidences = confidences.reshape(images, boxes, self.settings.num_classes)
         with np.errstate(all="ignore"):
