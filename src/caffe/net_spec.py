@@ -67,6 +67,9 @@ class Top:
         """The net that computes this top."""
         return to_proto(self)
 
+    def _update(self, params: Mapping[str, Any]) -> None:
+        self.fn._update(params)
+
     def _to_proto(self, layers: dict[Function, Message], names: Names, autonames: Counter[str]) -> None:
         self.fn._to_proto(layers, names, autonames)
 
@@ -82,6 +85,9 @@ class Function:
         self.ntop: int = self.params.pop("ntop", 1)
         self.in_place: bool = self.params.pop("in_place", False)
         self.tops = tuple(Top(self, n) for n in range(self.ntop))
+
+    def _update(self, params: Mapping[str, Any]) -> None:
+        self.params.update(params)
 
     def _get_name(self, names: Names, autonames: Counter[str]) -> str:
         """A layer without a name takes its first top's."""
@@ -106,6 +112,7 @@ class Function:
     def _layer(self, layers: dict[Function, Message], names: Names, autonames: Counter[str]) -> Message:
         bottoms = [layers[top.fn].top[top.n] for top in self.inputs]
         tops = bottoms if self.in_place else [self._get_top_name(top, names, autonames) for top in self.tops]
+        tops = [] if self.type_name == "Silence" else tops  # RefineDet's scripts leave out its ntop=0
         name = self._get_name(names, autonames)
         layer = caffe_pb2.LayerParameter(name=name, type=self.type_name, bottom=bottoms, top=tops)
         own = getattr(layer, f"{_param_names[self.type_name]}_param") if self.type_name in _param_names else layer
@@ -158,9 +165,19 @@ class NetSpec:
     def __getattr__(self, name: str) -> Any:
         if name in vars(self).get("tops", ()):
             return self[name]
-        if name == "keys":  # SSD's scripts call it. As a method, it would hide a top of that name.
-            return lambda: list(self.tops)
+        if name in ("keys", "vals", "update"):  # SSD's. As methods, they would hide tops of those names.
+            return getattr(self, f"_{name}")
         raise AttributeError(f'the NetSpec has no top "{name}"')
+
+    def _keys(self) -> list[str]:
+        return list(self.tops)
+
+    def _vals(self) -> list[Any]:
+        return list(self.tops.values())
+
+    def _update(self, name: str, params: Mapping[str, Any]) -> None:
+        """Adds to the settings of the layer that writes a top, or replaces some."""
+        self[name]._update(params)
 
     def to_proto(self) -> Message:
         for name, top in self.tops.items():
