@@ -32,9 +32,8 @@ def prior_box(g: GraphBuilder, use: ExportedLayer) -> Edge:
     return g.edge(device.download(executable.outputs[0]))
 
 
-def _decode(g: GraphBuilder, settings: Message, offsets: Edge, priors: Edge) -> Edge:
+def _decode(g: GraphBuilder, settings: Message, offsets: Edge, corners: Edge, variances: Edge) -> Edge:
     """The corners of the boxes. The last two axes of `offsets` are the prior and the four numbers."""
-    corners, variances = (g("Gather", priors, np.array(k, np.int64)) for k in (0, -1))
     if not settings.normalized_bbox and settings.code_type == pb.PriorBoxParameter.CENTER_SIZE:
         corners = g("Add", corners, LAST_PIXEL)
     if settings.loc_pred_transposed:
@@ -89,11 +88,22 @@ def detection_output(g: GraphBuilder, use: ExportedLayer) -> Edge:
         return g("Reshape", x, _listed(g, -1, *extents))
 
     offsets = g("Transpose", reshape(locations, count, use.layer.location_sets, 4), perm=[0, 2, 1, 3])
-    boxes = _decode(g, settings, offsets, reshape(g("Slice", priors, [0], [1]), count, 4))
+    priors = reshape(g("Slice", priors, [0], [1]), count, 4)
+    corners, variances = (g("Gather", priors, np.array(k, np.int64)) for k in (0, -1))
+    if len(use.bottoms) == 5:
+        corners = _decode(g, settings, reshape(use.bottoms[4], 1, count, 4), corners, variances)
+    boxes = _decode(g, settings, offsets, corners, variances)
     if settings.clip:
-        shapes = [*use.shapes[:3], *((1, 1, *fixed(shape[2:])) for shape in use.shapes[3:])]
+        shapes = [
+            *use.shapes[:3],
+            *((1, 1, *fixed(shape[2:])) for shape in use.shapes[3:] if not use.layer.is_filtered),
+        ]
         boxes = g("Min", g("Relu", boxes), np.array(use.layer.far_corner(shapes) * 2, np.float32))
-    scores = g("Transpose", reshape(confidences, count, classes), perm=[0, 2, 1])
+    scores = reshape(confidences, count, classes)
+    if use.layer.is_filtered:
+        is_empty = g("Less", g("Gather", reshape(use.bottoms[3], count, 2), [1], axis=2), settings.objectness_score)
+        scores = g("Where", is_empty, (np.arange(classes) == 0).astype(np.float32), scores)
+    scores = g("Transpose", scores, perm=[0, 2, 1])
     is_background = (np.arange(classes) == settings.background_label_id)[:, None]
     scores, places = g.many("TopK", 2, g("Where", is_background, NO_SCORE, scores), _listed(g, each))
     places = g("Expand", g("Unsqueeze", places, [3]), [1, 1, 1, 4])

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from isobrew.devices.base import Device
 from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.layers.forks.ssd.detection_output import start_saving
 from isobrew.frontends.caffe.log import log
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.setup_log import log_message
@@ -42,6 +43,7 @@ class TrainingState:
         self.net, *self.test_nets = nets
         for net in self.net, *self.test_nets:
             net.debug_info = False
+            start_saving(step.layer for step in net.steps if self.rank == 0)
         for net in self.test_nets:
             share_weights(net, self.net)
         log("Solver scaffolding done.", "solver.cpp:56")
