@@ -14,6 +14,7 @@ from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.core.user_blob import UserBlob as Blob
 from isobrew.frontends.caffe.layers.sources.memory import MemoryData
+from isobrew.frontends.caffe.layers.forks.ssd.detection_output import start_saving
 from isobrew.frontends.caffe.net import net as engine
 from isobrew.frontends.caffe.net.weights import load_weights, save_weights, share_weights
 from isobrew.ir.arithmetic import choose_arithmetic
@@ -55,6 +56,7 @@ class Net(Structure):
         self._isobrew_net = engine.Net(
             definition, state, MODE.device, MODE.new_seed(), arithmetic=choose_arithmetic(), logs=True
         )
+        start_saving(step.layer for step in self._isobrew_net.steps)
         if weights is not None:
             load_weights(self._isobrew_net, weights)
 
