@@ -4,6 +4,7 @@ The protobuf library would copy every array twice in each direction, and would p
 its field numbers different meanings. Here an array stays where it is, and only the fields asked for are interpreted.
 """
 
+import struct
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -32,11 +33,16 @@ class Fields:
     def __init__(self, message_type: Message, content: bytes | memoryview) -> None:
         self._type = message_type
         self._integers: dict[int, int] = {}
+        self._floats: dict[int, memoryview] = {}
         self._chunks: dict[int, list[memoryview]] = {}
         self._scan(memoryview(content))
 
     def integer(self, name: str) -> int | None:
         return self._integers.get(_number(self._type, name))
+
+    def real(self, name: str) -> float | None:
+        found = self._floats.get(_number(self._type, name))
+        return None if found is None else float(struct.unpack("<f", found)[0])
 
     def chunks(self, name: str) -> list[memoryview]:
         """Each occurrence of a field that holds a message, a string or packed numbers."""
@@ -68,6 +74,8 @@ class Fields:
                 self._scan(memoryview(self._type.FromString(bytes(view)).SerializeToString()))
                 return
             else:
+                if wire_type == _FIXED32:
+                    self._floats[number] = view[position : position + 4]
                 position += _FIXED_SIZES[wire_type]
         if position > len(view):
             raise DecodeError("a field runs past the end")
