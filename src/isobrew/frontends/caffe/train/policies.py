@@ -50,6 +50,7 @@ POLICIES: dict[str, Callable[[Message, int, int], float]] = {
     "fixed": lambda param, iteration, step: 1.0,
     "step": lambda param, iteration, step: whole_power(param.gamma, step),
     "multistep": lambda param, iteration, step: whole_power(param.gamma, step),
+    "plateau": lambda param, iteration, step: whole_power(param.gamma, step),  # plateau.py counts its steps
     "exp": lambda param, iteration, step: whole_power(param.gamma, iteration),
     "inv": lambda param, iteration, step: _on(_inverse, iteration, param.gamma, param.power),
     "poly": lambda param, iteration, step: _on(_polynomial, iteration, param.max_iter, param.power),
