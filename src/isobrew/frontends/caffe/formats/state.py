@@ -4,7 +4,7 @@ import io
 import os
 from dataclasses import dataclass, field
 from tokenize import TokenError
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from isobrew.errors import ModelError
 from isobrew.files import StrPath
 from isobrew.identify import Kind, wrong_kind
+from isobrew.ir.scalar import FLOAT_MAX
 from isobrew.ir.types import Array
 
 from . import wire
@@ -20,6 +21,13 @@ from .hdf5 import is_hdf5, read_array, read_dataset, reading, write_arrays, writ
 from .schema import Message, pb
 
 RESUME_FORMAT = 1
+
+
+class Plateau(NamedTuple):
+    """The state of SSD's "plateau" policy, under the names that its snapshots use."""
+
+    minimum_loss: float = FLOAT_MAX  # a float32
+    iter_last_event: int = 0  # of the last new minimum or cut
 
 
 @dataclass
@@ -32,6 +40,7 @@ class SolverState:
     history: list[StoredBlob]
     seed: int | None = None
     extra: dict[str, Array] = field(default_factory=dict)
+    plateau: Plateau | None = None
 
 
 def read_solver_state(path: StrPath) -> SolverState:
@@ -66,6 +75,9 @@ def _read_binary(path: StrPath) -> tuple[SolverState, Message]:
             current_step=message.integer("current_step") or 0,
             history=decode_blobs(message.chunks("history"), f"{path}: history blob"),
         )
+        minimum_loss, last_event = message.real("minimum_loss"), message.integer("iter_last_event")
+        if minimum_loss is not None and last_event is not None:
+            state.plateau = Plateau(minimum_loss, last_event)
         return state, pb.ResumeState.FromString(message.string("isobrew"))
 
 
@@ -74,7 +86,8 @@ def _write_binary(path: StrPath, state: SolverState, resume: Message) -> None:
     # notices, and does not pass for one of Caffe's.
     pieces: wire.Pieces = [pb.SolverState(iter=state.iteration).SerializeToString()]
     pieces += wire.field(pb.SolverState, "learned_net", [os.fsencode(state.learned_net)])
-    pieces.append(pb.SolverState(current_step=state.current_step, isobrew=resume).SerializeToString())
+    plateau = state.plateau._asdict() if state.plateau else {}
+    pieces.append(pb.SolverState(current_step=state.current_step, isobrew=resume, **plateau).SerializeToString())
     for blob in state.history:
         pieces += wire.field(pb.SolverState, "history", encode_blob(blob.data))
     wire.write_message(path, pieces)
@@ -90,6 +103,10 @@ def _read_hdf5(path: StrPath) -> tuple[SolverState, Message]:
             current_step=int(_read_scalar(file["current_step"])),
             history=[read_array(file["history"][str(index)]) for index in range(len(file["history"]))],
         )
+        if "minimum_loss" in file and "iter_last_event" in file:
+            state.plateau = Plateau(
+                float(_read_scalar(file["minimum_loss"])), int(_read_scalar(file["iter_last_event"]))
+            )
         resume = read_dataset(file["isobrew"]).tobytes() if "isobrew" in file else b""
     try:
         return state, pb.ResumeState.FromString(resume)
@@ -104,6 +121,9 @@ def _write_hdf5(path: StrPath, state: SolverState, resume: Message) -> None:
         "current_step": np.array([state.current_step], np.int32),
         "isobrew": np.frombuffer(resume.SerializeToString(), np.uint8),
     }
+    if state.plateau:
+        datasets["minimum_loss"] = np.array([state.plateau.minimum_loss], np.float32)
+        datasets["iter_last_event"] = np.array([state.plateau.iter_last_event], np.int32)
     with writing(path) as file:
         for name, data in datasets.items():
             file.create_dataset(name, data=data, track_times=False)

@@ -10,7 +10,7 @@ from isobrew.errors import Error, ModelError
 from isobrew.files import StrPath
 from isobrew.frontends.caffe.formats.blobs import StoredBlob
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.formats.state import SolverState, read_solver_state, write_solver_state
+from isobrew.frontends.caffe.formats.state import Plateau, SolverState, read_solver_state, write_solver_state
 from isobrew.frontends.caffe.log import log
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.step import Carried
@@ -82,7 +82,8 @@ def write_snapshot(solver: TrainingState, prefix: str, others_carried: dict[str,
     extra |= arithmetic.record(solver)
     for name, member in _named_nets(solver).items():
         extra |= position(member, name)
-    state = SolverState(solver.iter, weights, solver.current_step, history, net.seed, extra)
+    plateau = solver.plateau if solver.param.lr_policy == "plateau" else None
+    state = SolverState(solver.iter, weights, solver.current_step, history, net.seed, extra, plateau)
     log(f"Snapshotting to {kind} file {weights}", "solver.cpp:447")
     log(f"Snapshotting solver state to {kind} file {path}", "sgd_solver.cpp:273")
     # Both files get their room before either replaces one, so a full disk cannot part an earlier run's pair.
@@ -137,6 +138,7 @@ def restore_snapshot(solver: TrainingState, path: StrPath) -> None:
         net.reseed(net.seed if state.seed is None else state.seed)
         return_to(net, name, state.extra, worker_name(solver.rank) if net is solver.net else None)
     solver.iter, solver.current_step = state.iteration, state.current_step
+    solver.plateau = state.plateau or Plateau()
     solver.monitor.recent_losses = state.extra.get("losses", np.zeros(0, np.float32))
     if state.seed is None:
         log(f"{path} holds no position in the data, which starts again")

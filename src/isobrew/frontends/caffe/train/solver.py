@@ -1,8 +1,11 @@
 """The training loop."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
+
+import numpy as np
 
 from isobrew.devices.base import Device
 from isobrew.errors import error_context, passing_timeouts
@@ -19,6 +22,7 @@ from isobrew.ir.types import Array
 from . import snapshots
 from .detection import check_evaluation, pool_detections, report_detections
 from .diagnosis import diagnose
+from .plateau import check_plateau, watch_loss
 from .policies import learning_rate, require_policy, step_at
 from .rollback import Rollback
 from .scoring import Score, evaluate, read_outputs, scores
@@ -53,6 +57,7 @@ class Solver(TrainingState):
         with error_context(path):
             check_settings(param)
             check_evaluation(param)
+            check_plateau(param)
         if param.snapshot and WORKER.rank == 0:
             snapshots.check_writable(snapshot_prefix(param, path))
         super().__init__(param, path, device, seed, readable, arithmetic)
@@ -174,7 +179,7 @@ class Solver(TrainingState):
             self.net.seek(first + self.batches)
         self.net.debug_info = False
         self.monitor.remember_loss(self._batches_summed)
-        if displays or self.on_gradients_ready:
+        if displays or self.on_gradients_ready or param.lr_policy == "plateau":
             self.check()
         if displays:
             self._display()
@@ -200,14 +205,19 @@ class Solver(TrainingState):
     @default_float_mode()
     def apply_update(self) -> None:
         """Updates the weights from their diffs, which ends the iteration."""
-        param, rate, displays = self.param, self.rate, self._is_due(self.param.display)
-        iteration, step = self.iter, step_at(param, self.iter, self.current_step)
+        param, displays = self.param, self._is_due(self.param.display)
+        require_policy(param, self._path)
+        iteration, step, plateau = self.iter, step_at(param, self.iter, self.current_step), self.plateau
+        if param.lr_policy == "plateau":
+            loss = float(np.float32(self.monitor.smoothed_loss())) if self.monitor.recent_count else math.inf
+            step, plateau = watch_loss(param, iteration, step, plateau, loss)
+        rate = learning_rate(param, iteration, step)
         if param.lr_policy == "multistep" and step != self.current_step:
             log(f"MultiStep Status: Iteration {self.iter}, step = {step}", "sgd_solver.cpp:46")
         if displays:
             log(f"Iteration {self.iter}, lr = {rate:g}", "sgd_solver.cpp:105")
         self.update.prepare(rate, iteration, self._batches_summed)
-        ended = {"iter": iteration + 1, "current_step": step, "test_scores": {}}
+        ended = {"iter": iteration + 1, "current_step": step, "plateau": plateau, "test_scores": {}}
         try:
             self.update.apply()
             vars(self).update(ended)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from isobrew.devices.base import Device
 from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.formats.state import Plateau
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import start_saving
 from isobrew.frontends.caffe.log import log
 from isobrew.frontends.caffe.net.net import Net
@@ -52,6 +53,7 @@ class TrainingState:
         keep_originals(self.net)
 
         self.iter = self.current_step = 0
+        self.plateau = Plateau()
         self.monitor = FaultMonitor(self.net, param.average_loss)
         self.gradients = Gradients(self.net, self.monitor, readable)
         learning = self.gradients.learning
