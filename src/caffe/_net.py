@@ -13,8 +13,8 @@ from isobrew.files import StrPath
 from isobrew.frontends.caffe.definitions import read_net
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.core.user_blob import UserBlob as Blob
-from isobrew.frontends.caffe.layers.sources.memory import MemoryData
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import start_saving
+from isobrew.frontends.caffe.layers.sources.memory import MemoryData
 from isobrew.frontends.caffe.net import net as engine
 from isobrew.frontends.caffe.net.weights import load_weights, save_weights, share_weights
 from isobrew.ir.arithmetic import choose_arithmetic
