@@ -56,6 +56,7 @@ POLICIES = {
         "fixed": "",
         "inv": "gamma: 0.13 power: 0.7",
         "multistep": "gamma: 0.7 stepvalue: [2, 3, 7, 11, 17]",
+        "plateau": "gamma: 0.7 plateau_winsize: [1, 2, 3] average_loss: 3",
         "poly": "power: 1.3",
         "sigmoid": "gamma: -0.3 stepsize: 9",
         "step": "gamma: 0.7 stepsize: 3",
