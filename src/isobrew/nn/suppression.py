@@ -37,6 +37,11 @@ def suppress(
     return kept
 
 
+def overlaps_of(some: Array, others: Array, inclusive: bool = False) -> Array:
+    """Intersection over union, for each pair. With `inclusive`, the corners are pixels of the boxes."""
+    return (_pixel_overlaps if inclusive else _overlaps)(some, others)
+
+
 def _overlaps(some: Array, others: Array) -> Array:
     """Intersection over union, for each pair."""
     (left, top, right, bottom), (lefts, tops, rights, bottoms) = some.T[:, :, None], others.T.copy()
