@@ -151,12 +151,14 @@ def ResBody(
     }
     naming |= {"bn_postfix": "", "scale_postfix": ""}
 
-    def branch(source: str, part: str, use_relu: bool, channels: int, *window: Any) -> str:
-        ConvBNLayer(net, source, f"branch{part}", True, use_relu, channels, *window, **naming, **bn_param)
+    def branch(source: str, part: str, use_relu: bool, channels: int, size: int, step: int = 1) -> str:
+        spacing = dilation if size > 1 else 1
+        window: Settings = {"kernel_size": size, "pad": size // 2 * spacing, "stride": step, "dilation": spacing}
+        ConvBNLayer(net, source, f"branch{part}", True, use_relu, channels, **window, **naming, **bn_param)
         return f"{name}_branch{part}"
 
-    shortcut = branch(from_layer, "1", False, out2c, 1, 0, stride) if use_branch1 else from_layer
-    narrow = branch(from_layer, "2a", True, out2a, 1, 0, stride)
-    narrow = branch(narrow, "2b", True, out2b, 3, dilation, 1, dilation)
-    EltwiseLayer(net, [shortcut, branch(narrow, "2c", False, out2c, 1, 0, 1)], name)
+    shortcut = branch(from_layer, "1", False, out2c, 1, stride) if use_branch1 else from_layer
+    narrow = branch(from_layer, "2a", True, out2a, 1, stride)
+    narrow = branch(narrow, "2b", True, out2b, 3)
+    EltwiseLayer(net, [shortcut, branch(narrow, "2c", False, out2c, 1)], name)
     net[f"{name}_relu"] = L.ReLU(net[name], in_place=True)

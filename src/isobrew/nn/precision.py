@@ -6,7 +6,7 @@ import numpy as np
 
 from isobrew.ir.types import Array
 
-from .suppression import _overlaps, _pixel_overlaps, most_confident
+from .suppression import most_confident, overlaps_of
 
 
 def verdicts(boxes: Array, objects: Array, eligible: Array, spared: Array, threshold: float, inclusive: bool) -> Array:
@@ -17,7 +17,7 @@ def verdicts(boxes: Array, objects: Array, eligible: Array, spared: Array, thres
     """
     marks = np.tile(np.array([0, 1], np.float32), (len(boxes), 1))
     if len(objects):
-        overlaps = (_pixel_overlaps if inclusive else _overlaps)(boxes, objects)
+        overlaps = overlaps_of(boxes, objects, inclusive)
         overlaps = np.where(eligible & (overlaps > 0), overlaps, 0)
         (finders,) = np.nonzero(overlaps.max(axis=1) >= np.float32(threshold))
         found = overlaps[finders].argmax(axis=1)
