@@ -28,6 +28,7 @@ class StoredBlob:
     data: Array  # float32; may be a read-only, unaligned view of the file's bytes
     legacy: bool = False  # the shape came from num, channels, height and width
     diff: Array | None = None  # flat
+    is_isobrews: bool = False  # of a BatchNorm with NVCaffe's scale and bias: isobrew saved it
 
     def fits(self, shape: Sequence[int]) -> bool:
         """Whether Caffe would load this into a blob of that shape."""

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from isobrew.errors import ModelError, require
 from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.formats.blobs import StoredBlob
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.traits import Traits
 from isobrew.ir import primitives, random
@@ -111,6 +112,10 @@ class Layer(Traits):
     def stream(self, *purpose: str | int) -> int:
         """This layer's own stream of random numbers for a purpose."""
         return random.stream_of(self.name, self._name_occurrence, *purpose)
+
+    def adopt(self, stored: Sequence[StoredBlob | None]) -> Sequence[StoredBlob | None]:
+        """What a weights file holds for this layer, in the order of its own parameters."""
+        return stored
 
     def max_norm_axes(self) -> Sequence[int] | None:
         """The axes of its first parameter that each norm of the max-norm constraint runs over, if that applies."""
