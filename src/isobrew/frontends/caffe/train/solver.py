@@ -110,7 +110,7 @@ class Solver(TrainingState):
             self.check()
             self.monitor.remember_loss(1)
             log(f"Iteration {self.iter}, loss = {self.monitor.smoothed_loss():g}", "solver.cpp:310")
-        if not self._asked().stop and self._is_due(param.test_interval):
+        if not self._asked().stop and self._tests_are_due():
             self.test()
         log("Optimization stopped early." if self._asked().stop else "Optimization Done.", "solver.cpp:315")
 
@@ -140,7 +140,7 @@ class Solver(TrainingState):
 
     def _test_and_iterate(self, is_last: bool) -> bool:
         """Whole or not at all. Returns False if it was asked to stop during the tests."""
-        tests = self._is_due(self.param.test_interval) and bool(self.iter or self.param.test_initialization)
+        tests = self._tests_are_due() and bool(self.iter or self.param.test_initialization)
         try:
             self._rollback.begin(self, tests)
             if goes_on := not tests or self.test():
@@ -298,6 +298,10 @@ class Solver(TrainingState):
 
     def _is_due(self, interval: int) -> bool:
         return bool(interval) and self.iter % interval == 0
+
+    def _tests_are_due(self) -> bool:
+        interval = self.param.test_interval
+        return bool(interval) and (self.iter - self.param.test_offset) % interval == 0
 
     def _display(self) -> None:
         (then, since), now = self._displayed, time.monotonic()
