@@ -57,9 +57,13 @@ def encode(image: Array, extension: str) -> bytes:
 
 
 def read_image(path: str, color: bool, where: str) -> Array:
+    return read_decoded(path, lambda content: decode(content, color), where)
+
+
+def read_decoded(path: str, decoder: Callable[[bytes], Array], where: str) -> Array:
     try:
         with open(path, "rb", buffering=0) as file:
-            return decode(file.read(), color)
+            return decoder(file.read())
     except OSError as error:
         raise InputError(f"{where}: cannot read the image: {error.strerror}") from None
     except ValueError as error:  # ours, or a null character in the name
