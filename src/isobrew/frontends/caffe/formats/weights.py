@@ -67,12 +67,12 @@ def write_hdf5_weights(
 
 def decode_caffemodel(content: bytes, path: str) -> list[StoredLayer]:
     with wire.decoding(content, path, pb.NetParameter, Kind.WEIGHTS) as net:
-        layers = [_old_layer(chunk) for chunk in net.chunks("layers")]
-        layers += [wire.Fields(pb.LayerParameter, chunk) for chunk in net.chunks("layer")]
+        old = [_old_layer(chunk) for chunk in net.chunks("layers")]
+        layers = [wire.Fields(pb.LayerParameter, chunk) for chunk in net.chunks("layer")]
         # Unknown fields are skipped, so other messages can pass for a net. In a snapshot, field 1 is an integer.
-        if not layers or net.integer("name") is not None:
+        if not (old or layers) or net.integer("name") is not None:
             raise DecodeError("not a net")
-        return [_read_layer(path, layer) for layer in layers]
+        return [_read_layer(path, layer) for layer in old] + [_read_new_layer(path, layer) for layer in layers]
 
 
 def _old_layer(content: memoryview) -> wire.Fields:
@@ -88,6 +88,19 @@ def _read_layer(path: StrPath, layer: wire.Fields) -> StoredLayer:
     if layer.string("type") == b"BN":  # one fork stores as (1, C) what the others store as (1, C, 1, 1)
         blobs = [replace(b, data=b.data[:, :, None, None]) if b.data.ndim == 2 else b for b in blobs]
     return name, [*blobs]
+
+
+def _read_new_layer(path: StrPath, layer: wire.Fields) -> StoredLayer:
+    name, blobs = _read_layer(path, layer)
+    if layer.string("type") == b"BatchNorm" and len(blobs) == 5 and _has_own_numbers(layer):
+        return name, [blob and replace(blob, is_isobrews=True) for blob in blobs]
+    return name, blobs
+
+
+def _has_own_numbers(layer: wire.Fields) -> bool:
+    """isobrew saves NVCaffe's fields under numbers that no fork has."""
+    settings = wire.Fields(pb.BatchNormParameter, layer.string("batch_norm_param"))
+    return bool(settings.integer("scale_bias") or settings.chunks("scale_filler") or settings.chunks("bias_filler"))
 
 
 def _read_hdf5(path: StrPath) -> list[StoredLayer]:

@@ -10,27 +10,35 @@ from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
 from isobrew.limits import MAX_COUNT, within
 
+from .layer_rates import check_layer_rates
 from .methods import check_method
-from .policies import check_policy
+from .policies import check_other_policies, check_policy
 
 TRAIN_NET_FIELDS = ("net", "net_param", "train_net", "train_net_param")
 LEAST = {"iter_size": 1, "average_loss": 1, "max_iter": 0, "display": 0, "snapshot": 0, "test_interval": 0}
+FINITE = (
+    *("base_lr", "momentum", "weight_decay", "gamma", "power", "delta", "rampup_lr", "warmup_start_lr", "min_lr"),
+    *("max_momentum", "momentum_power", "max_weight_decay", "weight_decay_power", "larc_eta", "local_gw_ratio"),
+)
 
 
 def check_settings(param: Message) -> None:
     check_method(param)
     check_policy(param)
+    check_other_policies(param)
+    check_layer_rates(param)
     for field, least in LEAST.items():
         require(getattr(param, field) >= least, f"{field} must be at least {least}")
     for field in "iter_size", "average_loss":
         within(getattr(param, field), MAX_COUNT, field)
     within(max(param.test_iter, default=0), MAX_COUNT, "test_iter")
-    for field in "base_lr", "momentum", "weight_decay", "gamma", "power", "delta":
+    for field in FINITE:
         require(math.isfinite(getattr(param, field)), f"{field} must be a finite number")
-    require(
-        param.regularization_type in ("L1", "L2") or not param.weight_decay,
-        f'unknown regularization_type "{param.regularization_type}": use L1 or L2',
-    )
+    require(all(map(math.isfinite, param.stagelr)), "stagelr must be a finite number")
+    if param.weight_decay or param.max_weight_decay:
+        kind = param.regularization_type
+        require(kind in ("L1", "L2", "WD"), f'unknown regularization_type "{kind}": use L1 or L2, or NVCaffe\'s WD')
+        require(kind != "WD" or param.type == "SGD", 'only the SGD solver has the regularization_type "WD"')
     given = sum(param.HasField(field) for field in TRAIN_NET_FIELDS)
     require(given == 1, f"it needs exactly one of {', '.join(TRAIN_NET_FIELDS)}, but has {given}")
 

@@ -17,10 +17,11 @@ from isobrew.runtime.function import Function
 from isobrew.runtime.storage import Storage
 from isobrew.runtime.tracer import Tracer
 
+from .layer_rates import Rule, layer_rate, rule_of, trust_of
 from .methods import METHODS, Numbers
+from .policies import momentum_at, weight_decay_at
 
-SETTINGS = ("momentum", "momentum2", "rms_decay", "delta", "weight_decay", "clip_gradients")
-NUMBERS = len(SETTINGS) + 3  # with the rate and the micro-batches before them, and a serial number after
+NUMBERS = 10  # that `prepare` writes
 NORM_GUARD = 1e-7
 
 
@@ -61,10 +62,12 @@ class Update:
         param = self._param
         self._serial = self._serial % 2**24 + 1  # which a float32 holds
         corrected = rate * self._method.correction(param, iteration)
+        momentum, decay = momentum_at(param, iteration, rate), weight_decay_at(param, iteration)
+        settings = batches, momentum, param.momentum2, param.rms_decay, param.delta, decay
         with np.errstate(over="ignore"):
-            numbers = corrected, batches, *(getattr(param, name) for name in SETTINGS), self._serial
+            numbers = corrected, *settings, trust_of(param, momentum), param.clip_gradients, self._serial
             self._numbers.write(np.array(numbers, np.float32))
-        self._variation = param.clip_gradients >= 0, batches > 1, param.regularization_type == "L1"
+        self._variation = param.clip_gradients >= 0, batches > 1, param.regularization_type, rule_of(param)
 
     def apply(self) -> None:
         self.function(self._net.device(), *self._variation)
@@ -74,22 +77,23 @@ class Update:
         """Since `prepare`. The program itself leaves its serial number, so no interruption can hide that it ran."""
         return bool(self._applied.peek(()) == self._serial)
 
-    def _trace(self, tracer: Tracer, clips: bool, averages: bool, is_l1: bool) -> None:
+    def _trace(self, tracer: Tracer, clips: bool, averages: bool, regularization: str, rule: Rule | None) -> None:
         numbers = tracer.read(self._numbers, (NUMBERS,))
-        *settings, clip_limit, _ = (numbers.at(0, k) for k in range(NUMBERS))
+        rate, *settings, trust, clip_limit, _ = (numbers.at(0, k) for k in range(NUMBERS))
         clipping = [self._clipping(tracer, clip_limit)] if clips and self._learning else []
         shared = [tracer.read(self._stopped, ()), *settings]
 
         def element(shrinks: bool, *operands: Scalar) -> list[Scalar]:
-            stopped, rate, batches, momentum, momentum2, rms_decay, delta, decay, *own = operands
+            rate, stopped, batches, momentum, momentum2, rms_decay, delta, decay, *own = operands
             lr_mult, decay_mult, weight, g, *rest = own
             history, factors = rest[: len(self.history)], rest[len(self.history) :]
             shrunk = weight * factors[-1] if shrinks else weight
             g = g * factors[0] if clipping else g
             g = g / batches if averages else g
-            g = g + decay * from_bits(decay_mult) * (sign(weight) if is_l1 else weight)
+            pull = decay * from_bits(decay_mult) * (sign(weight) if regularization == "L1" else weight)
             given = Numbers(rate * from_bits(lr_mult), momentum, momentum2, rms_decay, delta)
-            step, *remembered = self._method.step(given, g, *history)
+            step, *remembered = self._method.step(given, g if regularization == "WD" else g + pull, *history)
+            step = step + given.rate * pull if regularization == "WD" else step
             moved = shrunk - step
             # A decaying average would come to rest among the subnormal numbers, which are slow on some processors.
             changes = zip([weight, *history], [moved, *map(flush, remembered)], strict=True)
@@ -99,9 +103,13 @@ class Update:
             blob = learnable.blob
             storages = [blob.diff_storage, blob.storage, *(history[learnable] for history in self.history)]
             gradient, weight, *history = (tracer.read(storage, blob.shape) for storage in storages)
-            own = primitives.number(learnable.lr_mult), primitives.number(learnable.decay_mult)
+            own_rate, lr_mult = rate, learnable.lr_mult
+            if rule and lr_mult > 0:  # as in both forks, it takes the place of lr_mult
+                batches, *_, decay = settings
+                own_rate, lr_mult = layer_rate(rule, weight, gradient, rate, trust, decay, batches, *clipping), 1
+            own = primitives.number(lr_mult), primitives.number(learnable.decay_mult)
             shrinkage = [self._constraint(learnable, weight)] if learnable in self._max_norms else []
-            operands = *shared, *own, weight, gradient, *history, *clipping, *shrinkage
+            operands = own_rate, *shared, *own, weight, gradient, *history, *clipping, *shrinkage
             results = primitives.map_many(functools.partial(element, bool(shrinkage)), *operands)
             for storage, result in zip(storages, results, strict=True):
                 tracer.update(storage, result)
