@@ -64,7 +64,7 @@ REFUSED = [
     (Case("Convolution", "convolution_param { kernel_size: 1 pad_shape { dim: 1 } }"), "NdConvolution"),
     (Case("NdPooling", "pooling_param { kernel_shape { dim: [2, 2] } stride: 2 }"), "stride has no effect"),
     (Case("NdPooling", "pooling_param { kernel_shape { dim: 2 } }"), "1 values for 2"),
-    (Case("BatchNorm", "batch_norm_param { stats_batch_size: 1 }"), "stats_batch_size"),
+    (Case("BatchNorm", "batch_norm_param { stats_batch_size: 3 }"), "stats_batch_size 3 must divide"),
     (Case("ROIPooling", "roi_pooling_param { pooled_h: 1 pooled_w: 1 }", [IMAGES, (2, 4)]), "regions"),
     (Case("PSROIPooling", "", [IMAGES, (2, 5)]), "spatial_scale"),
     (Case("Proposal", "proposal_param { ratio: 1 scale: 8 }", [IMAGES, IMAGES, (1, 4)]), "one image"),

@@ -4,7 +4,7 @@ import os
 import warnings
 
 from isobrew.digest import digest
-from isobrew.errors import ModelError, ModelWarning
+from isobrew.errors import ModelError, ModelWarning, error_context
 from isobrew.files import StrPath
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.weights import read_weights, write_caffemodel, write_hdf5_weights
@@ -37,15 +37,17 @@ def load_weights(net: Net, *paths: StrPath, may_miss: bool = False) -> None:
     writes = {}
     for path in paths:
         waiting, matched = _steps_by_name(net), False
-        for name, stored in read_weights(path):
+        for name, held in read_weights(path):
             if name not in waiting:
                 net.setup_log.ignore_source(name)
-            if not stored or not waiting.get(name):
+            if not held or not waiting.get(name):
                 continue
             step = waiting[name].pop(0)
             blobs, matched = step.layer.blobs, True
             if step.layer.ignores_weights:
                 continue
+            with error_context(step.where):
+                stored = step.layer.adopt(held)
             # An HDF5 file leaves out a parameter that its layer only borrows.
             absent = [k for k in range(len(blobs)) if k >= len(stored) or stored[k] is None]
             if len(stored) > len(blobs) or any(step.learnables[k].blob is blobs[k] for k in absent):

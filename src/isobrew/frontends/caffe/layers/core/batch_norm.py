@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from isobrew.errors import require
+from isobrew.frontends.caffe.formats.blobs import StoredBlob
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
@@ -12,9 +13,10 @@ from isobrew.frontends.traits import Statistics
 from isobrew.ir import primitives
 from isobrew.ir.extent import greatest
 from isobrew.ir.primitives import ratio, reshape
-from isobrew.ir.scalar import Scalar, from_bits, select
+from isobrew.ir.scalar import Scalar, fma, from_bits, select
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array
+from isobrew.limits import MAX_UNROLLED, within
 from isobrew.nn.batch_norm import (
     batch_norm_gradient,
     channel_moments,
@@ -24,13 +26,30 @@ from isobrew.nn.batch_norm import (
     scale_channels,
 )
 
+from .old_batch_norm import blobs_in_order, with_params_in_order
+
+MISSING_SCALE = (
+    "it has 3 parameters, but its weights hold 5, with a scale and a bias: in batch_norm_param, add scale_bias: true"
+    " if they are NVCaffe's or DIGITS's, or use_weight_bias: true if they are Intel's"
+)
+
 
 def _with_channels(x: Tensor) -> Tensor:
     return x if x.ndim > 1 else reshape(x, (x.size, 1))
 
 
+def _accumulate(call: Call, index: int, decay: float, term: Tensor) -> None:
+    """A pass has one term for each statistic, so a later group's is joined to the earlier ones'."""
+    if index in call.terms:
+        earlier_decay, earlier = call.terms[index]
+        term = primitives.map(lambda old, new: fma(old, decay, new), earlier, reshape(term, earlier.shape))
+        call.accumulate(index, earlier_decay * decay, term)
+    else:
+        call.accumulate(index, decay, term)
+
+
 def moving_average(call: Call, index: int, new: Tensor, decay: float) -> None:
-    call.accumulate(index, decay, primitives.map(lambda x: x * (1 - decay), new))
+    _accumulate(call, index, decay, primitives.map(lambda x: x * (1 - decay), new))
 
 
 def _filler(settings: Message, field: str, default: float) -> Message | float:
@@ -44,6 +63,8 @@ class Normalization(DeviceLayer):
     eps: float
     uses_stored: bool
     affine = range(0)  # which parameters are the scale and the bias
+    is_frozen = False  # then they get no gradient
+    group_size = 0  # how many samples share their statistics, if not the whole batch
     relu = FusedReLU()
     keeps_positions = True
 
@@ -57,16 +78,28 @@ class Normalization(DeviceLayer):
         raise NotImplementedError
 
     def update_statistics(self, call: Call, mean: Tensor, variance: Tensor, population: int) -> None:
-        """Takes a batch's statistics into the stored ones."""
+        """Takes a batch's statistics, or a group's, into the stored ones."""
+
+    def _groups(self, x: Tensor) -> list[Tensor]:
+        size, samples = self.group_size, x.shape[0]
+        if self.uses_stored or not size or not samples or samples == size:
+            return [x]
+        require(samples % size == 0, f"its stats_batch_size {size} must divide the batch size {samples}")
+        within(samples // size, MAX_UNROLLED, "the batch size over stats_batch_size")
+        return [x.part(0, first, size) for first in range(0, samples, size)]
 
     def forward(self, call: Call) -> Sequence[Tensor]:
-        y = x = _with_channels(call.bottoms[0])
+        x = _with_channels(call.bottoms[0])
         require(x.shape[1] == self.channels, f"its input has shape {x.shape}, but must have {self.channels} channels")
-        statistics = self.stored(call) if self.uses_stored else channel_moments(x)
-        if not self.uses_stored and x.size:
-            self.update_statistics(call, statistics[0], statistics[1], channel_size(x))
-        if statistics:
-            y, call.saved["factor"] = normalize_channels(x, statistics[0], statistics[1], self.eps)
+        groups = self._groups(x)
+        for k, group in enumerate(groups):
+            statistics = self.stored(call) if self.uses_stored else channel_moments(group)
+            if not self.uses_stored and x.size:
+                self.update_statistics(call, statistics[0], statistics[1], channel_size(group))
+            if statistics:
+                groups[k], factor = normalize_channels(group, statistics[0], statistics[1], self.eps)
+                call.saved.setdefault("factors", []).append(factor)
+        y = primitives.concatenate(groups, 0)
         if self.affine:
             call.saved["normalized"] = y
             y = scale_channels(y, *(call.params[k] for k in self.affine))
@@ -81,10 +114,12 @@ class Normalization(DeviceLayer):
         if self.affine:
             y = call.saved["normalized"]
             for k, total in zip(self.affine, channel_sums(lambda y, dy: [dy * y, dy], y, dy), strict=False):
-                for_params[k] = reshape(total, call.params[k].shape)
+                for_params[k] = None if self.is_frozen else reshape(total, call.params[k].shape)
             dy = scale_channels(dy, call.params[self.affine[0]])
-        if factor := call.saved.get("factor"):
-            dy = scale_channels(dy, factor) if self.uses_stored else batch_norm_gradient(y, dy, factor)
+        if (factors := call.saved.get("factors")) and self.uses_stored:
+            dy = scale_channels(dy, factors[0])
+        elif factors:
+            dy = primitives.concatenate([*map(batch_norm_gradient, self._groups(y), self._groups(dy), factors)], 0)
         return [reshape(dy, call.bottoms[0].shape), *for_params]
 
     @property
@@ -102,7 +137,7 @@ class BatchNorm(Normalization):
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.settings = self.spec.batch_norm_param
         self.uses_stored = settings.use_global_stats if settings.HasField("use_global_stats") else not self.is_training
-        require(self.uses_stored or not settings.stats_batch_size, "isobrew does not have Intel's stats_batch_size")
+        self.group_size = settings.stats_batch_size
         is_intel = settings.HasField("use_weight_bias") or settings.HasField("filler")
         has_filler = settings.HasField("scale_filler") or settings.HasField("bias_filler")
         self.is_nvidia = settings.scale_bias or (has_filler and not is_intel)
@@ -113,7 +148,14 @@ class BatchNorm(Normalization):
             parameters.append(Parameter(shape, _filler(settings, "scale_filler" if self.is_nvidia else "filler", 1.0)))
             parameters += [Parameter(shape, settings.bias_filler)] * settings.bias_term
         self.affine = range(3, len(parameters))
+        if self.is_nvidia:
+            self.spec = with_params_in_order(self.spec)
         return parameters
+
+    def adopt(self, stored: Sequence[StoredBlob | None]) -> Sequence[StoredBlob | None]:
+        has_more = len(stored) == 5 and len(self.blobs) == 3
+        require(not has_more, MISSING_SCALE)
+        return blobs_in_order(stored) if self.is_nvidia else stored
 
     def stored(self, call: Call) -> list[Tensor]:
         def averages(means: Scalar, variances: Scalar, weight: Scalar) -> list[Scalar]:
@@ -132,7 +174,7 @@ class BatchNorm(Normalization):
             lambda v, c: v * from_bits(c), variance, ratio(population, greatest(population - 1, 1))
         )
         for index, term in enumerate((mean, unbiased, primitives.full((1,), 1.0))):
-            call.accumulate(index, decay, term)
+            _accumulate(call, index, decay, term)
 
     def statistics(self, parameters: Sequence[Array]) -> Statistics | None:
         if not self.uses_stored:

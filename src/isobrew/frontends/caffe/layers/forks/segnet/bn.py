@@ -41,6 +41,7 @@ class BN(Normalization):
             self.eps, self.uses_stored = 1e-9, not is_learning
             return [Parameter(shape, settings.scale_filler), Parameter(shape, settings.shift_filler)]
         self.eps, self.uses_stored = settings.eps, settings.frozen or not self.is_training
+        self.is_frozen = settings.frozen
         learned = [Parameter(shape, f, not settings.frozen) for f in (settings.slope_filler, settings.bias_filler)]
         return [*learned, Parameter(shape, learns=False), Parameter(shape, float(settings.frozen), learns=False)]
 
