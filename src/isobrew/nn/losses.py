@@ -1,9 +1,10 @@
 """The sums and counts that losses are made of."""
 
 from isobrew.ir import primitives
+from isobrew.ir.functions import exp, log
 from isobrew.ir.primitives import ScalarFunction, integers, reshape
-from isobrew.ir.reduction import sum_of
-from isobrew.ir.scalar import Scalar, constant, maximum, to_float, to_int
+from isobrew.ir.reduction import sum_of, sums
+from isobrew.ir.scalar import Scalar, constant, maximum, select, to_float, to_int
 from isobrew.ir.tensor import Tensor
 
 
@@ -30,3 +31,33 @@ def counted(labels: Tensor, ignored: int | None) -> Tensor:
 def mean_over(amount: Tensor, among: Tensor) -> Tensor:
     """amount / among, where a count of 0 is taken as 1."""
     return primitives.map(lambda a, n: a / maximum(n, 1), amount, among)
+
+
+def smoothed_slope(p: Scalar, is_label: Scalar, smoothing: float, classes: int) -> Scalar:
+    """p sum(t) - t: the gradient of the cross-entropy of p = softmax(x) and targets t.
+
+    t is 1 - smoothing at the label, and smoothing / classes elsewhere.
+    """
+    share = smoothing / classes
+    return p * (1 - share) - select(is_label, 1 - smoothing, share)
+
+
+def nvidia_smoothed_slope(p: Scalar, is_label: Scalar, smoothing: float, classes: int) -> Scalar:
+    """p - t, where t is smoothing / (classes - 1) everywhere, and 1 - smoothing more at the label."""
+    share = smoothing / max(classes - 1, 1)
+    return p - select(is_label, 1 - smoothing + share, share)
+
+
+def sigmoid_cross_entropy(x: Scalar, target: Scalar) -> Scalar:
+    """-(t log p + (1 - t) log(1 - p)) with p = sigmoid(x), in a form that cannot overflow."""
+    return log(1 + exp(-abs(x))) - x * (target - to_float(x >= 0))
+
+
+def balancing_weights(targets: Tensor) -> Tensor:
+    """In a sample with P ones and Q zeros: Q / (P + Q) at a one, P / (P + Q) at a zero, and 0 at anything else."""
+
+    def weight(target: Scalar, ones: Scalar, zeros: Scalar) -> Scalar:
+        return select(target.equals(1), zeros, select(target.equals(0), ones, 0.0)) / maximum(ones + zeros, 1)
+
+    counts = sums(lambda t: [to_float(t.equals(1)), to_float(t.equals(0))], targets, axes=range(1, targets.ndim))
+    return primitives.map(weight, targets, *counts)

@@ -7,13 +7,15 @@ import numpy as np
 from isobrew.errors import InputError, ModelError
 from isobrew.frontends.caffe.formats.blobs import read_blob
 from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
 
+from .random_sizes import Resizing, resizing_of
 from .source import RandomStream, below
 
 
 class Transform:
-    """y = mirror(crop(x - mean)) * scale, in float32. Crops are random in training and central in testing."""
+    """y = mirror(crop(resize(x) - mean)) * scale, in float32. Crops are random in training and central in testing."""
 
     def __init__(self, settings: Message, is_training: bool, stream: RandomStream) -> None:
         if settings.HasField("mean_file") and settings.mean_value:
@@ -27,11 +29,15 @@ class Transform:
         self.mean_image = _read_mean(settings.mean_file) if settings.HasField("mean_file") else None
         self._scale = np.float32(settings.scale)
         self._crops_at_random, self._stream = is_training and self.crop > 0, stream
+        self._resizing = resizing_of(settings)
+        self._centres_mean = bool(self._resizing and self._resizing.centres_mean)
 
     def __call__(self, images: Sequence[Array], index: int, describe: Callable[[int], str]) -> Array:
         """Makes the batch of that index from images of channels x height x width."""
+        if self._resizing:
+            images = self._resized(self._resizing, images, index, describe)
         self._check(images, describe)
-        count, crop, mean = len(images), self.crop, self.mean_image
+        count, crop, mean = len(images), self.crop, None if self._centres_mean else self.mean_image
         words = self._stream.words("transform", index, count) if self.mirror or self._crops_at_random else None
         if crop:
             slack = np.array([image.shape[1:] for image in images]).T - crop
@@ -46,6 +52,9 @@ class Transform:
             batch = np.array(images, np.float32)
             if mean is not None:
                 batch -= mean
+        if self._centres_mean and self.mean_image is not None:
+            top, left = np.subtract(self.mean_image.shape[1:], batch.shape[2:]) // 2
+            batch -= self.mean_image[:, top : top + batch.shape[2], left : left + batch.shape[3]]
         if self.mean_values.size:
             batch -= self.mean_values
         if self._scale != 1:
@@ -55,6 +64,25 @@ class Transform:
             batch[flipped] = batch[flipped, :, :, ::-1]
         return batch
 
+    def _resized(
+        self, resizing: Resizing, images: Sequence[Array], index: int, describe: Callable[[int], str]
+    ) -> list[Array]:
+        blocks, resized = -(-resizing.draws // 4), []
+        words = self._stream.words("resize", index, len(images) * blocks).T.reshape(len(images), -1)
+        for row, image in enumerate(images):
+            try:
+                if image.dtype != np.uint8 or len(image) not in (1, 3, 4):
+                    raise InputError("random resizing needs bytes in 1, 3 or 4 channels")
+                resized.append(resizing(image.transpose(1, 2, 0), iter(words[row])).transpose(2, 0, 1))
+            except InputError as error:
+                raise InputError(f"{describe(row)}: {error}") from None
+        return resized
+
+    def _mean_fits(self, mean: Shape, image: Shape) -> bool:
+        if not self._centres_mean:
+            return image == mean
+        return image[0] == mean[0] and all((self.crop or image[axis]) <= mean[axis] for axis in (1, 2))
+
     def _check(self, images: Sequence[Array], describe: Callable[[int], str]) -> None:
         first = images[0].shape
         if len(self.mean_values) not in (0, 1, first[0]):
@@ -63,7 +91,7 @@ class Transform:
             shape = image.shape
             if row and shape == first:
                 continue
-            if self.mean_image is not None and shape != self.mean_image.shape:
+            if self.mean_image is not None and not self._mean_fits(self.mean_image.shape, shape):
                 problem = f"the mean_file's is {self.mean_image.shape}"
             elif self.crop > min(shape[1:]):
                 problem = f"crop_size is {self.crop}"

@@ -29,6 +29,7 @@ class Loss(DeviceLayer):
 
     bottom_count, is_loss, works_in_place = (2, 2), True, False
     default_normalization = pb.LossParameter.VALID
+    smooths_labels = False
 
     @property
     def ignored(self) -> int | None:
@@ -60,6 +61,7 @@ class Loss(DeviceLayer):
     def forward(self, call: Call) -> Sequence[Tensor]:
         first, second = (bottom.shape for bottom in call.bottoms[:2])
         require(first and first[:1] == second[:1], f"its bottoms of shapes {first} and {second} differ in batch size")
+        require(self.smooths_labels or not self.spec.loss_param.label_smoothing, f"{self.type} has no label_smoothing")
         amount, call.saved["count"] = self.summed(call)
         return [mean_over(amount, call.saved["count"])]
 

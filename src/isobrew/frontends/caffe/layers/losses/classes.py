@@ -6,13 +6,14 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.formats.blobs import read_blob
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import Call, Parameter, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.functions import log
 from isobrew.ir.primitives import coordinate, gather, reshape
 from isobrew.ir.reduction import total
 from isobrew.ir.scalar import FLOAT_MIN, Operand, Scalar, maximum, select, sign, to_float, to_int
 from isobrew.ir.tensor import Shape, Tensor
-from isobrew.nn.losses import grand_total, is_counted, known_count
+from isobrew.nn.losses import grand_total, is_counted, known_count, nvidia_smoothed_slope, smoothed_slope
 from isobrew.nn.shapes import axis_of, count
 from isobrew.nn.softmax import softmax, softmax_gradient
 
@@ -32,11 +33,12 @@ def _rows(call: Call) -> tuple[Tensor, Tensor]:
 class SoftmaxWithLoss(Loss):
     """loss = -sum log p[label] / count, with p = softmax(x), and at least the least normal float.
 
-    A second top gives p and passes gradients back, where Caffe aborts.
+    A second top gives p and passes gradients back, where Caffe aborts. As in the forks, label_smoothing changes the
+    gradient alone.
     """
 
     labels = 1
-    top_count = (1, 2)
+    top_count, smooths_labels = (1, 2), True
 
     def axis(self, shape: Shape) -> int:
         return axis_of(shape, self.spec.softmax_param.axis)
@@ -45,6 +47,7 @@ class SoftmaxWithLoss(Loss):
         x = call.bottoms[0]
         axis = self.axis(x.shape)
         labels = call.saved["labels"] = class_labels(call, x.shape, axis, self.ignored)
+        require(0 <= self.spec.loss_param.label_smoothing < 1, "label_smoothing must be at least 0 and below 1")
         p = call.saved["p"] = softmax(x, axis)
         return self.cross_entropy(call, p, labels, axis), self.normalizer(labels, count(x.shape, 0, axis))
 
@@ -68,7 +71,11 @@ class SoftmaxWithLoss(Loss):
         """The gradient of `cross_entropy` with respect to x."""
 
         def term(probability: Scalar, label: Scalar, k: Scalar, weight: Operand = 1) -> Scalar:
-            return (probability - to_float(k.equals(to_int(label)))) * weight
+            is_label = k.equals(to_int(label))
+            if smoothing := self.spec.loss_param.label_smoothing:
+                formula = nvidia_smoothed_slope if self.net_fork is Fork.NVCAFFE else smoothed_slope
+                return formula(probability, is_label, smoothing, int(p.shape[axis])) * weight
+            return (probability - to_float(is_label)) * weight
 
         return primitives.map(term, p, labels, coordinate(p.shape, axis), *self._weights(labels, p.shape[axis]))
 
@@ -98,7 +105,7 @@ class InfogainLoss(SoftmaxWithLoss):
     The matrix H is the third bottom, which gets no gradient, or else the file `source`.
     """
 
-    bottom_count = (2, 3)
+    bottom_count, smooths_labels = (2, 3), False
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         if len(bottoms) == 2:

@@ -6,17 +6,17 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import Call, register
 from isobrew.ir import primitives
-from isobrew.ir.functions import exp, log, sigmoid
+from isobrew.ir.functions import sigmoid
 from isobrew.ir.primitives import reshape
 from isobrew.ir.reduction import sum_of
 from isobrew.ir.scalar import Scalar, maximum, select, sqrt, to_float, to_int
 from isobrew.ir.tensor import Tensor
-from isobrew.nn.losses import grand_total, is_counted, known_count
+from isobrew.nn.losses import grand_total, is_counted, known_count, sigmoid_cross_entropy
 
 from .base import Loss
 
 
-def _pair(call: Call) -> tuple[Tensor, Tensor]:
+def paired(call: Call) -> tuple[Tensor, Tensor]:
     """The first two bottoms, in the shape of the first."""
     a, b = call.bottoms[:2]
     require(a.size == b.size, f"its bottoms of shapes {a.shape} and {b.shape} differ in size")
@@ -25,7 +25,7 @@ def _pair(call: Call) -> tuple[Tensor, Tensor]:
 
 def _opposed(call: Call, slope: Tensor) -> list[Tensor]:
     """Both gradients of a function of a - b."""
-    a, b = _pair(call)
+    a, b = paired(call)
     da = primitives.map(lambda p, q, s: (p - q) * s, a, b, slope)
     return [da, reshape(primitives.map(lambda d: -d, da), call.bottoms[1].shape)]
 
@@ -39,7 +39,7 @@ class EuclideanLoss(Loss):
     """loss = sum (a - b)^2 / 2N. Any number of axes will do, where Caffe aborts above four."""
 
     def summed(self, call: Call) -> tuple[Tensor, Tensor]:
-        a, b = _pair(call)
+        a, b = paired(call)
         return primitives.map(lambda s: s * 0.5, grand_total(_squared_gap, a, b)), known_count(a.shape[0])
 
     def gradients(self, call: Call, weight: Tensor) -> Sequence[Tensor | None]:
@@ -55,17 +55,16 @@ class SigmoidCrossEntropyLoss(Loss):
 
     def summed(self, call: Call) -> tuple[Tensor, Tensor]:
         def term(x: Scalar, target: Scalar) -> Scalar:
-            entropy = log(1 + exp(-abs(x))) - x * (target - to_float(x >= 0))  # cannot overflow
-            return select(is_counted(target, self.ignored), entropy, 0.0)
+            return select(is_counted(target, self.ignored), sigmoid_cross_entropy(x, target), 0.0)
 
-        x, targets = _pair(call)
+        x, targets = paired(call)
         return grand_total(term, x, targets), self.normalizer(targets, x.shape[0])
 
     def gradients(self, call: Call, weight: Tensor) -> Sequence[Tensor | None]:
         def gradient(x: Scalar, target: Scalar, w: Scalar) -> Scalar:
             return select(is_counted(target, self.ignored), (sigmoid(x) - target) * w, 0.0)
 
-        return [primitives.map(gradient, *_pair(call), weight)]
+        return [primitives.map(gradient, *paired(call), weight)]
 
 
 @register("ContrastiveLoss")
@@ -88,7 +87,7 @@ class ContrastiveLoss(Loss):
             apart = short if self.spec.contrastive_loss_param.legacy_version else short * short
             return select(to_int(label).equals(0), apart, squared) * 0.5
 
-        (a, b), labels = _pair(call), call.bottoms[2]
+        (a, b), labels = paired(call), call.bottoms[2]
         require(labels.size == a.shape[0], f"it needs one label for each of {a.shape[0]} pairs, not {labels.shape}")
         squared = sum_of(_squared_gap, a, b, axes=range(1, a.ndim))
         call.saved["operands"] = squared, reshape(labels, squared.shape)

@@ -10,6 +10,7 @@ from isobrew.frontends.caffe.data.datums import DatumSource
 from isobrew.frontends.caffe.data.hdf5 import Hdf5Source
 from isobrew.frontends.caffe.data.image_list import ImageListSource
 from isobrew.frontends.caffe.data.prefetch import Prefetcher
+from isobrew.frontends.caffe.data.random_sizes import RESIZING_FIELDS
 from isobrew.frontends.caffe.data.source import Batch, RandomStream, Source
 from isobrew.frontends.caffe.data.transform import Transform
 from isobrew.frontends.caffe.data.window_source import WindowSource
@@ -19,6 +20,9 @@ from isobrew.limits import MAX_COUNT, within
 
 OLD_TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 SSD_FIELDS = ("resize_param", "noise_param", "emit_constraint", "crop_h", "crop_w", "distort_param", "expand_param")
+SEGMENTATION_FIELDS = ("scale_factors", "crop_height", "crop_width", "label_type", "ignore_label")
+# Those of transform_param and image_data_param that only some layers have.
+FORK_FIELDS = (*SEGMENTATION_FIELDS, *RESIZING_FIELDS, "short_side", "random_seed")
 
 
 def warn_ignored(layer: Layer, what: str, advice: str) -> None:
@@ -29,20 +33,28 @@ class FileSource(HostLayer):
     bottom_count, top_count = (0, 0), (2, 2)
     settings_field: ClassVar[str]
     ignored_fields: ClassVar[tuple[str, ...]] = OLD_TRANSFORM_FIELDS
+    fork_fields: ClassVar[tuple[str, ...]] = ()  # which of FORK_FIELDS it has
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
         raise NotImplementedError
 
-    def transform(self, stream: RandomStream) -> Transform:
+    def transform_settings(self) -> Message:
         for name in SSD_FIELDS:
             require(not self.spec.transform_param.HasField(name), f"isobrew does not have SSD's {name}")
-        return Transform(self.spec.transform_param, self.is_training, stream)
+        return self.spec.transform_param
+
+    def transform(self, stream: RandomStream) -> Transform:
+        settings = self.transform_settings()
+        own = stream if settings.random_seed < 0 else RandomStream(settings.random_seed, stream.stream)
+        return Transform(settings, self.is_training, own)
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         settings = getattr(self.spec, self.settings_field)
         require(settings.source, f"{self.settings_field} needs a source")
         require(settings.batch_size, f"{self.settings_field} needs a batch_size above 0")
         within(settings.batch_size, MAX_COUNT, "batch_size")
+        for field, _ in (*self.spec.transform_param.ListFields(), *self.spec.image_data_param.ListFields()):
+            require(field.name not in FORK_FIELDS or field.name in self.fork_fields, f"{self.type} has no {field.name}")
         for name in filter(settings.HasField, self.ignored_fields):
             warn_ignored(self, f"{name} in {self.settings_field}", "move it to transform_param")
         for top, shape in zip(tops, self._start().shapes(), strict=False):
@@ -80,7 +92,7 @@ class FileSource(HostLayer):
 class Data(FileSource):
     """Images, and labels if there is a second top, from an LMDB or LevelDB of Datums."""
 
-    top_count, settings_field = (1, 2), "data_param"
+    top_count, settings_field, fork_fields = (1, 2), "data_param", (*RESIZING_FIELDS, "random_seed")
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
         if settings.force_encoded_color and not self.spec.transform_param.force_color:
@@ -96,7 +108,7 @@ class Data(FileSource):
 class ImageData(FileSource):
     """Images and labels from a list of image files."""
 
-    settings_field = "image_data_param"
+    settings_field, fork_fields = "image_data_param", (*RESIZING_FIELDS, "random_seed", "short_side")
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
         return ImageListSource(settings, self.transform(stream), stream)

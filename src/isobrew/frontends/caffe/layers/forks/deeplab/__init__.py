@@ -1,3 +1,3 @@
 """DeepLab and PSPNet."""
 
-from . import interp, seg_accuracy  # noqa: F401
+from . import image_seg_data, interp, seg_accuracy  # noqa: F401

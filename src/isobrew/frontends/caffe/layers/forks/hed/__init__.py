@@ -1,1 +1,3 @@
 """HED."""
+
+from . import labelmap_data, loss  # noqa: F401

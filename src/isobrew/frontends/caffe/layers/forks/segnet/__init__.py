@@ -1,3 +1,3 @@
 """SegNet."""
 
-from . import bn, upsample  # noqa: F401
+from . import bn, dense_image_data, upsample  # noqa: F401
