@@ -9,7 +9,7 @@ from isobrew.errors import InputError, require
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_UNROLLED, within
-from isobrew.pictures.resizing import INTERPOLATIONS, resize
+from isobrew.pictures.any_resizing import resize_by
 
 from .source import below
 
@@ -78,7 +78,7 @@ class NvidiaResizing(Resizing):
         shrinks = height <= old[0] and width <= old[1]
         method = settings.interpolation_algo_down if shrinks else settings.interpolation_algo_up
         name = pb.TransformationParameter.InterpolationAlgo.Name(method).removeprefix("INTER_")
-        return resize(image, height, width, INTERPOLATIONS[name])
+        return resize_by(name, image, height, width)
 
 
 class OldNvidiaResizing(Resizing):
@@ -97,7 +97,7 @@ class OldNvidiaResizing(Resizing):
         if self._least:
             scale = _whole(words, self._least, self._most) / min(image.shape[:2])
             height, width = (_rounded(scale * extent) for extent in image.shape[:2])
-            image = resize(image, height, width, INTERPOLATIONS["AREA" if scale < 1 else "CUBIC"])
+            image = resize_by("AREA" if scale < 1 else "CUBIC", image, height, width)
         if self._random:
             image = _window(image, self._random, self._random, words)
         return _window(image, self._central, self._central, None) if self._central else image
@@ -125,7 +125,7 @@ class IntelResizing(Resizing):
         return self._resized(image, height, width, words)
 
     def _resized(self, image: Array, height: int, width: int, words: Words) -> Array:
-        return resize(image, height, width, INTERPOLATIONS[self._methods[_whole(words, 0, len(self._methods) - 1)]])
+        return resize_by(self._methods[_whole(words, 0, len(self._methods) - 1)], image, height, width)
 
 
 class IntelAspectResizing(IntelResizing):

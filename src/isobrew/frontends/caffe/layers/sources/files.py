@@ -4,8 +4,9 @@ import functools
 import warnings
 from typing import ClassVar
 
-from isobrew.errors import ModelWarning, require
+from isobrew.errors import ModelError, ModelWarning, require
 from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.data.annotated.augmentation import ResizingTransform
 from isobrew.frontends.caffe.data.datums import DatumSource
 from isobrew.frontends.caffe.data.hdf5 import Hdf5Source
 from isobrew.frontends.caffe.data.image_list import ImageListSource
@@ -19,7 +20,8 @@ from isobrew.frontends.caffe.layers.base import MANY, Drawing, HostLayer, Layer,
 from isobrew.limits import MAX_COUNT, within
 
 OLD_TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
-SSD_FIELDS = ("resize_param", "noise_param", "emit_constraint", "crop_h", "crop_w", "distort_param", "expand_param")
+SSD_PICTURE_FIELDS = {"resize_param", "noise_param", "crop_h", "crop_w", "cvt_bgr2rgb"}
+SSD_OBJECT_FIELDS = {"emit_constraint", "distort_param", "expand_param"}
 SEGMENTATION_FIELDS = ("scale_factors", "crop_height", "crop_width", "label_type", "ignore_label")
 # Those of transform_param and image_data_param that only some layers have.
 FORK_FIELDS = (*SEGMENTATION_FIELDS, *RESIZING_FIELDS, "short_side", "random_seed")
@@ -34,19 +36,22 @@ class FileSource(HostLayer):
     settings_field: ClassVar[str]
     ignored_fields: ClassVar[tuple[str, ...]] = OLD_TRANSFORM_FIELDS
     fork_fields: ClassVar[tuple[str, ...]] = ()  # which of FORK_FIELDS it has
+    resizes: ClassVar[bool] = False  # whether it has SSD's resize_param, noise_param, crop_h and crop_w
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
         raise NotImplementedError
 
     def transform_settings(self) -> Message:
-        for name in SSD_FIELDS:
-            require(not self.spec.transform_param.HasField(name), f"isobrew does not have SSD's {name}")
+        given = {field.name for field, _ in self.spec.transform_param.ListFields()}
+        for name in sorted(given & (SSD_OBJECT_FIELDS | (set() if self.resizes else SSD_PICTURE_FIELDS))):
+            raise ModelError(f"{self.type} does not have SSD's {name}")
         return self.spec.transform_param
 
     def transform(self, stream: RandomStream) -> Transform:
         settings = self.transform_settings()
         own = stream if settings.random_seed < 0 else RandomStream(settings.random_seed, stream.stream)
-        return Transform(settings, self.is_training, own)
+        kind = ResizingTransform if any(f.name in SSD_PICTURE_FIELDS for f, _ in settings.ListFields()) else Transform
+        return kind(settings, self.is_training, own)
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         settings = getattr(self.spec, self.settings_field)
@@ -93,6 +98,7 @@ class Data(FileSource):
     """Images, and labels if there is a second top, from an LMDB or LevelDB of Datums."""
 
     top_count, settings_field, fork_fields = (1, 2), "data_param", (*RESIZING_FIELDS, "random_seed")
+    resizes = True
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
         if settings.force_encoded_color and not self.spec.transform_param.force_color:
@@ -109,6 +115,7 @@ class ImageData(FileSource):
     """Images and labels from a list of image files."""
 
     settings_field, fork_fields = "image_data_param", (*RESIZING_FIELDS, "random_seed", "short_side")
+    resizes = True
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
         return ImageListSource(settings, self.transform(stream), stream)

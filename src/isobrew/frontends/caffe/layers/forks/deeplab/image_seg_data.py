@@ -14,7 +14,8 @@ from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.frontends.caffe.layers.sources.files import SEGMENTATION_FIELDS, FileSource
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_ELEMENTS, require_memory, within
-from isobrew.pictures.resizing import NEAREST, resize
+from isobrew.pictures.any_resizing import resize_by
+from isobrew.pictures.resizing import resize
 
 LABELS = pb.ImageDataParameter
 
@@ -48,7 +49,7 @@ class SegSource(PairSource):
         size = self.new_size or image.shape[:2]
         for height, width in size, self._scaled(size, draws):
             image = resize(image, height, width)
-            labels = None if labels is None else resize(labels, height, width, NEAREST)
+            labels = None if labels is None else resize_by("NEAREST", labels, height, width)
         pair = [
             self._padded(self.normalized(line, planes_of(image)), 0),
             self._padded(

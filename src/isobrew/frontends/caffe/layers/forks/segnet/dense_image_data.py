@@ -8,7 +8,8 @@ from isobrew.frontends.caffe.layers.base import register
 from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.frontends.caffe.layers.sources.files import FileSource
 from isobrew.ir.types import Array
-from isobrew.pictures.resizing import NEAREST, resize
+from isobrew.pictures.any_resizing import resize_by
+from isobrew.pictures.resizing import resize
 
 
 class DenseSource(PairSource):
@@ -20,7 +21,7 @@ class DenseSource(PairSource):
         image = self.image(line)
         labels = self.label_map(line, image)
         if self.new_size:
-            image, labels = resize(image, *self.new_size), resize(labels, *self.new_size, NEAREST)
+            image, labels = resize(image, *self.new_size), resize_by("NEAREST", labels, *self.new_size)
         pair = mirrored([planes_of(image), planes_of(labels)], self.settings.mirror, draws)
         image, labels = self.cut(line, pair, self._crop, draws)
         return [self.normalized(line, image), labels]
