@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from data_support import noise, source_net, take, write_database, write_images, write_mean
+from data_support import build, noise, source_layer, source_net, take, write_database, write_images, write_mean
 
 from isobrew.errors import InputError, ModelError
 from isobrew.frontends.caffe.formats.schema import pb
@@ -92,6 +92,15 @@ def test_nvcaffe_never_goes_below_the_crop_and_takes_the_means_centre():
     small = resized(10, 12, cv2.INTER_NEAREST)
     expected = {(small[:, :, k : k + 10] - mean[:, 2:12, 3:13]).tobytes() for k in range(3)}
     assert {x.tobytes() for x in samples(side(8, 8) + f"crop_size: 10 {write_mean(mean)}", 30)} == expected
+
+
+def test_in_an_nvcaffe_net_the_means_centre_serves_images_of_other_sizes():
+    mean = noise(3, 14, 16).astype(np.float32)
+    text = source_layer("Data", write_database([IMAGE]) + " batch_size: 1", f"crop_size: 10 {write_mean(mean)}")
+    x = take(build(f"# fork: nvcaffe\n{text}", pb.TEST))[0]
+    assert np.array_equal(x[0], IMAGE[:, 5:15, 10:20] - mean[:, 2:12, 3:13])
+    with pytest.raises(InputError, match="the mean_file's is"):
+        build(text, pb.TEST)
 
 
 def test_intels_windows_have_the_areas_and_shapes_asked_for():

@@ -76,6 +76,11 @@ def test_isobrews_own_files_stay_whatever_they_hold():
     assert parameters(caffe.Net("net.prototxt", caffe.TEST, weights="own")) == parameters(net)
 
 
+def test_batch_statistics_in_a_deployed_net_bring_a_warning():
+    with pytest.warns(isobrew.ModelWarning, match="NVCaffe on a GPU ignores that field"):
+        caffe.Net(write_net(3, f"{FILLERS} use_global_stats: false"), caffe.TEST)
+
+
 def test_a_layer_without_a_scale_says_what_to_add():
     with pytest.raises(isobrew.Error, match=r'layer "bn".*add scale_bias: true'):
         caffe.Net(write_net(3, ""), caffe.TEST, weights=write_weights(old_blobs(3)))

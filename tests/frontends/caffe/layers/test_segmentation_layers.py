@@ -57,6 +57,15 @@ def test_running_counts_stay_exact_past_a_floats_range():
     assert (states["hits_high"].copy((2,))[0], states["hits_low"].copy((2,))[0]) == (4097, 1)
 
 
+def test_sizes_may_change_from_pass_to_pass(fork):
+    fork("hed")
+    for case in Case("SegAccuracy", IGNORING, (SCORES, LABELS)), Case("SigmoidCrossEntropyLoss", "", (X, EDGES)):
+        net = build(case)
+        for height in 4, 3, 2:
+            smaller = case._replace(bottoms=[bottom[:, :, :height] for bottom in case.bottoms])
+            assert np.array_equal(run_pass(net, smaller.bottoms).tops, apply(smaller, "reference").tops)
+
+
 def test_with_nothing_counted_every_class_is_absent():
     assert apply(Case("SegAccuracy", IGNORING, (SCORES, LABELS * 0 + 7))).tops[0].ravel().tolist() == [0, 0, 1]
 

@@ -17,6 +17,8 @@ from .source import RandomStream, below
 class Transform:
     """y = mirror(crop(resize(x) - mean)) * scale, in float32. Crops are random in training and central in testing."""
 
+    takes_any_size = False  # as in NVCaffe, an image that differs in size from the mean_file gets that one's centre
+
     def __init__(self, settings: Message, is_training: bool, stream: RandomStream) -> None:
         if settings.HasField("mean_file") and settings.mean_value:
             raise ModelError("give mean_file or mean_value, not both")
@@ -37,24 +39,18 @@ class Transform:
         if self._resizing:
             images = self._resized(self._resizing, images, index, describe)
         self._check(images, describe)
-        count, crop, mean = len(images), self.crop, None if self._centres_mean else self.mean_image
+        count, crop = len(images), self.crop
         words = self._stream.words("transform", index, count) if self.mirror or self._crops_at_random else None
         if crop:
             slack = np.array([image.shape[1:] for image in images]).T - crop
             corners = below(words[:2], slack + 1) if words is not None and self._crops_at_random else slack // 2
             batch = np.empty((count, len(images[0]), crop, crop), np.float32)
             for row, (top, left) in enumerate(corners.T.tolist()):
-                window = np.s_[:, top : top + crop, left : left + crop]
-                batch[row] = images[row][window]
-                if mean is not None:
-                    batch[row] -= mean[window]
+                batch[row] = images[row][:, top : top + crop, left : left + crop]
+                self._subtract_mean(batch[row], images[row].shape, top, left)
         else:
             batch = np.array(images, np.float32)
-            if mean is not None:
-                batch -= mean
-        if self._centres_mean and self.mean_image is not None:
-            top, left = np.subtract(self.mean_image.shape[1:], batch.shape[2:]) // 2
-            batch -= self.mean_image[:, top : top + batch.shape[2], left : left + batch.shape[3]]
+            self._subtract_mean(batch, images[0].shape, 0, 0)
         if self.mean_values.size:
             batch -= self.mean_values
         if self._scale != 1:
@@ -78,8 +74,15 @@ class Transform:
                 raise InputError(f"{describe(row)}: {error}") from None
         return resized
 
+    def _subtract_mean(self, cropped: Array, image: Shape, top: int, left: int) -> None:
+        if (mean := self.mean_image) is not None:
+            height, width = cropped.shape[-2:]
+            if self._centres_mean or image != mean.shape:
+                top, left = (mean.shape[1] - height) // 2, (mean.shape[2] - width) // 2
+            cropped -= mean[:, top : top + height, left : left + width]
+
     def _mean_fits(self, mean: Shape, image: Shape) -> bool:
-        if not self._centres_mean:
+        if not (self._centres_mean or self.takes_any_size):
             return image == mean
         return image[0] == mean[0] and all((self.crop or image[axis]) <= mean[axis] for axis in (1, 2))
 

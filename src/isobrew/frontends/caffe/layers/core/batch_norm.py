@@ -1,10 +1,11 @@
 """BatchNorm, and what it shares with the forks' BN."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from isobrew.errors import require
+from isobrew.errors import ModelWarning, require
 from isobrew.frontends.caffe.formats.blobs import StoredBlob
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
@@ -28,6 +29,10 @@ from isobrew.nn.batch_norm import (
 
 from .old_batch_norm import blobs_in_order, with_params_in_order
 
+BATCH_STATISTICS_IN_TEST = (
+    "a BatchNorm of NVCaffe's has use_global_stats: false, so it takes the batch's statistics in TEST too; NVCaffe on"
+    " a GPU ignores that field, so remove it for the results that NVCaffe or DIGITS gave"
+)
 MISSING_SCALE = (
     "it has 3 parameters, but its weights hold 5, with a scale and a bias: in batch_norm_param, add scale_bias: true"
     " if they are NVCaffe's or DIGITS's, or use_weight_bias: true if they are Intel's"
@@ -150,6 +155,8 @@ class BatchNorm(Normalization):
         self.affine = range(3, len(parameters))
         if self.is_nvidia:
             self.spec = with_params_in_order(self.spec)
+            if not (self.uses_stored or self.is_training):
+                warnings.warn(BATCH_STATISTICS_IN_TEST, ModelWarning, stacklevel=2)
         return parameters
 
     def adopt(self, stored: Sequence[StoredBlob | None]) -> Sequence[StoredBlob | None]:

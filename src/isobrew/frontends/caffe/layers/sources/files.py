@@ -17,6 +17,7 @@ from isobrew.frontends.caffe.data.transform import Transform
 from isobrew.frontends.caffe.data.window_source import WindowSource
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import MANY, Drawing, HostLayer, Layer, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.limits import MAX_COUNT, within
 
 OLD_TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
@@ -51,7 +52,9 @@ class FileSource(HostLayer):
         settings = self.transform_settings()
         own = stream if settings.random_seed < 0 else RandomStream(settings.random_seed, stream.stream)
         kind = ResizingTransform if any(f.name in SSD_PICTURE_FIELDS for f, _ in settings.ListFields()) else Transform
-        return kind(settings, self.is_training, own)
+        transform = kind(settings, self.is_training, own)
+        transform.takes_any_size = self.net_fork is Fork.NVCAFFE
+        return transform
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         settings = getattr(self.spec, self.settings_field)
