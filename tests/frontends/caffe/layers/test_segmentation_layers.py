@@ -57,13 +57,24 @@ def test_running_counts_stay_exact_past_a_floats_range():
     assert (states["hits_high"].copy((2,))[0], states["hits_low"].copy((2,))[0]) == (4097, 1)
 
 
-def test_sizes_may_change_from_pass_to_pass(fork):
+def test_counts_run_on_while_the_size_changes():
+    net, seen = build(Case("SegAccuracy", IGNORING, (SCORES, LABELS))), []
+    for height in 5, 4, 3, 2:
+        seen.append((SCORES[:, :, :height], LABELS[:, :, :height]))
+        for blob, array in zip(net.steps[-1].bottoms, seen[-1], strict=True):
+            blob.reshape(*array.shape)
+            blob.storage.write(array)
+        net.forward()
+        expected = scored(*(np.concatenate(part, 2) for part in zip(*seen, strict=True)))
+        np.testing.assert_allclose(net.blobs["y0"].data.ravel(), expected, 1e-6)
+
+
+def test_heds_loss_follows_each_images_size(fork):
     fork("hed")
-    for case in Case("SegAccuracy", IGNORING, (SCORES, LABELS)), Case("SigmoidCrossEntropyLoss", "", (X, EDGES)):
-        net = build(case)
-        for height in 4, 3, 2:
-            smaller = case._replace(bottoms=[bottom[:, :, :height] for bottom in case.bottoms])
-            assert np.array_equal(run_pass(net, smaller.bottoms).tops, apply(smaller, "reference").tops)
+    net = build(case := Case("SigmoidCrossEntropyLoss", "", (X, EDGES)))
+    for height in 4, 3, 2:
+        smaller = case._replace(bottoms=[bottom[:, :, :height] for bottom in case.bottoms])
+        assert run_pass(net, smaller.bottoms).tops == apply(smaller, "reference").tops
 
 
 def test_with_nothing_counted_every_class_is_absent():

@@ -3,7 +3,6 @@
 import os
 import re
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -64,9 +63,9 @@ class ImageListSource:
         images, color = [], settings.is_color
         for row, path in enumerate(paths):
             image = read_image(os.path.join(self._folder, path), color, describe(row))
-            size: Sequence[int] = settings.new_height, settings.new_width
+            height, width = settings.new_height, settings.new_width
             if settings.short_side:  # NVCaffe's
-                size = [extent * settings.short_side // min(image.shape[:2]) for extent in image.shape[:2]]
-            images.append((resize(image, *size) if all(size) else image).transpose(2, 0, 1))
+                height, width = (extent * settings.short_side // min(image.shape[:2]) for extent in image.shape[:2])
+            images.append((resize(image, height, width) if height else image).transpose(2, 0, 1))
         labels = np.array([self._labels[entry] for entry in entries], np.float32)
         return Batch([self._transform(images, index, describe), labels], describe)

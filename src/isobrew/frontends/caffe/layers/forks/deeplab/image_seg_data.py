@@ -63,7 +63,7 @@ class SegSource(PairSource):
         if not self._scales.size:
             return size
         factor = self._scales[below(draws.scale, len(self._scales))]
-        return tuple(max(int(min(np.float32(extent) * factor, 2.0**31)), 1) for extent in size)
+        return tuple(max(int(min(float(np.float32(extent) * factor), 2.0**31)), 1) for extent in size)
 
     def _filled(self, line: Line, image: Array) -> Array:
         label = int(line.label or 0) if self.settings.label_type == LABELS.IMAGE else self.settings.ignore_label
