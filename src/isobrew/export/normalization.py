@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.core.batch_norm import Normalization
 from isobrew.frontends.caffe.layers.core.lrn import LRN
@@ -42,6 +43,7 @@ def batch_norm(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     learned = [use.params[k].ravel() for k in layer.affine]
     gain, shift = learned + [ones, zeros][len(learned) :]
     if not layer.uses_stored:
+        require(not layer.group_size, "a batch's statistics by stats_batch_size cannot be exported")
         axes = [0, *range(2, use.rank)]
         centred = g("Sub", x, centre := g("ReduceMean", x, axes=axes))
         spread = g("ReduceMean", g("Mul", centred, centred), axes=axes)
