@@ -11,16 +11,21 @@ from isobrew.frontends.caffe.data.datums import DatumSource
 from isobrew.frontends.caffe.data.hdf5 import Hdf5Source
 from isobrew.frontends.caffe.data.image_list import ImageListSource
 from isobrew.frontends.caffe.data.prefetch import Prefetcher
+from isobrew.frontends.caffe.data.random_sizes import RESIZING_FIELDS
 from isobrew.frontends.caffe.data.source import Batch, RandomStream, Source
 from isobrew.frontends.caffe.data.transform import Transform
 from isobrew.frontends.caffe.data.window_source import WindowSource
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import MANY, Drawing, HostLayer, Layer, register
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.limits import MAX_COUNT, within
 
 OLD_TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 SSD_PICTURE_FIELDS = {"resize_param", "noise_param", "crop_h", "crop_w", "cvt_bgr2rgb"}
 SSD_OBJECT_FIELDS = {"emit_constraint", "distort_param", "expand_param"}
+SEGMENTATION_FIELDS = ("scale_factors", "crop_height", "crop_width", "label_type", "ignore_label")
+# Those of transform_param and image_data_param that only some layers have.
+FORK_FIELDS = (*SEGMENTATION_FIELDS, *RESIZING_FIELDS, "short_side", "random_seed")
 
 
 def warn_ignored(layer: Layer, what: str, advice: str) -> None:
@@ -31,23 +36,33 @@ class FileSource(HostLayer):
     bottom_count, top_count = (0, 0), (2, 2)
     settings_field: ClassVar[str]
     ignored_fields: ClassVar[tuple[str, ...]] = OLD_TRANSFORM_FIELDS
+    fork_fields: ClassVar[tuple[str, ...]] = ()  # which of FORK_FIELDS it has
     resizes: ClassVar[bool] = False  # whether it has SSD's resize_param, noise_param, crop_h and crop_w
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
         raise NotImplementedError
 
-    def transform(self, stream: RandomStream) -> Transform:
+    def transform_settings(self) -> Message:
         given = {field.name for field, _ in self.spec.transform_param.ListFields()}
         for name in sorted(given & (SSD_OBJECT_FIELDS | (set() if self.resizes else SSD_PICTURE_FIELDS))):
             raise ModelError(f"{self.type} does not have SSD's {name}")
-        kind = ResizingTransform if given & SSD_PICTURE_FIELDS else Transform
-        return kind(self.spec.transform_param, self.is_training, stream)
+        return self.spec.transform_param
+
+    def transform(self, stream: RandomStream) -> Transform:
+        settings = self.transform_settings()
+        own = stream if settings.random_seed < 0 else RandomStream(settings.random_seed, stream.stream)
+        kind = ResizingTransform if any(f.name in SSD_PICTURE_FIELDS for f, _ in settings.ListFields()) else Transform
+        transform = kind(settings, self.is_training, own)
+        transform.takes_any_size = self.net_fork is Fork.NVCAFFE
+        return transform
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         settings = getattr(self.spec, self.settings_field)
         require(settings.source, f"{self.settings_field} needs a source")
         require(settings.batch_size, f"{self.settings_field} needs a batch_size above 0")
         within(settings.batch_size, MAX_COUNT, "batch_size")
+        for field, _ in (*self.spec.transform_param.ListFields(), *self.spec.image_data_param.ListFields()):
+            require(field.name not in FORK_FIELDS or field.name in self.fork_fields, f"{self.type} has no {field.name}")
         for name in filter(settings.HasField, self.ignored_fields):
             warn_ignored(self, f"{name} in {self.settings_field}", "move it to transform_param")
         for top, shape in zip(tops, self._start().shapes(), strict=False):
@@ -85,7 +100,7 @@ class FileSource(HostLayer):
 class Data(FileSource):
     """Images, and labels if there is a second top, from an LMDB or LevelDB of Datums."""
 
-    top_count, settings_field = (1, 2), "data_param"
+    top_count, settings_field, fork_fields = (1, 2), "data_param", (*RESIZING_FIELDS, "random_seed")
     resizes = True
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
@@ -102,7 +117,7 @@ class Data(FileSource):
 class ImageData(FileSource):
     """Images and labels from a list of image files."""
 
-    settings_field = "image_data_param"
+    settings_field, fork_fields = "image_data_param", (*RESIZING_FIELDS, "random_seed", "short_side")
     resizes = True
 
     def open(self, settings: Message, stream: RandomStream) -> Source:
