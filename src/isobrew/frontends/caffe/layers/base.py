@@ -13,7 +13,7 @@ from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.traits import Traits
 from isobrew.ir import primitives, random
 from isobrew.ir.arithmetic import DEFAULT, Arithmetic
-from isobrew.ir.scalar import Operand, Scalar, fma
+from isobrew.ir.scalar import Operand, Scalar, fma, to_float
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.bounds import bad_index
 
@@ -21,6 +21,7 @@ from .coordinates import IDENTITY, CoordinateMap, NoCoordinateMap
 from .origins import Fork
 
 MANY = 2**31
+Rule = Callable[[Scalar, Scalar], Scalar]  # a statistic's new value, from its old one and a term
 
 
 class Parameter(NamedTuple):
@@ -36,6 +37,11 @@ class IndexCheck(NamedTuple):
     bad_index: Tensor  # the row-major position of an index out of range; negative if there is none
 
 
+def pass_index(key: Tensor) -> Tensor:
+    """The pass's index, as an int, from its random key. The last word tells a repeated part of a pass apart."""
+    return key.at(0, 2)
+
+
 @dataclass
 class Call:
     """One traced use of a layer: what `forward` is given and leaves behind for `backward`."""
@@ -47,8 +53,10 @@ class Call:
     carried: Callable[[str, Shape], Tensor]  # what the last pass gave to `carry` under this name; zeros at first
     tops: list[Tensor] = field(default_factory=list)
     saved: dict[str, Any] = field(default_factory=dict)
-    new_params: dict[int, Tensor] = field(default_factory=dict)  # by index: statistics that this pass changes
-    terms: dict[int, tuple[float, Tensor]] = field(default_factory=dict)  # by index: what `accumulate` was given
+    new_params: dict[int, Tensor] = field(default_factory=dict)  # by index: those that this pass changes
+    terms: dict[int, tuple[float | Rule, Tensor]] = field(default_factory=dict)  # what `accumulate` or `move` was given
+    held: dict[int, Tensor] = field(default_factory=dict)  # by index: statistics as a solver's iteration found them
+    is_inference: bool = False  # then every pass is the first
     carry: dict[str, Tensor] = field(default_factory=dict)
     checks: list[IndexCheck] = field(default_factory=list)
 
@@ -61,6 +69,31 @@ class Call:
         old = self.params[index]
         self.terms[index] = decay, (term := primitives.reshape(term, old.shape))
         self.new_params[index] = primitives.map(lambda old, new: fma(old, decay, new), old, term)
+
+    def move(self, index: int, rule: Rule, term: Tensor) -> Tensor:
+        """statistic = rule(statistic, term), for a statistic that the pass goes on to use. Returns the value to use.
+
+        That leaves out the iteration's earlier micro-batches, which other workers may be running.
+        """
+        old = self.params[index]
+        self.terms[index] = rule, (term := primitives.reshape(term, old.shape))
+        self.new_params[index] = primitives.map(rule, old, term)
+        return primitives.map(rule, self.held.get(index, old), term)
+
+    def project(self, index: int, projected: Tensor) -> Tensor:
+        """Stores a parameter as the pass has constrained it, and returns it.
+
+        Projecting it again must change no bit. Then it does not matter how many passes run between two updates.
+        """
+        if not self.is_inference:
+            self.new_params[index] = projected
+        return projected
+
+    def earlier_passes(self) -> Tensor:
+        """How many forward passes came before this one, on all workers and before any snapshot. It has no axes."""
+        if self.is_inference:
+            return primitives.full((), 0.0)
+        return primitives.map(to_float, pass_index(self.random_key()))
 
     def check_indices(self, bottom: int, limit: int, what: str, ignored: int | None = None, every: int = 1) -> None:
         """Makes the pass fail unless each element of a bottom, truncated, is in [0, limit) or is `ignored`.

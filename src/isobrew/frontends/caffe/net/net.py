@@ -27,7 +27,7 @@ from . import debug
 from .building import LayerLookup, NetBuilder
 from .gradient_flow import force_backward, mark_backward
 from .setup_log import SetupLog
-from .step import Backward, Carried, CarriedStates, HostStep, LayerStep
+from .step import Backward, Carried, CarriedStates, DeviceStep, HostStep, LayerStep
 
 REDRAW_STRIDE = 2**40  # sets the draws of repeated partial passes apart from any batch's
 
@@ -60,8 +60,12 @@ class Net(Graph):
         *,
         arithmetic: Arithmetic = DEFAULT,
         logs: bool = False,
+        inference: bool = False,
     ) -> None:
-        """With `logs`, it tells of its layers and of the weights that it passes over, as Caffe does."""
+        """With `logs`, it tells of its layers and of the weights that it passes over, as Caffe does.
+
+        For `inference`, no pass stores the weights that it has constrained, or advances an annealing schedule.
+        """
         super().__init__(definition.path, definition.net.name, device, real, arithmetic)
         self.phase, self.seed, self._source = state.phase, seed, (definition, state)
         self.debug_info: bool = definition.net.debug_info
@@ -74,6 +78,9 @@ class Net(Graph):
         built.add_layers(definition, state)
         self.steps, self.blobs, self.learnables = built.steps, built.blobs, built.learnables
         self.variables.update(self.blobs)
+        self.is_inference = inference
+        for step in (step for step in self.steps if isinstance(step, DeviceStep)):
+            step.is_inference = inference
         self.losses = [(t, w) for step in self.steps for t, w in zip(step.tops, step.loss_weights, strict=True) if w]
         self.results = frozenset([*(self.blobs[name] for name in self.outputs), *(blob for blob, _ in self.losses)])
         mark_backward(self.steps)
@@ -94,6 +101,11 @@ class Net(Graph):
     def runs_by_layer(self) -> bool:
         """Whether someone looks on between the layers."""
         return self.debug_info or any(self.callbacks)
+
+    @property
+    def projected(self) -> list[Blob]:
+        """The parameters that a forward pass constrains and stores."""
+        return [s.layer.blobs[k] for s in self.steps if isinstance(s, DeviceStep) for k in sorted(s.projected)]
 
     def reshape(self, steps: Iterable[Step] | None = None) -> None:
         super().reshape(steps)
@@ -126,7 +138,8 @@ class Net(Graph):
         texts = dataclasses.replace(definition, net=definition.net.SerializeToString()), state.SerializeToString()
         weights = [variable.storage.copy(variable.shape) for variable in self.parameters]
         carried = {key: each.now.copy(key[2]) for key, each in self.carried.items()}
-        return functools.partial(_rebuilt, *texts, self.seed, self.arithmetic, weights, carried, self.batch)
+        options = {"arithmetic": self.arithmetic, "inference": self.is_inference}
+        return functools.partial(_rebuilt, *texts, self.seed, options, weights, carried, self.batch)
 
     def reseed(self, seed: int) -> None:
         """Changes the seed of the data's order and of the passes' random numbers. `seek` must follow."""
@@ -212,14 +225,14 @@ def _rebuilt(
     definition: Any,
     state: bytes,
     seed: int,
-    arithmetic: Arithmetic,
+    options: dict[str, Any],
     weights: list[Array],
     carried: dict[tuple[int, str, Shape], Array],
     batch: int,
     device: Device,
 ) -> Net:
     definition = dataclasses.replace(definition, net=pb.NetParameter.FromString(definition.net))
-    net = Net(definition, pb.NetState.FromString(state), lambda: device, seed, device.real, arithmetic=arithmetic)
+    net = Net(definition, pb.NetState.FromString(state), lambda: device, seed, device.real, **options)
     for variable, array in zip(net.parameters, weights, strict=True):
         variable.storage.write(array)
     for key, array in carried.items():

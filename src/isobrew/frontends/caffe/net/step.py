@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from isobrew.errors import ModelError, error_context
 from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, HostLayer, Layer
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, HostLayer, Layer, Rule, pass_index
 from isobrew.frontends.graph import Step
 from isobrew.ir import primitives
 from isobrew.ir.extent import fixed
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.nodes import values_read
 from isobrew.ir.random import KEY_SHAPE, new_key
+from isobrew.ir.scalar import Scalar, select
 from isobrew.ir.tensor import SERIAL_NUMBERS, Shape, Tensor, Value
 from isobrew.runtime.function import Operation
 from isobrew.runtime.storage import Storage
@@ -41,6 +42,22 @@ class Carried(NamedTuple):
 
 
 CarriedStates = dict[tuple[int, str, Shape], Carried]  # by the step's index, and the state's name and shape
+
+
+class Held(NamedTuple):
+    """A statistic as a solver's iteration found it, and that iteration's first pass and the one after its last."""
+
+    value: Storage
+    passes: Storage
+
+    def read(self, tracer: Tracer, key: Tensor, latest: Tensor) -> Tensor:
+        """A pass that a script runs between iterations gets the latest value."""
+
+        def choose(index: Scalar, first: Scalar, stop: Scalar, held: Scalar, latest: Scalar) -> Scalar:
+            return select((first <= index) & (index < stop), held, latest)
+
+        passes, held = tracer.read(self.passes, (2,)), tracer.read(self.value, latest.shape)
+        return primitives.map(choose, pass_index(key), passes.at(0, 0), passes.at(0, 1), held, latest)
 
 
 class SavedCall(NamedTuple):
@@ -81,11 +98,14 @@ class DeviceStep(LayerStep):
     layer: DeviceLayer
     key: Storage  # the net's, for random numbers
     carried: CarriedStates  # the net's
+    is_inference = False  # the net's
 
     def __init__(self, index: int, layer: Layer, where: str, bottoms: list[Blob], top_names: list[str]) -> None:
         super().__init__(index, layer, where, bottoms, top_names)
         self.saved: Slot[SavedCall] = Slot()
-        self.decays: dict[int, float] = {}  # by index, of the parameters that are moving averages
+        self.decays: dict[int, float | Rule] = {}  # by index, of the parameters that are moving averages
+        self.held: dict[int, Held] = {}  # by index, of those that move by a rule; a solver fills it
+        self.projected: set[int] = set()  # the indices of the other parameters that a pass overwrites
         self.reports: dict[int, Storage] = {}  # by index, where each pass is to leave its term for such an average
         self.originals: dict[int, Storage] = {}  # by position, where each pass is to leave a bottom as it found it
 
@@ -98,8 +118,9 @@ class DeviceStep(LayerStep):
         bottoms, params = ([Value(shape).whole() for shape in shapes] for shapes in (inputs, parameters))
         call = Call(self.layer, bottoms, params, random_key, lambda _, shape: Value(shape).whole())
         shapes = [top.shape for top in self.layer.forward(call)]
-        self.is_random |= bool(draws)
         self.decays |= {index: decay for index, (decay, _) in call.terms.items()}
+        self.projected |= call.new_params.keys() - call.terms.keys()
+        self.is_random |= bool(draws) or any(map(callable, self.decays.values()))  # which reads the pass's index
         return shapes
 
     def trace(self, tracer: Tracer) -> None:
@@ -147,7 +168,11 @@ class DeviceStep(LayerStep):
         with error_context(self.where):
             bottoms, params = [tracer.get(blob) for blob in self.bottoms], [tracer.get(b) for b in self.layer.blobs]
             keys = [tracer.read(key, KEY_SHAPE)] if self.is_random else []
-            call, start = Call(self.layer, bottoms, params, lambda: keys[0], carried), next(SERIAL_NUMBERS)
+            held = {k: each.read(tracer, keys[0], params[k]) for k, each in self.held.items()}
+            call = Call(
+                self.layer, bottoms, params, lambda: keys[0], carried, held=held, is_inference=self.is_inference
+            )
+            start = next(SERIAL_NUMBERS)
             call.tops += self.layer.forward(call)[: len(self.tops)]
         return call, start
 

@@ -5,11 +5,14 @@ import itertools
 from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.frontends.caffe.net.step import DeviceStep, SavedCall
+from isobrew.frontends.caffe.net.step import DeviceStep, Held, SavedCall
 from isobrew.frontends.graph import sources_first
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor, Value
+from isobrew.ir.types import INT32
 from isobrew.runtime.function import Function, HostCall, Operation, Traced
 from isobrew.runtime.lazy import Lazy
 from isobrew.runtime.storage import Storage
@@ -72,6 +75,10 @@ class Gradients:
 
         steps = sources_first(step for step in net.steps if not step.is_input)
         self._device_steps = [step for step in steps if isinstance(step, DeviceStep)]
+        self._passes, self._hold = Storage(dtype=INT32), Function.of(self._trace_holding)
+        for step in self._device_steps:
+            step.held = {k: Held(Storage(), self._passes) for k, decay in step.decays.items() if callable(decay)}
+        self._holding = [step for step in self._device_steps if step.held]
         operations: list[Operation] = []
         for on_host, group in itertools.groupby(steps, key=lambda step: step.on_host):
             operations += group if on_host else [_WeighLosses(net, self._device_steps), Traced(self._trace)]
@@ -86,6 +93,12 @@ class Gradients:
     @property
     def is_one_program(self) -> bool:
         return self._can_be_one and not self._net.runs_by_layer
+
+    def begin_iteration(self, first: int, count: int) -> None:
+        """Lets that many passes, from the first, read statistics as they are now: see `Call.move`."""
+        if self._holding:
+            self._hold(self._net.device())
+            self._passes.write(np.array([first, first + count]))
 
     def forward(self, keep: frozenset[Variable] | None = None) -> None:
         """A forward pass alone, which the monitor judges."""
@@ -115,6 +128,11 @@ class Gradients:
                 replay.blobs.promise(replay.storages)
                 for step, saved in replay.calls.items():
                     step.saved.held = saved
+
+    def _trace_holding(self, tracer: Tracer) -> None:
+        for step in self._holding:
+            for index, held in step.held.items():
+                tracer.update(held.value, tracer.get(step.layer.blobs[index]))
 
     def _trace_clearing(self, tracer: Tracer) -> None:
         for blob in (learnable.blob for learnable in self.learning):

@@ -51,6 +51,7 @@ class Recurrent(DeviceLayer):
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.spec.recurrent_param
         require(settings.num_output, "num_output must be given and positive")
+        self.width: int = settings.num_output
         exposed = self.exposed = len(self.state_names) if settings.expose_hidden else 0
         because = f"with expose_hidden: {str(settings.expose_hidden).lower()} it takes"
         require(len(bottoms) - exposed in (2, 3), f"{because} {2 + exposed} bottoms, or one more for a static input")
@@ -78,7 +79,7 @@ class Recurrent(DeviceLayer):
         return inputs
 
     def _first_state(self, call: Call) -> State:
-        shape = (1, call.bottoms[0].shape[1], self.spec.recurrent_param.num_output)
+        shape = (1, call.bottoms[0].shape[1], self.width)
         if not self.exposed:
             return [call.carried(name, shape) for name in self.state_names]
         state = call.bottoms[-self.exposed :]

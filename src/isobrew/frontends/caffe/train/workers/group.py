@@ -63,6 +63,8 @@ class WorkerGroup:
         self._transport = choose_transport(link, device)
         log(f"{link.count} workers with iter_size {param.iter_size} exchange over {self._transport.name}", WHO)
         self._averages = report_averages(net)
+        projected = {blob.storage for each in solver.test_nets for blob in each.projected}
+        self._projected_by_tests = [each for each in net.learnables if each.blob.storage in projected]
         self._exchanges: dict[tuple[int, bool], Exchange] = {}
         self._has_started = False
 
@@ -97,8 +99,8 @@ class WorkerGroup:
             self._has_started = True
 
     def after_tests(self, have_finished: bool) -> bool:
-        """Worker 0's answer. Its test nets may have moved statistics that they share with the train net."""
-        self._copy(self._averages)
+        """Worker 0's answer. Its test nets may have changed statistics and weights that the train net shares."""
+        self._copy([*self._averages, *self._projected_by_tests])
         return bool(self.link.share(have_finished)[0])
 
     def compare_weights(self, iteration: int) -> None:

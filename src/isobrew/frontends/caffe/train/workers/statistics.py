@@ -6,7 +6,11 @@ micro-batch's measurements, and applies them in order to the averages as they we
 
 import itertools
 import math
+from collections.abc import Callable
 
+import numpy as np
+
+from isobrew.frontends.caffe.layers.base import Rule
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.step import NO_TERM, DeviceStep, Learnable
 from isobrew.frontends.caffe.train.monitor import FaultMonitor
@@ -20,7 +24,7 @@ from isobrew.runtime.tracer import Tracer
 from .flat import pack, unpack
 from .transport import Rows, Transport
 
-Report = tuple[Storage, float]  # where a pass leaves its term for an average, and the decay
+Report = tuple[Storage, float | Rule]  # where a pass leaves its term for an average, and the decay or another rule
 
 
 def report_averages(net: Net) -> dict[Learnable, list[Report]]:
@@ -96,22 +100,25 @@ class MovingAverages:
     def _moved(self, before: Tensor, notes: Tensor) -> Tensor:
         # By average, then worker, micro-batch and turn.
         terms = notes.split(1, len(self._notes), len(self._turns), self._size).transpose(3, 0, 1, 2)
-        decays = [
-            [
-                report[1] if report else math.nan
-                for report, blob in zip(turn, self._blobs, strict=True)
-                for _ in range(blob.count)
-            ]
-            for turn in self._turns
-        ]
+        rules = [report[1] for turn in self._turns for report in turn if report and callable(report[1])]
 
-        def move(average: Scalar, start: Scalar, position: Scalar, decay: Scalar, term: Scalar) -> list[Scalar]:
+        def table(entry: Callable[[float | Rule], float]) -> Tensor:
+            counts = [blob.count for blob in self._blobs]
+            rows = [[entry(report[1]) if report else math.nan for report in turn] for turn in self._turns]
+            return primitives.literal(np.repeat(rows, counts, 1)).arranged(terms.shape, [1, None, None, 0])
+
+        def move(*elements: Scalar) -> list[Scalar]:
+            average, start, position, decay, choice, term = elements
             old = select(position.equals(0), start, average)
-            return [select(term.equals(NO_TERM), old, fma(old, decay, term))]
+            new = fma(old, decay, term)
+            for k, rule in enumerate(rules):
+                new = select(choice.equals(k), rule(old, term), new)
+            return [select(term.equals(NO_TERM), old, new)]
 
         operands = (
             before.broadcast(terms.shape, 0),
             primitives.positions(terms.shape[1:]),
-            primitives.literal(decays).arranged(terms.shape, [1, None, None, 0]),
+            table(lambda decay: math.nan if callable(decay) else decay),
+            table(lambda rule: rules.index(rule) if callable(rule) else -1),
         )
         return primitives.fold(move, [0.0], *operands, terms, axes=3)[0]
