@@ -219,7 +219,7 @@ def open_net(
                 f'{where}: a Python layer runs the code of the module "{spec.python_param.module}"; '
                 "if you trust it, pass --allow-python to the command, or allow_python=True to isobrew.load"
             )
-    net = Net(definition, state, lambda: device, 0, device.real, arithmetic=chosen)
+    net = Net(definition, state, lambda: device, 0, device.real, arithmetic=chosen, inference=True)
     if weights is not None:
         load_weights(net, weights)
     return net

@@ -39,6 +39,7 @@ class Rollback:
     def __init__(self, solver: TrainingState) -> None:
         steps = (step for step in solver.net.steps if isinstance(step, DeviceStep))
         self._statistics = [step.layer.blobs[index] for step in steps for index in step.decays]
+        self._statistics += [blob for net in (solver.net, *solver.test_nets) for blob in net.projected]
         self._copy, self._copy_of = Function.of(_trace_copies), functools.cache(lambda storage: Storage())
         self._start: _Start | None = None
 

@@ -163,6 +163,7 @@ class Solver(TrainingState):
         readable = self._readable and bool(is_last or self.on_start or self.on_gradients_ready)
         first, exchange = self.net.batch, self.group.exchange(self) if self.group else None
         self._begun = self.iter, first
+        self.gradients.begin_iteration(first, self.batches)
         if self.workers > 1:
             self.net.seek(first + self.rank * param.iter_size)
         for index in range(param.iter_size):
