@@ -25,6 +25,18 @@ def lstm_unit(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     return _unit(g, gates, c_before, g("Unsqueeze", cont, [2]))[::-1]
 
 
+def unrolled(
+    g: GraphBuilder, steps: int, driven: Edge, conts: Edge, recur: Edge, state: list[Edge], is_lstm: bool
+) -> list[Edge]:
+    """Every step's h, then the last state. `driven` is the inputs' part of the gates."""
+    hidden, time_steps = [], (g.many("Split", steps, x, axis=0) for x in (driven, g("Unsqueeze", conts, [2])))
+    for drive, cont in zip(*time_steps, strict=True):
+        gates = g("Add", g("MatMul", g("Mul", state[0], cont), recur), drive)
+        state = _unit(g, gates, state[1], cont) if is_lstm else [g("Tanh", gates)]
+        hidden.append(state[0])
+    return [g("Concat", *hidden, axis=0), *state]
+
+
 @exports(Recurrent)
 def recurrent(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     layer, (steps,), is_lstm = use.layer, fixed(use.shapes[0][:1]), isinstance(use.layer, LSTM)
@@ -37,13 +49,8 @@ def recurrent(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
         advice = "starts each run from a state of zeros; expose_hidden makes the state an input and an output"
         warnings.warn(f'exported, layer "{layer.name}" {advice}', ModelWarning, stacklevel=2)
         state = [g.edge(np.zeros((1, 1, use.spec.recurrent_param.num_output), np.float32))] * 2
-    recur, hidden = g.edge(use.params[2 + layer.has_static].T), []
-    time_steps = (g.many("Split", steps, x, axis=0) for x in (driven, g("Unsqueeze", use.bottoms[1], [2])))
-    for drive, cont in zip(*time_steps, strict=True):
-        gates = g("Add", g("MatMul", g("Mul", state[0], cont), recur), drive)
-        state = _unit(g, gates, state[1], cont) if is_lstm else [g("Tanh", gates)]
-        hidden.append(state[0])
-    y = g("Concat", *hidden, axis=0)
+    recur = g.edge(use.params[2 + layer.has_static].T)
+    y, *state = unrolled(g, steps, driven, use.bottoms[1], recur, state, is_lstm)
     if not is_lstm:
         y = g("Tanh", g("Add", g("MatMul", y, use.params[-2].T), use.params[-1]))
     return [y, *state[: layer.exposed]]

@@ -1,3 +1,12 @@
 """The face recognition forks: CenterFace, SphereFace, and happynear's for NormFace and AM-Softmax."""
 
-from . import center_loss, channel_scale, flip, label_specific_add, margin_inner_product, normalize  # noqa: F401
+from . import (  # noqa: F401
+    center_loss,
+    channel_scale,
+    distance_losses,
+    flip,
+    inner_distance,
+    label_specific_add,
+    margin_inner_product,
+    normalize,
+)
