@@ -20,6 +20,7 @@ from isobrew.nn.pooling import NO_PIXEL, Windows
 
 from .builder import FLOAT, INT64, Edge, ExportedLayer, GraphBuilder, exports, fixed
 from .elementwise import fused_relu
+from .faces import weights_from_bottoms, with_unit_weights
 
 
 def _weights(use: ExportedLayer) -> list[Array]:
@@ -65,7 +66,8 @@ def inner_product(g: GraphBuilder, use: ExportedLayer) -> Edge:
     settings = use.spec.inner_product_param
     axis = settings.axis % use.rank
     rows = use.x if (axis, use.rank) == (1, 2) else g("Flatten", use.x, axis=axis)
-    y = fused_relu(g, use, g("Gemm", rows, *_weights(use), transB=int(not settings.transpose)))
+    weights = weights_from_bottoms(g, use) if use.bottoms[1:] else _weights(with_unit_weights(use))
+    y = fused_relu(g, use, g("Gemm", rows, *weights, transB=int(not settings.transpose)))
     return y if axis == 1 else g.reshape(y, use.top_shapes[0])
 
 

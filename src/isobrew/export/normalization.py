@@ -69,6 +69,9 @@ def _spread(g: GraphBuilder, use: ExportedLayer, axis: int) -> list[Edge]:
 @exports(Scale)
 def scale(g: GraphBuilder, use: ExportedLayer) -> Edge:
     axis, before = use.spec.scale_param.axis, use.x.node
+    if use.layer.clamps:
+        clamped = np.minimum(np.maximum(use.params[0], use.layer.low), use.layer.high)
+        use = use._replace(params=[np.asarray(clamped, np.float32), *use.params[1:]])
     is_per_channel = len(use.bottoms) == 1 and use.params[0].ndim == 1 and axis % use.rank == 1
     if is_per_channel and before and before.op == "BatchNormalization":  # runtimes fuse one such node best
         factor, shift, mean = (np.asarray(edge.array) for edge in before.inputs[1:4])

@@ -46,12 +46,15 @@ class DatumSource:
             try:
                 datum = pb.Datum.FromString(value)
                 images.append(datum_image(datum, self._transform.color))
+                labels.append(self.label(datum, value))
             except DecodeError:
                 raise InputError(f"{describe(row)}: it is not a Datum") from None
             except InputError as error:
                 raise InputError(f"{describe(row)}: {error}") from None
-            labels.append(datum.label)
         return Batch([self._transform(images, index, describe), np.array(labels, np.float32)], describe)
+
+    def label(self, datum: Message, stored: bytes) -> Array | int:
+        return int(datum.label)
 
 
 def datum_image(datum: Message, color: bool | None = None) -> Array:

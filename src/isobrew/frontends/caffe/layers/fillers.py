@@ -7,8 +7,8 @@ from isobrew.errors import ModelError, require
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.ir import primitives
 from isobrew.ir.random import Words, normal, random, uniform
-from isobrew.ir.reduction import total
-from isobrew.ir.scalar import Scalar, fma, from_bits, select, to_float
+from isobrew.ir.reduction import sum_of, total
+from isobrew.ir.scalar import Scalar, fma, from_bits, select, sqrt, to_float
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.shapes import count
 
@@ -38,9 +38,13 @@ def fill(filler: Message, shape: Shape, key: Tensor, stream: int) -> Tensor:
         case "positive_unitball":
             drawn = draw(lambda words: 1 - uniform(words))
             return primitives.map(lambda x, row: x / row, drawn, total(drawn, range(1, len(shape))))
+        case "gaussian_unitball":
+            drawn = draw(normal)
+            squares = sum_of(lambda x: x * x, drawn, axes=range(1, len(shape)))
+            return primitives.map(lambda x, row: x / sqrt(row + 1e-12), drawn, squares)
         case "bilinear":
             return _bilinear(shape)
-    known = "constant, uniform, gaussian, xavier, msra, positive_unitball or bilinear"
+    known = "constant, uniform, gaussian, xavier, msra, positive_unitball, gaussian_unitball or bilinear"
     raise ModelError(f'unknown filler type "{filler.type}": use {known}')
 
 

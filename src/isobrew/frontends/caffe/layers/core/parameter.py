@@ -16,7 +16,7 @@ class ParameterLayer(DeviceLayer):
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         shape = tuple(self.spec.parameter_param.shape.dim)
         require(min(shape, default=0) >= 0, f"shape {shape} has a negative dim")
-        return [Parameter(shape)]
+        return [Parameter(shape, self.spec.parameter_param.blob_filler)]
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         return call.params

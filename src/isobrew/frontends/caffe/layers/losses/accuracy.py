@@ -20,11 +20,16 @@ def _is_ahead(score: Scalar, k: Scalar, own: Scalar, label: Scalar) -> Scalar:
     return to_float(~((score < own) | (score.equals(own) & (k <= to_int(label)))))
 
 
+def _is_nearer(score: Scalar, k: Scalar, own: Scalar, label: Scalar) -> Scalar:
+    return to_float(~((score > own) | (score.equals(own) & (k >= to_int(label)))))
+
+
 @register("Accuracy")
 class Accuracy(DeviceLayer):
     """y = the share of labels whose class is among the `top_k` highest scores. A second top has it for each class.
 
     A tie goes to the higher class, as in Caffe 1.0. If every label is ignored, y is 0, where Caffe gives NaN.
+    With happynear's `min_is_better`, the lowest scores count, and a tie goes to the lower class.
     """
 
     bottom_count, top_count, works_in_place = (2, 2), (1, 2), False
@@ -35,7 +40,8 @@ class Accuracy(DeviceLayer):
         ignored = settings.ignore_label if settings.HasField("ignore_label") else None
         require(settings.top_k <= x.shape[axis], f"top_k {settings.top_k} is more than the {x.shape[axis]} classes")
         labels, classes = class_labels(call, x.shape, axis, ignored), coordinate(x.shape, axis)
-        ranks = sum_of(_is_ahead, x, classes, gather(x, axis, labels), labels, axes=[axis])
+        is_ahead = _is_nearer if settings.min_is_better else _is_ahead
+        ranks = sum_of(is_ahead, x, classes, gather(x, axis, labels), labels, axes=[axis])
 
         def hit(rank: Scalar, label: Scalar) -> Scalar:
             return to_float((rank < settings.top_k) & is_counted(label, ignored))

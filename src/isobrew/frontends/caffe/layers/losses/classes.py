@@ -39,6 +39,7 @@ class SoftmaxWithLoss(Loss):
     top_count = (1, 2)
 
     def axis(self, shape: Shape) -> int:
+        require(self.spec.softmax_param.normalize_type == "Softmax", 'isobrew has only the normalize_type "Softmax"')
         return axis_of(shape, self.spec.softmax_param.axis)
 
     def summed(self, call: Call) -> tuple[Tensor, Tensor]:
