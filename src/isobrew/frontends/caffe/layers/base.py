@@ -13,7 +13,7 @@ from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.traits import Traits
 from isobrew.ir import primitives, random
 from isobrew.ir.arithmetic import DEFAULT, Arithmetic
-from isobrew.ir.scalar import Operand, Scalar, fma, to_float
+from isobrew.ir.scalar import Operand, Scalar, fma, maximum, to_float
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.bounds import bad_index
 
@@ -21,6 +21,7 @@ from .coordinates import IDENTITY, CoordinateMap, NoCoordinateMap
 from .origins import Fork
 
 MANY = 2**31
+REDRAW_BIT = 40  # from here on, a draw counts repeated partial passes, which sets them apart from any batch
 Rule = Callable[[Scalar, Scalar], Scalar]  # a statistic's new value, from its old one and a term
 
 
@@ -38,8 +39,12 @@ class IndexCheck(NamedTuple):
 
 
 def pass_index(key: Tensor) -> Tensor:
-    """The pass's index, as an int, from its random key. The last word tells a repeated part of a pass apart."""
-    return key.at(0, 2)
+    """The pass's index, as an int, from its random key. Repeats of a part of a pass count on from the next index."""
+
+    def index(low: Scalar, high: Scalar) -> Scalar:
+        return low + maximum((high >> (REDRAW_BIT - 32)) - 1, 0)
+
+    return primitives.map(index, key.at(0, 2), key.at(0, 3), dtype=key.dtype)
 
 
 @dataclass

@@ -11,7 +11,7 @@ from isobrew.devices.base import Device
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
-from isobrew.frontends.caffe.layers.base import meant_class
+from isobrew.frontends.caffe.layers.base import REDRAW_BIT, meant_class
 from isobrew.frontends.caffe.layers.sources.files import FileSource
 from isobrew.frontends.graph import Graph, Step, sources_first
 from isobrew.interruptions import is_interruption
@@ -28,8 +28,6 @@ from .building import LayerLookup, NetBuilder
 from .gradient_flow import force_backward, mark_backward
 from .setup_log import SetupLog
 from .step import Backward, Carried, CarriedStates, DeviceStep, HostStep, LayerStep
-
-REDRAW_STRIDE = 2**40  # sets the draws of repeated partial passes apart from any batch's
 
 
 class Callbacks(NamedTuple):
@@ -159,7 +157,7 @@ class Net(Graph):
             self._drawn |= drawing
         else:
             self._redraws, self._drawn = self._redraws + 1, drawing
-            self._set_key(self.batch + self._redraws * REDRAW_STRIDE)
+            self._set_key(self.batch + (self._redraws << REDRAW_BIT))
 
     def _set_key(self, draw: int) -> None:
         if self.needs_key:
