@@ -11,6 +11,7 @@ CASES = {
     "constant": "value: 0.7",
     "gaussian": "mean: 0.3 std: 0.7",
     "gaussian/sparse": "std: 0.7 sparse: 3",
+    "gaussian_unitball": "",
     "positive_unitball": "",
     "uniform": "min: -0.3 max: 1.9",
     **{

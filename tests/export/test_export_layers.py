@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from test_export_faces_and_ocr import CASES as FACES_AND_OCR
 
 import isobrew
 from isobrew.extend import elementwise
@@ -283,6 +284,7 @@ def test_a_users_type_is_not_exported_as_the_built_in_one_of_its_name(tmp_path, 
 
 def test_every_exporter_has_a_case():
     exported = {name for name, layer_type in LAYER_TYPES.items() if exporter_of(layer_type)}
+    exported -= {kind for kind, *_ in FACES_AND_OCR}
     assert exported - {param.values[0] for param in CASES} == {"Parameter"}
 
 
