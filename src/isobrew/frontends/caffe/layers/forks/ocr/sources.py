@@ -42,7 +42,8 @@ class DatumRows(DatumSource):
 class ImageListRows(ImageListSource):
     def __init__(self, settings: Message, transform: Transform, stream: RandomStream) -> None:
         super().__init__(settings, transform, stream)
-        self._names, rows = [], []
+        self._names = []
+        rows: list[Array] = []
         for number, line in read_lines(settings.source):
             try:
                 if not (match := LABELLED.fullmatch(line)):
