@@ -11,7 +11,7 @@ from isobrew.devices.base import Device
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
-from isobrew.frontends.caffe.layers.base import meant_class
+from isobrew.frontends.caffe.layers.base import REDRAW_BIT, meant_class
 from isobrew.frontends.caffe.layers.sources.files import FileSource
 from isobrew.frontends.graph import Graph, Step, sources_first
 from isobrew.interruptions import is_interruption
@@ -27,9 +27,7 @@ from . import debug
 from .building import LayerLookup, NetBuilder
 from .gradient_flow import force_backward, mark_backward
 from .setup_log import SetupLog
-from .step import Backward, Carried, CarriedStates, HostStep, LayerStep
-
-REDRAW_STRIDE = 2**40  # sets the draws of repeated partial passes apart from any batch's
+from .step import Backward, Carried, CarriedStates, DeviceStep, HostStep, LayerStep
 
 
 class Callbacks(NamedTuple):
@@ -60,8 +58,12 @@ class Net(Graph):
         *,
         arithmetic: Arithmetic = DEFAULT,
         logs: bool = False,
+        inference: bool = False,
     ) -> None:
-        """With `logs`, it tells of its layers and of the weights that it passes over, as Caffe does."""
+        """With `logs`, it tells of its layers and of the weights that it passes over, as Caffe does.
+
+        For `inference`, no pass stores the weights that it has constrained, or advances an annealing schedule.
+        """
         super().__init__(definition.path, definition.net.name, device, real, arithmetic)
         self.phase, self.seed, self._source = state.phase, seed, (definition, state)
         self.debug_info: bool = definition.net.debug_info
@@ -74,6 +76,9 @@ class Net(Graph):
         built.add_layers(definition, state)
         self.steps, self.blobs, self.learnables = built.steps, built.blobs, built.learnables
         self.variables.update(self.blobs)
+        self.is_inference = inference
+        for step in (step for step in self.steps if isinstance(step, DeviceStep)):
+            step.is_inference = inference
         self.losses = [(t, w) for step in self.steps for t, w in zip(step.tops, step.loss_weights, strict=True) if w]
         self.results = frozenset([*(self.blobs[name] for name in self.outputs), *(blob for blob, _ in self.losses)])
         mark_backward(self.steps)
@@ -94,6 +99,11 @@ class Net(Graph):
     def runs_by_layer(self) -> bool:
         """Whether someone looks on between the layers."""
         return self.debug_info or any(self.callbacks)
+
+    @property
+    def projected(self) -> list[Blob]:
+        """The parameters that a forward pass constrains and stores."""
+        return [s.layer.blobs[k] for s in self.steps if isinstance(s, DeviceStep) for k in sorted(s.projected)]
 
     def reshape(self, steps: Iterable[Step] | None = None) -> None:
         super().reshape(steps)
@@ -126,7 +136,8 @@ class Net(Graph):
         texts = dataclasses.replace(definition, net=definition.net.SerializeToString()), state.SerializeToString()
         weights = [variable.storage.copy(variable.shape) for variable in self.parameters]
         carried = {key: each.now.copy(key[2]) for key, each in self.carried.items()}
-        return functools.partial(_rebuilt, *texts, self.seed, self.arithmetic, weights, carried, self.batch)
+        options = {"arithmetic": self.arithmetic, "inference": self.is_inference}
+        return functools.partial(_rebuilt, *texts, self.seed, options, weights, carried, self.batch)
 
     def reseed(self, seed: int) -> None:
         """Changes the seed of the data's order and of the passes' random numbers. `seek` must follow."""
@@ -146,7 +157,7 @@ class Net(Graph):
             self._drawn |= drawing
         else:
             self._redraws, self._drawn = self._redraws + 1, drawing
-            self._set_key(self.batch + self._redraws * REDRAW_STRIDE)
+            self._set_key(self.batch + (self._redraws << REDRAW_BIT))
 
     def _set_key(self, draw: int) -> None:
         if self.needs_key:
@@ -212,14 +223,14 @@ def _rebuilt(
     definition: Any,
     state: bytes,
     seed: int,
-    arithmetic: Arithmetic,
+    options: dict[str, Any],
     weights: list[Array],
     carried: dict[tuple[int, str, Shape], Array],
     batch: int,
     device: Device,
 ) -> Net:
     definition = dataclasses.replace(definition, net=pb.NetParameter.FromString(definition.net))
-    net = Net(definition, pb.NetState.FromString(state), lambda: device, seed, device.real, arithmetic=arithmetic)
+    net = Net(definition, pb.NetState.FromString(state), lambda: device, seed, device.real, **options)
     for variable, array in zip(net.parameters, weights, strict=True):
         variable.storage.write(array)
     for key, array in carried.items():
