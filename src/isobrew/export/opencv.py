@@ -10,7 +10,7 @@ from isobrew.frontends.caffe.layers.forks.flownet.correlation import Correlation
 from isobrew.frontends.caffe.layers.forks.flownet.data_augmentation import DataAugmentation
 from isobrew.frontends.caffe.layers.forks.flownet.flow_warp import FlowWarp
 from isobrew.frontends.caffe.layers.forks.opencv import overrides
-from isobrew.frontends.caffe.layers.forks.opencv.activations import ACTIVATIONS, Activation
+from isobrew.frontends.caffe.layers.forks.opencv.activations import ACTIVATIONS, Activation, HSigmoid, HSwish
 from isobrew.frontends.caffe.layers.forks.opencv.blocks import Shuffling
 from isobrew.frontends.caffe.layers.forks.opencv.crop_and_resize import CropAndResize
 from isobrew.frontends.caffe.layers.forks.opencv.resize import Resizing
@@ -28,6 +28,16 @@ EXPORTERS.update(dict.fromkeys([overrides.ForwardOnly, overrides.Reshape, overri
 def activation(g: GraphBuilder, use: ExportedLayer) -> Edge:
     """But for those below, each is ONNX's operator of the same name."""
     return g(use.spec.type, use.x, **use.layer.settings)
+
+
+@exports(HSigmoid)
+def h_sigmoid(g: GraphBuilder, use: ExportedLayer) -> Edge:
+    return g("HardSigmoid", use.x, alpha=1 / 6, beta=0.5)
+
+
+@exports(HSwish)
+def h_swish(g: GraphBuilder, use: ExportedLayer) -> Edge:
+    return g("HardSwish", use.x)
 
 
 @exports(ACTIVATIONS["Gelu"])

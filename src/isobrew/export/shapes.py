@@ -94,9 +94,12 @@ def upsample(g: GraphBuilder, use: ExportedLayer) -> Edge:
         shape = g("Concat", g("Shape", x, end=2), [math.prod(fixed(use.top_shapes[0][2:]))], axis=0)
         planes = g("ScatterElements", g("Expand", 0, shape), g("Cast", mask, to=INT64), x, axis=2)
         return g.reshape(planes, use.top_shapes[0])
-    scales = np.array([1, 1, use.layer.scale, use.layer.scale], np.float32)
+    return repeated(g, use.x, use.layer.scales)
+
+
+def repeated(g: GraphBuilder, x: Edge, copies: tuple[int, ...]) -> Edge:
     settings = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return g("Resize", use.x, np.zeros(0, np.float32), scales, **settings)
+    return g("Resize", x, np.zeros(0, np.float32), np.array([1, 1, *copies], np.float32), **settings)
 
 
 @exports(Interp)

@@ -9,6 +9,7 @@ from isobrew.ir import primitives
 from isobrew.ir.extent import fixed
 from isobrew.ir.lookups import map_with_lookups
 from isobrew.ir.primitives import literal, merged, scatter_add, tabulated
+from isobrew.ir.reduction import total
 from isobrew.ir.scalar import Scalar, constant, fma
 from isobrew.ir.tensor import BROADCAST, Shape, Tensor
 from isobrew.ir.types import INT32, Array
@@ -55,6 +56,32 @@ def aligned(given: int, wanted: int) -> Samples:
     return Samples(low, low + (rest > 0), rest.astype(np.float32) / np.float32(gaps))
 
 
+def preceding(given: int, wanted: int) -> Samples:
+    """Output i is input floor(i * given / wanted)."""
+    pixels = np.arange(wanted) * given // wanted
+    return Samples(pixels, pixels, np.zeros(wanted, np.float32))
+
+
+def _blocks(large: Tensor, copies: Shape) -> Tensor:
+    """Views (N, C, H * down, W * across) as (N, C, H, down, W, across)."""
+    down, across = copies
+    return large.split(3, large.shape[3] // across, across).split(2, large.shape[2] // down, down)
+
+
+def repeated(x: Tensor, copies: Shape) -> Tensor:
+    """Each pixel as a block of that size."""
+    (batch, channels, height, width), (down, across) = x.shape, copies
+    blocks = x.arranged((batch, channels, height, down, width, across), (0, 1, 2, None, 3, None))
+    return primitives.assemble(
+        (batch, channels, height * down, width * across), [blocks], [lambda y: _blocks(y, copies)]
+    )
+
+
+def repeated_gradient(dy: Tensor, copies: Shape) -> Tensor:
+    sums = total(_blocks(dy, copies), (3, 5))
+    return primitives.reshape(sums, (*sums.shape[:3], sums.shape[4]))
+
+
 def resampled(x: Tensor, axis: int, sampling: Sampling, wanted: int, may_copy: bool = False) -> Tensor:
     """With `may_copy`, the inputs are copied if no output has a share. A blend would turn infinities into NaN."""
 
@@ -96,10 +123,10 @@ def weighted_taps(x: Tensor, axis: int, pixels: Tensor, weights: Tensor) -> Tens
     """The weighted sum of the taps, a few in each kernel. The pixels and their weights have a row for each tap."""
 
     def add_taps(read: Callable[[Scalar], Scalar], *elements: Scalar) -> list[Scalar]:
-        total = elements[-1] if len(elements) % 2 else constant(0.0)
+        result = elements[-1] if len(elements) % 2 else constant(0.0)
         for pixel, weight in zip(elements[::2], elements[1::2], strict=False):
-            total = fma(read(pixel), weight, total)
-        return [total]
+            result = fma(read(pixel), weight, result)
+        return [result]
 
     rows = [row for pair in zip(*(_rows(t, x.ndim, axis) for t in (pixels, weights)), strict=True) for row in pair]
     so_far: list[Tensor] = []

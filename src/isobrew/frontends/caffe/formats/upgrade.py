@@ -3,16 +3,17 @@
 import warnings
 from collections.abc import Callable
 
-from isobrew.errors import ModelError, ModelWarning
+from isobrew.errors import ModelError, ModelWarning, error_context
 
 from .schema import Message, pb
+from .upgrade_deeplab import upgrade_deeplab_layer
 from .upgrade_v0 import upgrade_v0_layers
 
 _LAYER_TYPES = """
     AbsVal Accuracy ArgMax BNLL Concat ContrastiveLoss Convolution Data Deconvolution Dropout DummyData Eltwise
     EuclideanLoss Exp Flatten HDF5Data HDF5Output HingeLoss Im2col ImageData InfogainLoss InnerProduct LRN MemoryData
     MultinomialLogisticLoss MVN Pooling Power ReLU Sigmoid SigmoidCrossEntropyLoss Silence Slice Softmax Split TanH
-    Threshold WindowData
+    Threshold WindowData MatWrite Padding
 """
 _SOLVER_TYPES = "SGD Nesterov AdaGrad RMSProp AdaDelta Adam"
 
@@ -42,6 +43,9 @@ def upgrade_net(net: Message, name: str, locate: Callable[[int], str]) -> list[i
     for old in net.layers:
         _upgrade_v1_layer(old, net.layer.add())
     net.ClearField("layers")
+    for origin, layer in zip(origins, net.layer, strict=True):
+        with error_context(f'{locate(origin or 0)}: layer "{layer.name}"'):
+            upgrade_deeplab_layer(layer)
     if net.input and (net.input_shape or net.input_dim):
         net.layer.insert(0, _input_layer(net, name))
         origins.insert(0, None)
@@ -66,7 +70,8 @@ def upgrade_solver(solver: Message, name: str) -> None:
 def _upgrade_v1_layer(old: Message, new: Message) -> None:
     for field, value in old.ListFields():
         if field.name == "type":
-            new.type = _CURRENT_NAMES[pb.V1LayerParameter.LayerType.Name(value).replace("_", "")]
+            known = _CURRENT_NAMES.get(pb.V1LayerParameter.LayerType.Name(value).replace("_", ""))
+            new.type = pb.V1ForkType.Name.Name(value) if known is None else known
         elif field.name in _V1_PARAM_FIELDS:
             for index, item in enumerate(value):
                 spec = new.param[index] if index < len(new.param) else new.param.add()

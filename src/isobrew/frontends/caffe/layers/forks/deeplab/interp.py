@@ -10,6 +10,7 @@ from isobrew.ir.extent import greatest
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_COUNT, within
 from isobrew.nn.resize import aligned, resampled, resampled_gradient, zoomed
+from isobrew.nn.shapes import require_images
 
 
 def _ratios(large: Shape, small: Shape) -> Shape | None:
@@ -22,7 +23,12 @@ def _ratios(large: Shape, small: Shape) -> Shape | None:
 
 @register("Interp", fork=Fork.DEEPLAB)
 class Interp(DeviceLayer):
-    """Bilinear resizing with aligned corners: output i of m reads position i * (n - 1) / (m - 1)."""
+    """Bilinear resizing with aligned corners: output i of m reads position i * (n - 1) / (m - 1).
+
+    A second bottom gives the size with `use_blob_size`, or if no field does.
+    """
+
+    bottom_count = (1, 2)
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.settings = self.spec.interp_param
@@ -30,7 +36,13 @@ class Interp(DeviceLayer):
         require(min(settings.zoom_factor, settings.shrink_factor) > 0, "zoom_factor and shrink_factor must be positive")
         factors = settings.HasField("zoom_factor") + settings.HasField("shrink_factor")
         self.has_size = factors != 1 and settings.HasField("height") and settings.HasField("width")
-        require(factors or self.has_size, "give zoom_factor, shrink_factor, or both height and width")
+        self.follows = settings.use_blob_size or not (factors or self.has_size)
+        require(len(bottoms) == 2 or not settings.use_blob_size, "use_blob_size needs a second bottom")
+        require(
+            len(bottoms) == 2 or not self.follows,
+            "give zoom_factor, shrink_factor, both height and width, or a second bottom",
+        )
+        self.has_size = self.has_size and not self.follows
         require(not self.has_size or min(settings.height, settings.width) > 0, "height and width must be positive")
         return ()
 
@@ -44,6 +56,9 @@ class Interp(DeviceLayer):
         x, settings = self._cropped(call.bottoms[0]), self.settings
         scaled = tuple((n - 1) // settings.shrink_factor * settings.zoom_factor + 1 for n in x.shape[2:])
         size = (settings.height, settings.width) if self.has_size else scaled
+        if self.follows:
+            require_images(call.bottoms[1])
+            size = call.bottoms[1].shape[2:]
         within(greatest(*size), MAX_COUNT, "the longer side of its output")
         if steps := _ratios(x.shape[2:], size):
             return [x.view((*x.shape[:2], *size), list(enumerate((1, 1, *steps))))]
@@ -52,7 +67,8 @@ class Interp(DeviceLayer):
         return [resampled(resampled(x, 3, aligned, size[1]), 2, aligned, size[0])]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        (x,), margin = call.bottoms, -self.settings.pad_beg
+        (x, *others), margin = call.bottoms, -self.settings.pad_beg
         height, width = self._cropped(x).shape[2:]
         dx = resampled_gradient(resampled_gradient(top_diffs[0], 2, aligned, height), 3, aligned, width)
-        return [dx if dx.shape == x.shape else primitives.copy(primitives.pad(dx, (0, 0, margin, margin), x.shape))]
+        dx = dx if dx.shape == x.shape else primitives.copy(primitives.pad(dx, (0, 0, margin, margin), x.shape))
+        return [dx, *(primitives.full(other.shape, 0.0) for other in others)]

@@ -1,3 +1,3 @@
 """Fast and Faster R-CNN, R-FCN and PVANet."""
 
-from . import proposal, roi_pooling, smooth_l1_loss  # noqa: F401
+from . import ohem, proposal, roi_pooling, smooth_l1_loss  # noqa: F401

@@ -91,6 +91,9 @@ class Activation(Formula):
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         block = getattr(self.spec, BLOCKS[self.type]) if self.type in BLOCKS else None
+        if self.type == "HardSigmoid" and self.spec.HasField("hardsigmoid_param"):
+            require(not self.spec.HasField(BLOCKS[self.type]), "give hard_sigmoid_param or hardsigmoid_param, not both")
+            block = self.spec.hardsigmoid_param
         self.settings = {name: getattr(block, name) for name in block.DESCRIPTOR.fields_by_name} if block else {}
         require(self.type != "Celu" or self.settings["alpha"], "alpha must not be 0")
         return ()
@@ -105,3 +108,17 @@ ACTIVATIONS: dict[str, type[Activation]] = {
     name: register(name, fork=Fork.OPENCV)(type(name, (Activation,), {"formula": function, "__module__": __name__}))
     for name, function in FUNCTIONS.items()
 }
+
+
+@register("HSigmoid", fork=Fork.MOBILENET_V3)
+class HSigmoid(Activation):
+    """y = min(max(x + 3, 0), 6) / 6, as in PyTorch. HardSigmoid's default slope is ONNX's 0.2 instead."""
+
+    formula = staticmethod(lambda x: hard_sigmoid(x, 1 / 6, 0.5))
+
+
+@register("HSwish", fork=Fork.MOBILENET_V3)
+class HSwish(Activation):
+    """HardSwish."""
+
+    formula = hard_swish

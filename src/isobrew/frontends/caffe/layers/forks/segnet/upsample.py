@@ -1,17 +1,21 @@
-"""The two layers that forks call Upsample."""
+"""Upsample in SegNet and in the ports of YOLO. The converters' spellings are in `yolo/upsample.py`."""
 
+import warnings
 from collections.abc import Sequence
 
-from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.errors import ModelWarning, require
+from isobrew.frontends.caffe.formats.schema import Message
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Layer, Parameter, register
 from isobrew.frontends.caffe.layers.origins import Fork
-from isobrew.ir import primitives
 from isobrew.ir.primitives import merged
-from isobrew.ir.reduction import total
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.limits import MAX_COUNT
 from isobrew.nn.pooling import NO_PIXEL
+from isobrew.nn.resize import repeated, repeated_gradient
 from isobrew.nn.shapes import EXACT_INTEGERS, count
 from isobrew.nn.unpooling import unpool, unpool_gradient
+
+UNPOOLING_FIELDS = {"scale", "scale_h", "scale_w", "pad_out_h", "pad_out_w", "upsample_h", "upsample_w"}
 
 
 def unpooled(call: Call, size: Shape) -> Tensor:
@@ -31,6 +35,30 @@ def unpooled_gradient(call: Call, dy: Tensor) -> Tensor:
     return unpool_gradient(dy, call.saved["places"], call.bottoms[0].shape[2:])
 
 
+def given_fields(spec: Message) -> set[str]:
+    return {field.name for field, _ in spec.upsample_param.ListFields()}
+
+
+def both_sides(settings: Message, down: str, across: str) -> Shape:
+    """The values of two fields that go together, or () if neither is given."""
+    if not (settings.HasField(down) or settings.HasField(across)):
+        return ()
+    values = getattr(settings, down), getattr(settings, across)
+    require(min(values) > 0, f"give both {down} and {across}, above 0, or neither")
+    return values
+
+
+def warn_of_scale(layer: Layer, scale: float) -> None:
+    """For a scale that stands alone. Unless it is a whole number above 1, Ascend's meaning is as likely."""
+    if layer.net_fork is None and (scale == 1 or scale % 1):
+        message = (
+            f'layer "{layer.name}": this Upsample multiplies the size by {scale:g}. Ascend\'s would double the size '
+            f'and multiply the values by {scale:g}. Make "# fork: ascend" the first line for that, or '
+            f'"# fork: {"yolo" if scale == 1 else "pytorchtocaffe"}" to end this warning'
+        )
+        warnings.warn(message, ModelWarning, stacklevel=2)
+
+
 @register("Upsample", fork=Fork.YOLO_OR_SEGNET)
 class Upsample(DeviceLayer):
     """With one bottom, as in the ports of YOLO, each pixel becomes a block of `scale` by `scale` copies.
@@ -41,42 +69,33 @@ class Upsample(DeviceLayer):
     bottom_count = (1, 2)
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
-        settings = self.settings = self.spec.upsample_param
-        given = {field.name for field, _ in settings.ListFields()}
-        self.scale = settings.scale if "scale" in given else len(bottoms)
-        require(self.scale > 0, f"scale must be positive, but is {self.scale}")
-        require(len(bottoms) == 2 or given <= {"scale"}, "with one bottom, it takes only a scale")
-        for pair in {"scale_h", "scale_w"}, {"upsample_h", "upsample_w"}:
-            is_sound = given.isdisjoint(pair) or all(getattr(settings, field) for field in pair)
-            require(is_sound, f"give both {' and '.join(sorted(pair))}, above 0, or neither")
-        self.scales = settings.scale_h or self.scale, settings.scale_w or self.scale
+        settings, given = self.spec.upsample_param, given_fields(self.spec)
+        scale = settings.scale if "scale" in given else len(bottoms)
+        require(0 < scale <= MAX_COUNT and scale % 1 == 0, f"scale must be a positive whole number, but is {scale:g}")
+        foreign = ", ".join(sorted(given - (UNPOOLING_FIELDS if len(bottoms) == 2 else {"scale"})))
+        require(not foreign, f"with {'two bottoms' if len(bottoms) == 2 else 'one bottom'}, it takes no {foreign}")
+        self.scales = both_sides(settings, "scale_h", "scale_w") or (int(scale),) * 2
+        self.size = both_sides(settings, "upsample_h", "upsample_w")
         self.trims = settings.pad_out_h, settings.pad_out_w
-        for scale, trim in zip(self.scales, self.trims, strict=True):
-            require(scale == 2 or not trim, "pad_out_h and pad_out_w need a scale of 2")
+        for factor, trim in zip(self.scales, self.trims, strict=True):
+            require(factor == 2 or not trim, "pad_out_h and pad_out_w need a scale of 2")
+        if len(bottoms) == 1:
+            warn_of_scale(self, scale)
         return ()
 
-    def _unpooled(self, call: Call) -> Tensor:
-        x = call.bottoms[0]
-        size = tuple(n * scale - trim for n, scale, trim in zip(x.shape[2:], self.scales, self.trims, strict=True))
-        size = (self.settings.upsample_h, self.settings.upsample_w) if self.settings.upsample_h else size
-        return unpooled(call, size)
-
-    def _blocks(self, large: Tensor) -> Tensor:
-        """Views (N, C, H * scale, W * scale) as (N, C, H, scale, W, scale)."""
-        height, width = (n // self.scale for n in large.shape[2:])
-        return large.split(3, width, self.scale).split(2, height, self.scale)
-
     def forward(self, call: Call) -> Sequence[Tensor]:
-        x, scale = call.bottoms[0], self.scale
+        x, mask = call.bottoms[0], call.bottoms[-1]
         require(x.ndim == 4, f"its input has shape {x.shape}, but must have 4 axes")
-        if len(call.bottoms) == 2:
-            return [self._unpooled(call)]
-        batch, channels, height, width = x.shape
-        copies = x.arranged((batch, channels, height, scale, width, scale), (0, 1, 2, None, 3, None))
-        return [primitives.assemble((batch, channels, height * scale, width * scale), [copies], [self._blocks])]
+        if len(call.bottoms) == 1:
+            return [repeated(x, self.scales)]
+        require(
+            x.shape == mask.shape,
+            f"its bottoms differ: shapes {x.shape}, {mask.shape}. If the second gives a size and not SegNet's "
+            'indices, make "# fork: caffe_plus" the first line',
+        )
+        size = tuple(n * scale - trim for n, scale, trim in zip(x.shape[2:], self.scales, self.trims, strict=True))
+        return [unpooled(call, self.size or size)]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        (dy,), shape = top_diffs, call.bottoms[0].shape
-        if len(call.bottoms) == 2:
-            return [unpooled_gradient(call, dy)]
-        return [primitives.reshape(total(self._blocks(dy), (3, 5)), shape)]
+        (dy,) = top_diffs
+        return [unpooled_gradient(call, dy) if len(call.bottoms) == 2 else repeated_gradient(dy, self.scales)]
