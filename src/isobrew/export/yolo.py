@@ -1,9 +1,12 @@
 """Exports YOLO's detections, and the converters' Upsample."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.forks.yolo.detection_output import ROW, HeadSettings, YoloOutput, just_below
+from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
+from isobrew.frontends.caffe.layers.forks.yolo.detection_output import HeadSettings, YoloOutput, just_below
 from isobrew.frontends.caffe.layers.forks.yolo.upsample import ConvertedUpsample
 
 from .builder import FLOAT, Edge, ExportedLayer, Extents, GraphBuilder, exports, fixed
@@ -12,7 +15,7 @@ from .shapes import repeated
 
 
 @exports(ConvertedUpsample)
-def upsample(g: GraphBuilder, use: ExportedLayer) -> Edge:
+def upsample(g: GraphBuilder, use: ExportedLayer) -> Edge | Sequence[Edge]:
     if use.layer.copies:
         return repeated(g, g.affine(use.x, use.layer.gain), use.layer.copies)
     return resize(g, use)

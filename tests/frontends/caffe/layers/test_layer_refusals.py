@@ -50,7 +50,7 @@ REFUSED = [
     (Case("Permute", "permute_param { order: [1, 1] }"), "repeats"),
     (Case("Permute", "permute_param { order: 4 }"), "out of range"),
     (Case("Upsample", "upsample_param { scale: 0 }"), "scale"),
-    (Case("Upsample", "upsample_param { scale_h: 2 scale_w: 2 }"), "only a scale"),
+    (Case("Upsample", "upsample_param { pad_out_h: true }"), "takes no pad_out_h"),
     (Case("Upsample", "upsample_param { upsample_h: 9 }", [IMAGES] * 2), "upsample_w"),
     (Case("Upsample", "", [IMAGES, OTHER]), "differ"),
     (Case("BN"), "nothing says which"),

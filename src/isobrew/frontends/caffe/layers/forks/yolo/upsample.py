@@ -112,5 +112,5 @@ class PytorchUpsample(ConvertedUpsample):
         self.given_size = both_sides(settings, "upsample_h", "upsample_w")
         if not self.given_size:
             self.factors = both_sides(settings, "scale_h", "scale_w") or (settings.scale if given else 2,) * 2
-        if given == {"scale"}:
+        if given == {"scale"} and settings.scale > 0:
             warn_of_scale(self, settings.scale)
