@@ -39,4 +39,4 @@ def forks_needed(text: str) -> dict[str, list[str]]:
 
 def _marks(fork: Fork) -> list[str]:
     types = sorted(name for name, layer in LAYER_TYPES.items() if layer.fork is fork)
-    return types + OTHER_MARKS.get(fork, "").split()
+    return list(dict.fromkeys(types + OTHER_MARKS.get(fork, "").split()))

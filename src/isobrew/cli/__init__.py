@@ -13,7 +13,7 @@ from isobrew.errors import Error, ModelWarning
 from isobrew.frontends.caffe import log
 from isobrew.version import CAFFE_VERSION, __version__
 
-from . import gflags
+from . import gflags, plugins
 
 COMMANDS: tuple[str, ...] = (
     "run",
@@ -32,6 +32,10 @@ COMMANDS += ("convert_imageset", "compute_image_mean", "extract_features")
 COMMANDS += ("upgrade_net_proto_text", "upgrade_net_proto_binary", "upgrade_solver_proto_text")
 COMMANDS += ("convert_mnist_data", "convert_mnist_siamese_data", "convert_cifar_data", "classification")
 COMMANDS += ("parse_log", "parse_log_sh", "extract_seconds", "plot_training_log", "summarize", "link_tools")
+READ_NETS = {  # these import plugins
+    *("run", "train", "test", "time", "export", "fingerprint", "verify", "compare", "inspect"),
+    *("extract_features", "classification", "summarize", "upgrade_net_proto_text", "upgrade_solver_proto_text"),
+}
 EXPLAINED = Error, OSError, MemoryError, UnicodeEncodeError  # what a user can fix, and so needs no traceback
 
 
@@ -49,7 +53,12 @@ class Commands(EntryPoint, click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        if cmd_name in READ_NETS and plugins.option not in command.params:
+            command.params.append(plugins.option)
+        return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         word, rest = gflags.take_command_word(args)

@@ -20,7 +20,7 @@ from isobrew.frontends.caffe import log
 from isobrew.frontends.caffe.train.workers.link import Link, WorkerLost
 from isobrew.frontends.caffe.worker import WORKER
 
-from . import EXPLAINED, explain
+from . import EXPLAINED, explain, plugins
 
 MOST = 256  # local workers, each of which holds a connection to every other
 # How long a worker holds back its error, in case it is ended meanwhile, so that a job tells of one cause once.
@@ -32,7 +32,7 @@ def same_command(context: click.Context) -> list[str]:
     """The arguments that run this command again."""
     arguments = [str(context.command.name), *(f"--{name}={value}" for name, value in log.SETTINGS.flags.items())]
     for option in context.command.params:
-        value = context.params[str(option.name)]
+        value = plugins.given(context) if option is plugins.option else context.params[str(option.name)]
         if value not in (None, []):
             arguments.append(f"{option.opts[0]}={','.join(map(str, value)) if isinstance(value, list) else value}")
     return arguments

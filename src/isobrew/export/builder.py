@@ -14,6 +14,7 @@ from isobrew.frontends.caffe.layers.base import Layer
 from isobrew.ir.types import Array
 
 Extents: TypeAlias = tuple[int | None, ...]  # None where the batch or the data decide
+OPSET = 17
 BOOL, FLOAT, INT64 = onnx.TensorProto.BOOL, onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 
 

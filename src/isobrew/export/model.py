@@ -17,10 +17,24 @@ from isobrew.ir.tensor import Shape
 from isobrew.version import __version__
 
 # Importing them fills EXPORTERS.
-from . import convolution, detection, elementwise, faces, normalization, ocr, opencv, recurrent, regions, shapes, yolo  # noqa: F401
+from . import (  # noqa: F401
+    convolution,
+    detection,
+    elementwise,
+    faces,
+    normalization,
+    ocr,
+    opencv,
+    plugins,
+    recurrent,
+    regions,
+    shapes,
+    yolo,
+)
 from .builder import FLOAT, Edge, ExportedLayer, Extents, GraphBuilder, NeedsFixedBatch, exporter_of, unique
+from .builder import OPSET as OPSET
 
-OPSET, IR_VERSION = 17, 8
+IR_VERSION = 8
 BATCH = "batch"
 
 

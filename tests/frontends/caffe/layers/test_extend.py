@@ -12,7 +12,7 @@ from isobrew.extend import elementwise, fma, maximum, power, sigmoid, sqrt
 from isobrew.frontends.caffe.layers.base import LAYER_TYPES
 
 PAGE = (Path(__file__).resolve().parents[4] / "docs" / "extending.md").read_text()
-CODE, NET = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
+CODE, NET = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)[:2]
 
 
 @pytest.fixture(autouse=True)

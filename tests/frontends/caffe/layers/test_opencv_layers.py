@@ -22,8 +22,8 @@ from isobrew.errors import ModelError
 from isobrew.frontends.caffe.formats.blobs import array_to_blob
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import LAYER_TYPES, REFUSED_TYPES
-from isobrew.frontends.caffe.layers.forks import OPENCV_TYPES
 from isobrew.frontends.caffe.layers.forks.opencv.activations import FUNCTIONS
+from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.frontends.caffe.net.weights import save_weights
 from isobrew.ir.evaluate import compute
 
@@ -248,15 +248,14 @@ def test_bits_are_the_references(case, device):
     check_bits(ours(case), device)
 
 
-def test_correlation_has_the_same_bits_everywhere_and_refuses_to_train(device):
+def test_correlation_has_the_same_bits_everywhere(device):
     case = CORRELATIONS[1]._replace(bottoms=(WIDE, WIDE[::-1]))
     assert_same_bits(*(run_pass(build(case, on), case.bottoms).tops[0] for on in (device, "reference")))
-    with pytest.raises(ModelError, match="no gradient"):
-        apply(case)
 
 
 def test_every_type_has_a_case():
-    assert {case.type for case in DIFFERENTIABLE + UNCHECKED + FORWARD} >= OPENCV_TYPES
+    types = {name for name, layer in LAYER_TYPES.items() if layer.fork in (Fork.OPENCV, Fork.FLOWNET)}
+    assert {case.type for case in DIFFERENTIABLE + UNCHECKED + FORWARD} >= types
 
 
 @pytest.mark.parametrize(

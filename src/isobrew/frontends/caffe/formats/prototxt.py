@@ -1,10 +1,9 @@
 """Protobuf's text format as Caffe's C++ parser takes it, with errors that say where and suggest a name."""
 
 import bisect
-import difflib
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,16 @@ from google.protobuf import text_encoding, text_format
 
 from isobrew.errors import ModelError
 
+from .layer_types import own_blocks
+from .plugin_blocks import as_settings, may_have_blocks
+from .scanning import LAYER_FIELDS, STRING_OR_COMMENT, Field, replaced, scan
 from .schema import Message, pb
+from .spelling import suggest as suggest
+from .unknown_names import describe_value, listing, unknown_in_text
 
-STRING_OR_COMMENT = r""""[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'|#.*"""
 _DETACHED_MINUS = re.compile(rf"{STRING_OR_COMMENT}|-((?:\s|#.*)+)")
 _STRUCTURE = re.compile(rf"{STRING_OR_COMMENT}|(\w+)(?:[\s:\[]|#.*\n)*([{{<])|\w+|([{{<])|([}}>])")
-_LAYER_FIELDS = ("layer", "layers")
+_UNKNOWN = re.compile(r'has no field named "(?!layers?")|Enum type "[^"]*" has no value')
 
 
 @dataclass
@@ -34,17 +37,33 @@ def parse(text: str, message: Message, name: str) -> None:
     """Fill `message` from `text`. `name` stands for the file in errors."""
     if re.search(r"-[\s#]", text):  # C++ takes a minus sign as a token of its own; Python does not
         text = _DETACHED_MINUS.sub(lambda match: f"{match[1]}-" if match[1] else match[0], text)
+    blocks = [f for f in scan(text, message.DESCRIPTOR) if f.is_plugins and f.stop] if may_have_blocks(text) else []
+    parsed = text
     try:
-        text_format.Parse(text, message)
+        parsed = replaced(text, [(block, _as_setting(block, text)) for block in blocks])
+        text_format.Parse(parsed, message)
     except text_format.ParseError as error:
-        raise _explain(error, text, name) from None
+        unknown = list(unknown_in_text(text, message.DESCRIPTOR, name)) if _UNKNOWN.search(str(error)) else []
+        raise (listing(unknown) if unknown else _explain(error, parsed, name)) from None
+
+
+def _as_setting(block: Field, text: str) -> str:
+    """A plugin's block, in the form that the schema has for it."""
+    message: Any = own_blocks(block.layer.type or "") if block.layer else None
+    written = text[block.start : block.stop]
+    try:
+        (setting,) = as_settings(text_format.Parse(written, message()))
+    except text_format.ParseError:  # again where it stands in the file, for the error's line and column
+        text_format.Parse(re.sub(r"[^\n]", " ", text[: block.start]) + written, message())
+        raise
+    return f"setting {{ {text_format.MessageToString(setting, as_one_line=True)} }}"
 
 
 def layer_lines(text: str) -> list[int]:
     """The line on which each layer of a net starts."""
     lines, line, position = [], 1, 0
     for block in _blocks(text):
-        if block.depth == 0 and block.field in _LAYER_FIELDS:
+        if block.depth == 0 and block.field in LAYER_FIELDS:
             line += text.count("\n", position, block.start)
             position = block.start
             lines.append(line)
@@ -78,7 +97,7 @@ def _explain(error: Any, text: str, name: str) -> ModelError:
         problem = "this string has a bad escape: write a backslash as two, or use / in a path"
     blocks = list(_blocks(text))
     around = [block for block in blocks if block.start < position and (block.end is None or position < block.end)]
-    layer = next((block for block in around if block.field in _LAYER_FIELDS), None)
+    layer = next((block for block in around if block.field in LAYER_FIELDS), None)
     label = _layer_label(text, layer, blocks) if layer else ""
     return ModelError(f"{name}:{line}: {label}{_reword(problem, text[max(position - 200, 0) : position])}")
 
@@ -112,7 +131,7 @@ def _layer_label(text: str, layer: _Block, blocks: list[_Block]) -> str:
             break
         if match[1]:
             around = [block for block in blocks if block.start < position < (block.end or len(text))]
-            if around[-1].field in _LAYER_FIELDS:
+            if around[-1].field in LAYER_FIELDS:
                 return f'layer "{match[2]}": '
     return ""
 
@@ -121,7 +140,7 @@ def _reword(problem: str, before: str) -> str:
     """Put protobuf's complaint in terms of the file. `before` is the text that leads up to the fault."""
     if match := re.match(r'Message type "(.*)" has no field named "(.*)"', problem):
         message = pb.DESCRIPTOR.pool.FindMessageTypeByName(match[1])
-        if match[2] in _LAYER_FIELDS and message.name != "SolverParameter":
+        if match[2] in LAYER_FIELDS and message.name != "SolverParameter":
             return f'"{match[2]}" cannot stand inside {message.name}; is a closing brace missing above?'
         return f'unknown field "{match[2]}" in {message.name}{suggest(match[2], message.fields_by_name)}'
     if match := re.match(r'Message type ".*" should not have multiple "(.*)" fields', problem):
@@ -131,14 +150,5 @@ def _reword(problem: str, before: str) -> str:
     field = re.search(r"(\w+)\s*:\s*(\[[^\]]*)?\Z", before)
     subject = f"{field[1]}: " if field else ""
     if match := re.match(r'Enum type "(.*?)" has no value (?:named|with number) (.*)\.', problem):
-        values, value = pb.DESCRIPTOR.pool.FindEnumTypeByName(match[1]).values_by_name, match[2].strip("\"'")
-        if value != match[2] and match[1] == "caffe.V1LayerParameter.LayerType":
-            return f'{subject}a quoted type belongs in "layer", not in the older "layers"'
-        return f"{subject}unknown value {match[2]}{suggest(value, values) or '; choose from ' + ', '.join(values)}"
+        return subject + describe_value(pb.DESCRIPTOR.pool.FindEnumTypeByName(match[1]), match[2])
     return subject + problem[:1].lower() + problem[1:200].removesuffix(".")
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    by_lower_case = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
-    return f'; did you mean "{by_lower_case[nearest[0]]}"?' if nearest else ""

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 from isobrew.errors import ModelError, require
 from isobrew.frontends.caffe.blob import Blob
+from isobrew.frontends.caffe.formats import layer_types
 from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.frontends.caffe.formats.unknown_names import describe_type
 from isobrew.frontends.traits import Traits
 from isobrew.ir import primitives, random
 from isobrew.ir.arithmetic import DEFAULT, Arithmetic
@@ -87,7 +88,8 @@ class Layer(Traits):
     top_count: ClassVar[tuple[int, int]] = (1, 1)
     is_loss: ClassVar[bool] = False  # then the first top may go unnamed, and its loss weight is 1 by default
     works_in_place: ClassVar[bool] = True
-    has_settings: ClassVar[bool] = False  # whether it reads the field `setting`
+    added_by: ClassVar[str | None] = None  # the module that added it with isobrew.extend
+    own_blocks: ClassVar[Message | None] = None  # for such a type: a message whose fields are its blocks of settings
     ignores_weights: ClassVar[bool] = False  # whether what a weights file holds for it is passed over
     # As in Caffe, the tops of Split, Reshape and the like are the bottom's own storage under another name.
     shares: Literal["nothing", "data", "data and diff"] = "nothing"
@@ -97,7 +99,7 @@ class Layer(Traits):
 
     def __init__(self, spec: Message, phase: int, seed: int = 0, name_occurrence: int = 0) -> None:
         """`name_occurrence` counts the earlier layers of the same name, which draw other random numbers."""
-        require(self.has_settings or not spec.setting, "setting is only for types added with isobrew.extend")
+        require(self.added_by or not spec.setting, "setting is only for types added with isobrew.extend")
         self.spec, self.seed, self._name_occurrence = spec, seed, name_occurrence
         self.name: str = spec.name
         self.type: str = spec.type
@@ -208,8 +210,8 @@ class Unsupported(HostLayer):
         )
 
 
-LAYER_TYPES: dict[str, type[Layer]] = {}
-REFUSED_TYPES: dict[str, str] = {}  # names that other software knows, and why they are missing here
+LAYER_TYPES: dict[str, type[Layer]] = layer_types.REGISTERED
+REFUSED_TYPES = layer_types.REFUSED
 NAMESAKES: dict[str, list[type[Layer]]] = {}  # other forks' layers under a name in LAYER_TYPES
 LayerType = TypeVar("LayerType", bound=type[Layer])
 
@@ -237,15 +239,14 @@ def namesake(name: str, fork: Fork) -> Callable[[LayerType], LayerType]:
 
 
 def meant_class(spec: Message, fork: Fork | None) -> type[Layer]:
-    """The class of a layer in a net that was written for that fork."""
+    """The class of a layer in a net that was written for that fork. A type that the user added comes first."""
+    if LAYER_TYPES.get(spec.type, Layer).added_by:
+        return LAYER_TYPES[spec.type]
     others = (other for other in NAMESAKES.get(spec.type, ()) if other.fork is fork or other.claims(spec))
     return next(others, None) or layer_class(spec.type)
 
 
 def layer_class(name: str) -> type[Layer]:
     if name not in LAYER_TYPES:
-        require(name not in REFUSED_TYPES, f'isobrew has no layer type "{name}": {REFUSED_TYPES.get(name)}')
-        known = {type_name.lower(): type_name for type_name in LAYER_TYPES}
-        nearest = difflib.get_close_matches(name.lower(), known, n=1)
-        raise ModelError(f'unknown layer type "{name}"' + (f'; did you mean "{known[nearest[0]]}"?' if nearest else ""))
+        raise ModelError(describe_type(name))
     return LAYER_TYPES[name]

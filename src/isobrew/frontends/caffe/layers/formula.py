@@ -1,10 +1,11 @@
 """A layer type made from a user's function of the scalar language, whose gradients are derived from it."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-from isobrew.errors import require
+from isobrew.errors import ModelWarning, require
 from isobrew.ir import primitives
 from isobrew.ir.reduction import total
 from isobrew.ir.scalar import Operand, Scalar, constant
@@ -18,7 +19,6 @@ class Formula(DeviceLayer):
     """y = formula(*bottoms, **settings) at each position. The bottoms broadcast as in NumPy."""
 
     formula: ClassVar[Callable[..., Operand]]
-    has_settings = True
     is_pointwise = True
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
@@ -32,6 +32,9 @@ class Formula(DeviceLayer):
             self.settings[setting.name] = setting.value
         for name, argument in known.items():
             require(name in self.settings or argument.default is not argument.empty, f'it needs the setting "{name}"')
+        for block in (field.name for field, _ in self.spec.ListFields() if field.name.endswith("_param")):
+            message = f'layer "{self.name}": the type {self.type} from {self.added_by} does not read {block}'
+            warnings.warn(message, ModelWarning, stacklevel=2)  # the first release let such a block pass
         return ()
 
     def _result(self, *elements: Scalar) -> Scalar:

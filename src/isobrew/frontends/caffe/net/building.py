@@ -11,7 +11,8 @@ from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.blobs import blob_to_array
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
-from isobrew.frontends.caffe.layers.base import MANY, DeviceLayer, HostLayer, Layer, Parameter
+from isobrew.frontends.caffe.formats.unknown_names import listing, unknown_type
+from isobrew.frontends.caffe.layers.base import LAYER_TYPES, MANY, DeviceLayer, HostLayer, Layer, Parameter
 from isobrew.frontends.caffe.layers.fillers import fill
 from isobrew.frontends.caffe.layers.origins import FORK_NAMES, Fork
 from isobrew.frontends.caffe.layers.sources.inputs import Input
@@ -57,6 +58,7 @@ class NetBuilder:
         """Also names the graph's inputs and outputs."""
         unread: set[str] = set()
         selected = select_layers(definition, state)
+        self._refuse_unknown_types(definition, selected)
         self._log.begin(definition.net, state, (entry.spec for entry in selected))
         for entry in insert_splits(selected):
             with error_context(entry.where):
@@ -64,6 +66,21 @@ class NetBuilder:
             unread.difference_update(entry.spec.bottom)
             unread.update(entry.spec.top)
         self._graph.outputs += sorted(unread)
+
+    def _refuse_unknown_types(self, definition: Definition, selected: list[Entry]) -> None:
+        """If this net needs one, the error also lists those of the file's other phases."""
+
+        def is_unknown(spec: Message) -> bool:
+            try:
+                if spec.type not in LAYER_TYPES:
+                    self._layer_type(spec, None)  # isobrew.dnn has types of its own
+            except ModelError:
+                return True
+            return False
+
+        if any(is_unknown(entry.spec) for entry in selected):
+            layers = ((index, spec) for index, spec in enumerate(definition.net.layer) if is_unknown(spec))
+            raise listing([unknown_type(spec.type, definition.where(k), definition.lines[k]) for k, spec in layers])
 
     def _add(self, entry: Entry, phase: int, fork: Fork | None) -> None:
         spec = entry.spec

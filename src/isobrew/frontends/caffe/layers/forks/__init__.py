@@ -1,8 +1,5 @@
 """The layers of Caffe's forks, by fork."""
 
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES
-from isobrew.frontends.caffe.layers.origins import Fork
-
 from . import (  # noqa: F401
     deeplab,
     faces,
@@ -20,5 +17,3 @@ from . import (  # noqa: F401
     waifu2x,
     yolo,
 )
-
-OPENCV_TYPES = frozenset(name for name, layer in LAYER_TYPES.items() if layer.fork in (Fork.OPENCV, Fork.FLOWNET))

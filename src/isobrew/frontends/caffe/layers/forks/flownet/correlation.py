@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 
-from isobrew.errors import ModelError, require
+from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.primitives import number
-from isobrew.ir.scalar import fma, from_bits
+from isobrew.ir.scalar import Scalar, fma, from_bits
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.nn import taped_views
 from isobrew.nn.shapes import count, require_images
+from isobrew.nn.sliding import Sliding
+from isobrew.nn.tape import Taped, gradients, mapped
+from isobrew.nn.taped_sums import total
 
 
 @register("Correlation", fork=Fork.FLOWNET)
@@ -51,7 +55,27 @@ class Correlation(DeviceLayer):
         return [primitives.merged(means, 1, 2)]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
-        raise ModelError("isobrew has no gradient for Correlation; the layers before it cannot learn")
+        """Derived from the same means, written as windows of the channels' sums."""
+        settings, bottoms = self.settings, [Taped(x) for x in call.bottoms]
+        pads, side = (0, 0, settings.pad, settings.pad), len(self.displacements)
+        a, b = (taped_views.padded(x, pads, pads) for x in bottoms)
+
+        def inside(x: Taped, border: int) -> Taped:
+            shape = (*x.shape[:2], *(n - 2 * border for n in x.shape[2:]))
+            return taped_views.sliced(x, (0, 0, border, border), (1,) * 4, shape)
+
+        def square(x: Taped, kernel: int, stride: int, dilation: int) -> Taped:
+            return taped_views.windows(x, Sliding((kernel,) * 2, (stride,) * 2, (0, 0), (dilation,) * 2))
+
+        fixed = taped_views.arranged(inside(a, settings.max_displacement), [0, 1, 2, 3, None, None])
+        moved = square(inside(b, settings.max_displacement + self.displacements.start), side, 1, settings.stride_2)
+        products = taped_views.arranged(total(mapped(Scalar.__mul__, fixed, moved), [1]), [0, 4, 5, 2, 3])
+        sums = taped_views.arranged(
+            total(square(products, settings.kernel_size, settings.stride_1, 1), [5, 6]), range(5)
+        )
+        terms = number(settings.kernel_size**2 * a.shape[1])
+        dy = primitives.map(lambda dy, n: dy / from_bits(n), top_diffs[0].split(1, side, side), terms)
+        return gradients([sums], [dy], bottoms)
 
     def flops(self, inputs: Sequence[Shape], parameters: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return int(2 * count(outputs[0]) * self.settings.kernel_size**2 * inputs[0][1])
