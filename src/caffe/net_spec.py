@@ -11,6 +11,7 @@ import numpy as np
 from isobrew.frontends.caffe.formats.prototxt import suggest
 from isobrew.frontends.caffe.formats.schema import Message
 
+from ._plugin_settings import assign_blocks, first_block
 from .proto import caffe_pb2
 
 Names = dict[Any, str]  # of Tops and Functions
@@ -109,7 +110,7 @@ class Function:
         name = self._get_name(names, autonames)
         layer = caffe_pb2.LayerParameter(name=name, type=self.type_name, bottom=bottoms, top=tops)
         own = getattr(layer, f"{_param_names[self.type_name]}_param") if self.type_name in _param_names else layer
-        for key, value in self.params.items():
+        for key, value in assign_blocks(layer, self.params, assign_proto).items():
             is_general = key in layer.DESCRIPTOR.fields_by_name and key not in own.DESCRIPTOR.fields_by_name
             try:
                 assign_proto(layer if is_general or key.endswith("param") else own, key, value)
@@ -187,7 +188,7 @@ class Parameters:
     """`params.Pooling.MAX` is the constant MAX of PoolingParameter."""
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(caffe_pb2, f"{name}Parameter")
+        return first_block(name) or getattr(caffe_pb2, f"{name}Parameter")
 
 
 layers = Layers()
