@@ -10,7 +10,7 @@ from typing import Any
 import click
 import numpy as np
 
-from isobrew.cli import EXPLAINED, EntryPoint, explain
+from isobrew.cli import EXPLAINED, EntryPoint, explain, plugins
 from isobrew.errors import Error, InputError
 from isobrew.files import atomic_write
 from isobrew.frontends.caffe.data.lists import read_lines
@@ -25,6 +25,10 @@ _EDGES = "ymin", "xmin", "ymax", "xmax"
 
 
 class _Script(EntryPoint):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params.append(plugins.option)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import click
 
 from isobrew.files import atomic_write
+from isobrew.frontends.caffe.formats.plugin_blocks import written_out
 from isobrew.frontends.caffe.formats.schema import Message
 
 from . import main
@@ -18,7 +19,7 @@ def write_prototxt(path: str, message: Message) -> None:
     from google.protobuf import text_format
 
     with atomic_write(path) as file:
-        file.write(text_format.MessageToString(message, as_utf8=True).encode())
+        file.write(written_out(text_format.MessageToString(message, as_utf8=True)).encode())
 
 
 def _program(command: str) -> Callable[[], None]:

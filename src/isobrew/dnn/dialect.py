@@ -37,6 +37,8 @@ def engine_spec(layer: LayerRecord) -> Message:
     for field, value in layer.spec.ListFields():
         if field.name.endswith("_param") or field.name == "setting":
             getattr(spec, field.name).MergeFrom(value)
+    if layer_class(spec.type).added_by:  # OpenCV's habits are for the built-in types
+        return spec
     for name, text in layer.unknown_fields.items():
         _adopt(spec, name, text)
     spec.param.extend(pb.ParamSpec() for _ in layer.weights if spec.type == "BN")  # their number tells the fork
@@ -92,7 +94,7 @@ def _follow_weights(spec: Message, weights: Sequence[Array]) -> None:
 def engine_weights(layer: LayerRecord, shapes: Sequence[Shape]) -> list[Array]:
     """The layer's weights in the shapes of the engine's parameters, with those that OpenCV does without made up."""
     weights = list(layer.weights)
-    if ALIASES.get(layer.type, layer.type) == "Normalize" and not weights:
+    if ALIASES.get(layer.type, layer.type) == "Normalize" and shapes and not weights:
         return [np.ones(shapes[0])]
     if layer.type == "BatchNorm" and len(weights) == 2:
         weights.append(np.ones(1))

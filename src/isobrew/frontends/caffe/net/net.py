@@ -11,6 +11,7 @@ from isobrew.devices.base import Device
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
+from isobrew.frontends.caffe.layers.added import import_types, modules_behind
 from isobrew.frontends.caffe.layers.base import meant_class
 from isobrew.frontends.caffe.layers.sources.files import FileSource
 from isobrew.frontends.graph import Graph, Step, sources_first
@@ -126,7 +127,8 @@ class Net(Graph):
         texts = dataclasses.replace(definition, net=definition.net.SerializeToString()), state.SerializeToString()
         weights = [variable.storage.copy(variable.shape) for variable in self.parameters]
         carried = {key: each.now.copy(key[2]) for key, each in self.carried.items()}
-        return functools.partial(_rebuilt, *texts, self.seed, self.arithmetic, weights, carried, self.batch)
+        plugins = modules_behind(step.layer for step in self.steps)
+        return functools.partial(_rebuilt, plugins, *texts, self.seed, self.arithmetic, weights, carried, self.batch)
 
     def reseed(self, seed: int) -> None:
         """Changes the seed of the data's order and of the passes' random numbers. `seek` must follow."""
@@ -209,6 +211,7 @@ class Net(Graph):
 
 
 def _rebuilt(
+    plugins: dict[str, str],
     definition: Any,
     state: bytes,
     seed: int,
@@ -218,6 +221,7 @@ def _rebuilt(
     batch: int,
     device: Device,
 ) -> Net:
+    import_types(plugins)
     definition = dataclasses.replace(definition, net=pb.NetParameter.FromString(definition.net))
     net = Net(definition, pb.NetState.FromString(state), lambda: device, seed, device.real, arithmetic=arithmetic)
     for variable, array in zip(net.parameters, weights, strict=True):

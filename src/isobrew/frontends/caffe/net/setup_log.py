@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from google.protobuf import text_format
 
 from isobrew.frontends.caffe import log
+from isobrew.frontends.caffe.formats.plugin_blocks import written_out
 from isobrew.frontends.caffe.formats.schema import Message, pb
 
 from .step import LayerStep, Learnable
@@ -17,7 +18,7 @@ def log_message(heading: str, message: Message, origin: str) -> None:
     """A heading, and below it a message as prototxt."""
     if log.is_on():
         text = re.sub(r"(?m)(?<=\d)\.0$", "", text_format.MessageToString(message, as_utf8=False))  # as C++ writes 1.0
-        log.log(f"{heading} \n{text}", origin)
+        log.log(f"{heading} \n{written_out(text)}", origin)
 
 
 class SetupLog:
