@@ -40,6 +40,5 @@ class Correlation(Layer):
 
         a = moved(a, 0, 0)
         means = [node("ReduceMean", node("Mul", a, moved(b, dy, dx)), axes=[1]) for dy in moves for dx in moves]
-        return node(
-            "AveragePool", node("Concat", *means, axis=1), kernel_shape=[p.kernel_size] * 2, strides=[p.stride_1] * 2
-        )
+        means = node("Concat", *means, axis=1)
+        return node("AveragePool", means, kernel_shape=[p.kernel_size] * 2, strides=[p.stride_1] * 2)

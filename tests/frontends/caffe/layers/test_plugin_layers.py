@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 from google.protobuf import text_format
-from layer_support import Case, apply, build, check_gradients, run_pass
+from layer_support import Case, apply, build, check_gradients, net_from, run_pass
 from plugin_support import define, own_types  # noqa: F401
 
 import caffe
@@ -212,6 +212,13 @@ def test_a_written_gradient_sees_what_its_own_forward_stored():
     for x in X + 0.5, X[:1], X:
         found = run_pass(net, [x, x], (), lambda tops: map(np.ones_like, tops))
         np.testing.assert_array_equal(found.bottom_diffs, [2 * x + np.floor(x), 0 * x])
+
+
+def test_a_layer_works_in_place():
+    define(forward=lambda self, x: x * x[:, ::-1])
+    net = net_from(f'force_backward: true {INPUT} layer {{ type: "Own" bottom: "x" top: "x" }}')
+    found = run_pass(net, [X], (), lambda tops: map(np.ones_like, tops))
+    np.testing.assert_array_equal([*found.tops, *found.bottom_diffs], [X * X[:, ::-1], 2 * X[:, ::-1]])
 
 
 def test_random_numbers_and_statistics():

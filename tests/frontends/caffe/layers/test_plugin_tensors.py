@@ -38,18 +38,23 @@ def deconvolve(x, w, stride, padding):
     return convolve(spread, w.transpose(1, 0, 2, 3)[..., ::-1, ::-1], 1, w.shape[2] - 1 - padding, 1, 1)
 
 
-NUMPY = SimpleNamespace(
-    **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "tanh", "floor", "maximum", "arange", "concatenate")},
-    select=np.where, take_along_axis=np.take_along_axis, stop_gradient=lambda x: x,
-    windows=windows, pad=pad, convolve=convolve, deconvolve=deconvolve,
-)
+SHARED = "exp", "log", "sqrt", "tanh", "floor", "arange", "concatenate", "take_along_axis"
+NUMPY = SimpleNamespace(select=np.where, windows=windows, pad=pad, convolve=convolve, deconvolve=deconvolve)
+vars(NUMPY).update({name: getattr(np, name) for name in SHARED})
 FORMULAS = {
-    "maps": (lambda m, x, s: m.select((x > 0) & ~(s > 1), m.tanh(x * s), 2 - abs(x) / m.exp(s)) * (x < 1), X, (3, 1, 1)),
+    "maps": (
+        lambda m, x, s: m.select((x > 0) & ~(s > 1), m.tanh(x * s), 2 - abs(x) / m.exp(s)) * (x < 1),
+        X,
+        (3, 1, 1),
+    ),
     "constants": (lambda m, x: np.arange(7.0)[:, None] * x + m.arange(x.shape[3]) / x.shape[2] - m.floor(x), X),
     "sums": (lambda m, x: x / m.sqrt((x * x).sum(1, keepdims=True) + 1) - x.mean((-1, 2))[..., None, None], X),
-    "largest": (lambda m, x: m.log(m.exp(x - m.stop_gradient(x.max(1, keepdims=True))).sum(1)) + m.stop_gradient(x.max(1)) + x.max(1), X),
+    "largest": (lambda m, x: m.log(m.exp(x - x.max(1, keepdims=True)).sum(1)) * x.max(1), X),
     "loss": (lambda m, x, y: ((x - y) * (x - y)).sum() / x.shape[0], X, X),
-    "views": (lambda m, x: (x[:, 1, None, ::-2, 1:-2] * x[:, -1:, 6:0:-1, :5][:, :, 2:]).transpose(0, 3, 1, 2).reshape(-1, 4), X),
+    "views": (
+        lambda m, x: (x[:, 1, None, ::-2, 1:-2] * x[:, -1:, 6:0:-1, :5][:, :, 2:]).transpose(0, 3, 1, 2).reshape(-1, 4),
+        X,
+    ),
     "identity": (lambda m, x, unused: x, X, (2,)),
     "joins": (lambda m, x, y: m.concatenate([m.pad(x, [(1, 0), (0, 2)], 0.5)[..., :7, 2:], y * x, x], 1), X, X),
     "windows": (lambda m, x: m.windows(x, (3, 2), (2, 3)).max((4, 5)), X),
@@ -60,7 +65,7 @@ FORMULAS = {
     "picks": (lambda m, x: m.take_along_axis(x, PICKS[..., None], 1), (2, 3, 5)),
     "convolution": (lambda m, x, w: m.convolve(x * x, m.tanh(w), 2, 2, (1, 2), 2), (2, 4, 7, 8), (6, 2, 3, 2)),
     "deconvolution": (lambda m, x, w: m.deconvolve(x, w, 2, 1), X, (3, 2, 3, 3)),
-}  # fmt: skip
+}
 
 
 def case_of(formula, *bottoms):
@@ -77,7 +82,8 @@ def test_values_and_derived_gradients(name):
     formula, *shapes = FORMULAS[name]
     case, arrays = case_of(formula, *shapes), drawn(*shapes)
     (found,) = run_pass(build(case, "reference"), arrays).tops
-    assert found.shape == (expected := formula(NUMPY, *arrays)).shape
+    expected = formula(NUMPY, *arrays)
+    assert found.shape == expected.shape
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
     check_gradients(case, directions=1)
 

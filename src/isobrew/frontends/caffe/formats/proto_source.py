@@ -63,7 +63,7 @@ class _Reader:
 
     def _number(self) -> int:
         self._take("=", "'='")
-        return int(self._take(r"-?\d{1,9}", "a number"))
+        return int(self._take(r"-?(0|[1-9]\d{0,8}|0x[0-7]?[\da-fA-F]{1,7})", "a number"), 0)
 
     def body(self, message: Any, scope: str, end: str) -> None:
         starts = f"optional|required|repeated|message|enum|;|{end}"

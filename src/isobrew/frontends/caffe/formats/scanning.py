@@ -91,7 +91,8 @@ def _end_of_field(words: list[str], name: int) -> int | None:
 
 def replaced(text: str, changes: list[tuple[Field, str]]) -> str:
     """With other text, of one line, in place of those fields. Every line keeps its number."""
-    pieces, copied = [], 0
+    pieces: list[str] = []
+    copied = 0
     for field, new in changes:
         assert field.stop is not None
         pieces += text[copied : field.start], new, "\n" * text.count("\n", field.start, field.stop) or " "

@@ -38,7 +38,7 @@ def check_name(name: object, decorator: str) -> None:
 
 def add_type(name: str, base: type[Layer], module: str, **members: Any) -> None:
     """It takes the place of any other type of that name."""
-    register(name, replace=True)(type(name, (base,), {"added_by": module, **members}))
+    register(name, replace=True)(type(name, (base,), {"added_by": module, "has_settings": True, **members}))
 
 
 def modules_behind(layers: Iterable[Layer]) -> dict[str, str]:

@@ -88,6 +88,7 @@ class Layer(Traits):
     top_count: ClassVar[tuple[int, int]] = (1, 1)
     is_loss: ClassVar[bool] = False  # then the first top may go unnamed, and its loss weight is 1 by default
     works_in_place: ClassVar[bool] = True
+    has_settings: ClassVar[bool] = False  # whether it reads the field `setting`
     added_by: ClassVar[str | None] = None  # the module that added it with isobrew.extend
     own_blocks: ClassVar[Message | None] = None  # for such a type: a message whose fields are its blocks of settings
     ignores_weights: ClassVar[bool] = False  # whether what a weights file holds for it is passed over
@@ -99,7 +100,7 @@ class Layer(Traits):
 
     def __init__(self, spec: Message, phase: int, seed: int = 0, name_occurrence: int = 0) -> None:
         """`name_occurrence` counts the earlier layers of the same name, which draw other random numbers."""
-        require(self.added_by or not spec.setting, "setting is only for types added with isobrew.extend")
+        require(self.has_settings or not spec.setting, "setting is only for types added with isobrew.extend")
         self.spec, self.seed, self._name_occurrence = spec, seed, name_occurrence
         self.name: str = spec.name
         self.type: str = spec.type

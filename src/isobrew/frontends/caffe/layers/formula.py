@@ -19,6 +19,7 @@ class Formula(DeviceLayer):
     """y = formula(*bottoms, **settings) at each position. The bottoms broadcast as in NumPy."""
 
     formula: ClassVar[Callable[..., Operand]]
+    has_settings = True
     is_pointwise = True
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
