@@ -1,9 +1,11 @@
 """Well-known layer types and fields that isobrew lacks, and the fork that has each."""
 
-_FOR_DETECTNET = "DetectNetTransformation detectnet_groundtruth_param detectnet_augmentation_param"
 # A field that is no block of a layer comes with its message, less "Parameter".
 _NAMES = {
-    "NVCaffe (NVIDIA/caffe)": f"{_FOR_DETECTNET} TRT trt_param Pooling.torch_pooling ImageData.short_side",
+    "NVCaffe (NVIDIA/caffe)": """
+        DetectNetTransformation TRT detectnet_augmentation_param detectnet_groundtruth_param trt_param
+        Pooling.torch_pooling
+    """,
     "NVCaffe (NVIDIA/caffe) or FlowNet2 (lmb-freiburg/flownet2)": "L1Loss",
     "Intel Caffe (intel/caffe)": """
         BoxData MnActivation SpatialDropout mn_activation_param mn_grad_compress_param spatial_dropout_param
@@ -12,17 +14,16 @@ _NAMES = {
     "DeepLab (TheLegendAli/DeepLab-Context2)": """
         AdaptiveBiasChannel BiasChannel DenseCRF DomainTransform DomainTransformForwardOnly MatRead MatWrite
         SpatialProduct UniqueLabel adaptive_bias_channel_param bias_channel_param dense_crf_param
-        domain_transform_param mat_read_param mat_write_param unique_label_param
+        domain_transform_param mat_read_param unique_label_param
     """,
     "MobileNet-YOLO (eric612/MobileNet-YOLO)": """
         AssistedExcitation LaneData SegmentationEvaluate YoloSeg segmentation_evaluate_param yolo_seg_param
     """,
     "happynear/caffe-windows": """
-        BatchContrastiveLoss ChannelScale GeneralContrastiveLoss GeneralTripletLoss InnerDistance Insanity
-        LargeMarginInnerProduct Local NCALoss Noise Pairwise PredictBox SubRegion batch_contrastive_loss_param
-        channel_scale_param general_contrastive_loss_param general_triplet_loss_param inner_distance_param
-        insanity_param largemargin_inner_product_param local_param nca_param pairwise_param predict_box_param
-        sub_region_param ImageData.face_transform ImageData.balance_class Softmax.hard_ratio
+        BatchContrastiveLoss Insanity LargeMarginInnerProduct Local NCALoss Noise Pairwise PredictBox SubRegion
+        batch_contrastive_loss_param insanity_param largemargin_inner_product_param local_param nca_param
+        pairwise_param predict_box_param sub_region_param ImageData.face_transform ImageData.balance_class
+        Softmax.hard_ratio
     """,
     "FlowNet2 (lmb-freiburg/flownet2)": """
         BlackAugmentation Correlation1D CustomData DisparityData Downsample FLOWriter FloatReader FloatWriter
@@ -31,7 +32,6 @@ _NAMES = {
         Layer.reshape_every_iter Augmentation.chromatic_eigvec Correlation.do_abs Correlation.single_direction
         Data.preselection_file Data.rand_permute Data.slice_point Filler.diag_val
     """,
-    "caffe_ocr (senlinuc/caffe_ocr)": "denseblock_param",
     "the fork for temporal segment networks (yjxiong/caffe)": """
         BatchReduction SegData SyncBN batch_reduction_param seg_data_param Net.mem_param Solver.richness
         Transformation.fix_crop Transformation.is_flow Transformation.max_distort Transformation.more_fix_crop
