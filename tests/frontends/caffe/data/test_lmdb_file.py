@@ -6,6 +6,7 @@ from pathlib import Path
 
 import lmdb
 import pytest
+from support import UNDER_WINE
 
 from isobrew.errors import InputError
 from isobrew.frontends.caffe.data.databases import open_database
@@ -22,6 +23,8 @@ def in_own_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(params=FORMATS, ids=str)
 def library(request):
+    if UNDER_WINE and request.param.get("lib_version"):
+        pytest.skip("LMDB 1.0 itself cannot make a database under Wine")
     with lmdb.open("db", map_size=1 << 24, sync=False, **request.param) as environment:
         yield environment
 
