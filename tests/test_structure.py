@@ -60,7 +60,7 @@ CAFFE = "isobrew.frontends.caffe"
 CAFFE_ORDER = [
     ["train"],
     ["net"],
-    ["definitions", "crop_alignment"],
+    ["definitions", "crop_alignment", "fork_choice"],
     ["layers"],
     ["data"],
     ["formats"],

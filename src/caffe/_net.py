@@ -51,7 +51,7 @@ class Net(Structure):
             raise ModelError("give the weights by name: caffe.Net(network_file, phase, weights=...)")
         if phase not in (pb.TRAIN, pb.TEST):
             raise ModelError(f"the phase must be caffe.TRAIN or caffe.TEST, not {phase!r}")
-        definition = read_net(network_file)
+        definition = read_net(network_file, weights)
         state = pb.NetState(phase=phase, level=level or 0, stage=[*definition.net.state.stage, *(stages or ())])
         self._isobrew_net = engine.Net(
             definition, state, MODE.device, MODE.new_seed(), arithmetic=choose_arithmetic(), logs=True

@@ -4,7 +4,7 @@ import operator
 
 from isobrew.errors import DeviceError
 from isobrew.frontends.caffe import log as glog
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, Unsupported
+from isobrew.frontends.caffe.layers.base import LAYER_TYPES
 
 from ._mode import MODE
 
@@ -40,6 +40,4 @@ def log(message: str) -> None:
 
 def layer_type_list() -> list[str]:
     """The types that a net can be built with. Those with "::" stand in for others in isobrew.dnn."""
-    return sorted(
-        name for name, layer in LAYER_TYPES.items() if "::" not in name and not issubclass(layer, Unsupported)
-    )
+    return sorted(name for name in LAYER_TYPES if "::" not in name)

@@ -212,7 +212,7 @@ def open_net(
         from .frontends.onnx.graph import OnnxGraph
 
         return OnnxGraph.read(model, device, chosen)
-    definition, state = read_net(model), pb.NetState(phase=pb.TEST)
+    definition, state = read_net(model, weights), pb.NetState(phase=pb.TEST)
     for spec, where in select_layers(definition, state):
         if spec.type == "Python" and not allow_python:
             raise ModelError(

@@ -10,13 +10,9 @@ from digest_pins import Digests, check_complete, check_names, check_pin, pinned_
 import caffe
 
 EXEMPT = {
-    "AnnotatedData": "refused",
-    "DetectionEvaluate": "refused",
     "HDF5Output": "it copies its bottoms to a file",
     "Input": "it computes nothing, and feeds every case",
-    "MultiBoxLoss": "refused",
     "Python": "the arithmetic is the user's",
-    "SegAccuracy": "refused",
     "Silence": "it has no top",
 }
 

@@ -9,11 +9,10 @@ OPENCV_FIELDS = """
     adj adj_h adj_w ave_pool_padded_area group_by_classes loc_pred_transposed log_softmax max_value min_value
     norm_by_size normalized_bbox offset_h offset_w pad_b pad_l pad_r pad_t
 """
-# What no layer class can state: the forks' fields, and the types that isobrew lacks.
+# What no layer class can state: the forks' fields.
 OTHER_MARKS = {
     Fork.MASTER: "round_mode",
     Fork.FAST_RCNN: "scale_train",
-    Fork.RFCN: "BoxAnnotatorOHEM",
     Fork.DEEPLAB: "slope_filler",
     Fork.SEGNET: "bn_mode shift_filler upsample_h upsample_w pad_out_h sample_weights_test",
     Fork.PULL_REQUEST_3057: "ceil_mode",

@@ -42,9 +42,10 @@ def _with_outputs(flow: Flow, inputs: Inputs, wanted: Sequence[Activation]) -> "
         return onnx_excerpt(flow, shapes, wanted)
     from isobrew.export.model import export
 
+    assert isinstance(flow.net, Net)
     steps, names = flow.behind(wanted, flow.inputs)[0], distinct_names(flow)
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # they were given when the model was opened
-        definition = net_from_message(caffe_excerpt(flow, steps, shapes), flow.net.path)
+        definition = net_from_message(caffe_excerpt(flow, steps, shapes), flow.net.path, flow.net.fork)
         net = Net(definition, pb.NetState(phase=pb.TEST), flow.net.device, 0, arithmetic=flow.net.arithmetic)
         copy = Flow(net)
         for step, twin in zip(steps, copy.steps[len(shapes) :], strict=True):

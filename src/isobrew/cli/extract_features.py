@@ -51,7 +51,10 @@ def command(
     if len(names) != len(folders) or len(set(map(os.path.abspath, folders))) != len(folders):
         raise click.UsageError(f"Give a database of its own for each of the {len(names)} blob(s).")
     log.configure()
-    opened, definition = caffe_flags.choose_device(gpu if mode == "GPU" else None, device, threads), read_net(model)
+    opened, definition = (
+        caffe_flags.choose_device(gpu if mode == "GPU" else None, device, threads),
+        read_net(model, weights),
+    )
     state = pb.NetState(phase=pb.TEST, level=definition.net.state.level, stage=definition.net.state.stage)
     net = Net(definition, state, lambda: opened, seed=0, arithmetic=choose_arithmetic(arithmetic), logs=True)
     load_weights(net, weights)

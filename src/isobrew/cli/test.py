@@ -45,7 +45,7 @@ def command(
     if not (paths := split_paths(weights)):
         raise click.UsageError("--weights names no file.")
     log.configure()
-    opened, definition = caffe_flags.choose_device(gpu, device, threads), read_net(model)
+    opened, definition = caffe_flags.choose_device(gpu, device, threads), read_net(model, paths[0])
     caffe_flags.log_device(opened, "caffe.cpp:275")
     state = pb.NetState()
     state.CopyFrom(definition.net.state)

@@ -15,10 +15,11 @@ BACKEND = click.Choice(["LMDB", "LEVELDB"], case_sensitive=False)
 backend = click.option("--backend", type=BACKEND, default="LMDB", help="The kind of database. Default: lmdb.")
 
 
-def write_prototxt(path: str, message: Message) -> None:
+def write_prototxt(path: str, message: Message, fork: str = "") -> None:
     from google.protobuf import text_format
 
     with atomic_write(path) as file:
+        file.write(f"# fork: {fork}\n".encode() if fork else b"")
         file.write(written_out(text_format.MessageToString(message, as_utf8=True)).encode())
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from isobrew.errors import ModelError, ModelWarning
 from isobrew.frontends.caffe.definitions import define_net
+from isobrew.frontends.caffe.fork_choice import stated_fork
 from isobrew.frontends.caffe.formats.blobs import blob_to_array
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition, parse_as_written
@@ -42,9 +43,11 @@ def import_net(text: str, path: str, weights: Iterable[StoredLayer]) -> Imported
     net = parse_as_written(text, path)
     if not net.input_dim and not net.input_shape:
         net.input_shape.extend(pb.BlobShape() for _ in net.input)
+    if stated_fork(text, path) == "hed" and not net.HasField("align_crops"):
+        net.align_crops = True
     written, says_how_to_crop = len(net.layer) + len(net.layers), net.HasField("align_crops")
     net.align_crops = net.align_crops  # no warning yet: a script may still register a Crop of its own
-    definition = define_net(net, text, path)
+    definition = define_net(net, text, path, fork="opencv")
 
     by_layer: dict[int, dict[str, str]] = defaultdict(dict)
     passed_over = []

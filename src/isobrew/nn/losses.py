@@ -4,7 +4,7 @@ from isobrew.ir import primitives
 from isobrew.ir.functions import exp, log
 from isobrew.ir.primitives import ScalarFunction, integers, reshape
 from isobrew.ir.reduction import sum_of, sums
-from isobrew.ir.scalar import Scalar, constant, maximum, select, to_float, to_int
+from isobrew.ir.scalar import Scalar, constant, maximum, select, sign, to_float, to_int
 from isobrew.ir.tensor import Tensor
 
 
@@ -61,3 +61,12 @@ def balancing_weights(targets: Tensor) -> Tensor:
 
     counts = sums(lambda t: [to_float(t.equals(1)), to_float(t.equals(0))], targets, axes=range(1, targets.ndim))
     return primitives.map(weight, targets, *counts)
+
+
+def smooth_l1(d: Scalar, curvature: float = 1) -> Scalar:
+    """curvature * d^2 / 2 until its slope is 1, then straight."""
+    return select(abs(d) < 1 / curvature, d * d * (0.5 * curvature), abs(d) - 0.5 / curvature)
+
+
+def smooth_l1_slope(d: Scalar, curvature: float = 1) -> Scalar:
+    return select(abs(d) < 1 / curvature, d * curvature, sign(d))

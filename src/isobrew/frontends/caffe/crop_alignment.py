@@ -22,19 +22,20 @@ class _Place(NamedTuple):
     step: Fraction = Fraction(1)
 
 
-def align_crops(net: Message, where: Callable[[int], str]) -> None:
-    """With `align_crops`, gives each Crop without crop_param its offsets. If it is not given but matters, warns."""
+def align_crops(net: Message, where: Callable[[int], str], is_hed: bool) -> None:
+    """In HED's nets, or with `align_crops`, gives each Crop without crop_param its offsets. If in doubt, warns."""
     if net.HasField("align_crops") and not net.align_crops:
         return
+    aligns = net.align_crops or is_hed
     for index, offsets in _bare_crops(net) if any(map(_is_bare_crop, net.layer)) else ():
-        if net.align_crops and not offsets:
+        if aligns and not offsets:
             raise ModelError(f"{where(index)}: no whole offsets line its bottoms up; give them in crop_param")
-        if net.align_crops:
+        if aligns:
             net.layer[index].crop_param.offset.extend(offsets)
         elif any(offsets):
             warnings.warn(
                 f"{where(index)}: it crops at offset 0, as in BVLC Caffe, where HED's fork would take {offsets}. "
-                'Add the line "align_crops: true" to the net for HED\'s Crop, or "align_crops: false" for BVLC\'s',
+                'For HED\'s, make "# fork: hed" the first line, or add "align_crops: true"; for BVLC\'s, "# fork: bvlc"',
                 ModelWarning,
                 stacklevel=2,
             )

@@ -13,6 +13,7 @@ from isobrew.errors import ModelError
 
 from .layer_types import own_blocks
 from .plugin_blocks import as_settings, may_have_blocks
+from .respelling import respelled
 from .scanning import LAYER_FIELDS, STRING_OR_COMMENT, Field, replaced, scan
 from .schema import Message, pb
 from .spelling import suggest as suggest
@@ -37,6 +38,7 @@ def parse(text: str, message: Message, name: str) -> None:
     """Fill `message` from `text`. `name` stands for the file in errors."""
     if re.search(r"-[\s#]", text):  # C++ takes a minus sign as a token of its own; Python does not
         text = _DETACHED_MINUS.sub(lambda match: f"{match[1]}-" if match[1] else match[0], text)
+    text = respelled(text, message.DESCRIPTOR)
     blocks = [f for f in scan(text, message.DESCRIPTOR) if f.is_plugins and f.stop] if may_have_blocks(text) else []
     parsed = text
     try:

@@ -135,6 +135,7 @@ class Layer(Traits):
     shares: Literal["nothing", "data", "data and diff"] = "nothing"
     keeps_positions: ClassVar[bool] = False  # whether each pixel of a top lies where it does in every bottom
     fork: ClassVar[Fork | None] = None  # set by `register`
+    stored_blobs: ClassVar[int | None] = None  # for a namesake: how many, if that tells it from the usual type
     net_fork: Fork | None = None  # the one that its net was written for, if known; set before `setup`
 
     def __init__(self, spec: Message, phase: int, seed: int = 0, name_occurrence: int = 0) -> None:
@@ -171,7 +172,12 @@ class Layer(Traits):
 
     @classmethod
     def claims(cls, spec: Message) -> bool:
-        """Whether a layer's own fields show that this namesake is meant, whichever fork the net was written for."""
+        """Whether a layer's own fields show that it means this class of its name, whatever its net's fork."""
+        return False
+
+    @classmethod
+    def may_be_meant(cls, spec: Message, net: Message) -> bool:
+        """For a namesake: whether a layer that shows nothing is so likely to mean it that the user must be told."""
         return False
 
     @classmethod
@@ -244,19 +250,6 @@ class Elementwise(DeviceLayer):
         return [primitives.map(self.gradient, call.bottoms[0], call.tops[0], top_diffs[0])]
 
 
-class Unsupported(HostLayer):
-    """A type whose settings are parsed, so that a net can leave it out by phase, but which cannot be built."""
-
-    bottom_count = top_count = (0, MANY)
-    purpose: ClassVar[str]
-
-    def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
-        raise ModelError(
-            f"{self.type} is part of {self.purpose}, which isobrew does not have; use the net's deploy "
-            "definition, or put a Python layer in its place"
-        )
-
-
 LAYER_TYPES: dict[str, type[Layer]] = layer_types.REGISTERED
 REFUSED_TYPES = layer_types.REFUSED
 NAMESAKES: dict[str, list[type[Layer]]] = {}  # other forks' layers under a name in LAYER_TYPES
@@ -289,8 +282,9 @@ def meant_class(spec: Message, fork: Fork | None) -> type[Layer]:
     """The class of a layer in a net that was written for that fork. A type that the user added comes first."""
     if LAYER_TYPES.get(spec.type, Layer).added_by:
         return LAYER_TYPES[spec.type]
-    others = (other for other in NAMESAKES.get(spec.type, ()) if other.fork is fork or other.claims(spec))
-    return next(others, None) or layer_class(spec.type)
+    usual, others = layer_class(spec.type), NAMESAKES.get(spec.type, [])
+    claiming = (each for each in (*others, usual) if each.claims(spec))
+    return next(claiming, None) or next((other for other in others if other.fork is fork), usual)
 
 
 def layer_class(name: str) -> type[Layer]:

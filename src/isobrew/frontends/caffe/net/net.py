@@ -67,6 +67,7 @@ class Net(Graph):
         """
         super().__init__(definition.path, definition.net.name, device, real, arithmetic)
         self.phase, self.seed, self._source = state.phase, seed, (definition, state)
+        self.fork = definition.fork
         self.debug_info: bool = definition.net.debug_info
         self.batch = 0  # the index of the next forward pass, which keys its random numbers
         self.key = Storage(real, dtype=KEY_TYPE)

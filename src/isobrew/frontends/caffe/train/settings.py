@@ -6,8 +6,10 @@ from pathlib import Path
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.definitions import net_from_message, read_net
+from isobrew.frontends.caffe.fork_choice import stated_fork
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.formats.text import Definition
+from isobrew.frontends.caffe.formats.text import Definition, read_text
+from isobrew.identify import Kind
 from isobrew.limits import MAX_COUNT, within
 
 from .layer_rates import check_layer_rates
@@ -64,8 +66,11 @@ def net_definitions(param: Message, path: str) -> list[tuple[Definition, Message
     """The train net, then the test nets, each with its NetState."""
     field = next(field for field in TRAIN_NET_FIELDS if param.HasField(field))
     given = getattr(param, field)
-    train = read_net(given) if isinstance(given, str) else net_from_message(given, path)
-    tests = [net_from_message(net, path) for net in param.test_net_param] + [read_net(name) for name in param.test_net]
+    fork = stated_fork(read_text(path, Kind.SOLVER), path) if os.path.isfile(path) else ""
+    train = read_net(given, fork=fork) if isinstance(given, str) else net_from_message(given, path, fork)
+    fork = fork or train.fork  # a test net often lacks the layers that showed it
+    tests = [net_from_message(net, path, fork) for net in param.test_net_param]
+    tests += [read_net(name, fork=fork) for name in param.test_net]
     tests += [train] * (len(param.test_iter) - len(tests))
     overrides = param.test_state or [pb.NetState()] * len(tests)
     return [

@@ -46,8 +46,9 @@ class Augmentation:
         self._geometry = Geometry(settings, sampler, is_training)
         self._distortions = Distortions(settings.distort_param)
         self._noise = Noise(settings.noise_param, stream) if settings.HasField("noise_param") else None
-        self.fittings = [Fitting(each) for each in settings.resize_param]
-        self._chances = np.array([each.prob for each in settings.resize_param])
+        resizings = [settings.resize_param] * settings.HasField("resize_param") + list(settings.further_resize_param)
+        self.fittings = [Fitting(each) for each in resizings]
+        self._chances = np.array([each.prob for each in resizings])
         if len(self.fittings) > 1:
             total = self._chances.cumsum()[-1]
             need = f"the probs of several resize_params must be shares that add up to 1, not to {total:g}"

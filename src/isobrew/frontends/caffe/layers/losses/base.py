@@ -36,14 +36,16 @@ class Loss(DeviceLayer):
         settings = self.spec.loss_param
         return int(settings.ignore_label) if settings.HasField("ignore_label") else None
 
+    @property
+    def normalization(self) -> int:
+        settings, modes = self.spec.loss_param, pb.LossParameter
+        if settings.HasField("normalize") and not settings.HasField("normalization"):
+            return int(modes.VALID if settings.normalize else modes.BATCH_SIZE)
+        return int(settings.normalization if settings.HasField("normalization") else self.default_normalization)
+
     def normalizer(self, labels: Tensor, batch: int) -> Tensor:
         """The count that `loss_param` asks for."""
-        settings, modes = self.spec.loss_param, pb.LossParameter
-        mode = self.default_normalization
-        if settings.HasField("normalization"):
-            mode = settings.normalization
-        elif settings.HasField("normalize"):
-            mode = modes.VALID if settings.normalize else modes.BATCH_SIZE
+        settings, modes, mode = self.spec.loss_param, pb.LossParameter, self.normalization
         if mode == modes.PRE_FIXED:
             return primitives.full((), settings.pre_fixed_normalizer)
         if mode == modes.VALID:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, namesake
+from isobrew.frontends.caffe.layers.base import LAYER_TYPES, Call, DeviceLayer, Layer, Parameter, namesake
 from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.primitives import full, reshape
@@ -24,10 +24,16 @@ class NormalizeChannels(DeviceLayer):
     """
 
     top_count, keeps_positions, sign = (1, 2), True, "kept"
+    stored_blobs = 0
 
     @classmethod
     def claims(cls, spec: Message) -> bool:
         return bool(spec.HasField("normalize_param")) or len(spec.top) == 2
+
+    @classmethod
+    def may_be_meant(cls, spec: Message, net: Message) -> bool:
+        others = (LAYER_TYPES.get(layer.type, Layer) for layer in net.layer if layer.type != spec.type)
+        return not LAYER_TYPES[spec.type].claims(spec) and all(other.fork is not Fork.SSD for other in others)
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.settings = self.spec.normalize_param

@@ -12,9 +12,9 @@ from isobrew.ir import primitives
 from isobrew.ir.functions import log
 from isobrew.ir.primitives import coordinate, gather, reshape
 from isobrew.ir.reduction import sum_of
-from isobrew.ir.scalar import FLOAT_MIN, Operand, Scalar, maximum, select, sign, to_float, to_int
+from isobrew.ir.scalar import FLOAT_MIN, Operand, Scalar, maximum, select, to_float, to_int
 from isobrew.ir.tensor import Shape, Tensor, replaced
-from isobrew.nn.losses import grand_total, is_counted
+from isobrew.nn.losses import grand_total, is_counted, smooth_l1, smooth_l1_slope
 
 
 def _four_axes(x: Tensor) -> Tensor:
@@ -63,7 +63,7 @@ class SmoothL1LossOHEM(Loss):
     def summed(self, call: Call) -> tuple[Tensor, Tensor]:
         def term(a: Scalar, b: Scalar, w: Operand = 1) -> Scalar:
             d = (a - b) * w
-            return select(abs(d) < 1, d * d * 0.5, abs(d) - 0.5)
+            return smooth_l1(d)
 
         bottoms = call.saved["bottoms"] = [_four_axes(x) for x in call.bottoms]
         require(all(x.shape == bottoms[0].shape for x in bottoms), f"its bottoms differ: shapes {_shapes(call)}")
@@ -76,7 +76,7 @@ class SmoothL1LossOHEM(Loss):
     def gradients(self, call: Call, weight: Tensor) -> Sequence[Tensor | None]:
         def both(weight: Scalar, a: Scalar, b: Scalar, w: Operand = 1) -> list[Scalar]:
             d = (a - b) * w
-            slope = select(abs(d) < 1, d, sign(d)) * weight
+            slope = smooth_l1_slope(d) * weight
             return [slope, -slope]
 
         found = primitives.map_many(both, weight, *call.saved["bottoms"])

@@ -7,9 +7,9 @@ from isobrew.frontends.caffe.layers.base import Call, register
 from isobrew.frontends.caffe.layers.losses.base import Loss
 from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
-from isobrew.ir.scalar import Operand, Scalar, select, sign
+from isobrew.ir.scalar import Operand, Scalar
 from isobrew.ir.tensor import Tensor
-from isobrew.nn.losses import grand_total, known_count
+from isobrew.nn.losses import grand_total, known_count, smooth_l1, smooth_l1_slope
 
 
 @register("SmoothL1Loss", fork=Fork.FAST_RCNN)
@@ -30,7 +30,7 @@ class SmoothL1Loss(Loss):
     def summed(self, call: Call) -> tuple[Tensor, Tensor]:
         def term(a: Scalar, b: Scalar, inside: Operand = 1, outside: Operand = 1) -> Scalar:
             d, k = (a - b) * inside, self.curvature
-            return select(abs(d) < 1 / k, d * d * (0.5 * k), abs(d) - 0.5 / k) * outside
+            return smooth_l1(d, k) * outside
 
         shapes = [bottom.shape for bottom in call.bottoms]
         require(
@@ -41,7 +41,7 @@ class SmoothL1Loss(Loss):
     def gradients(self, call: Call, weight: Tensor) -> Sequence[Tensor | None]:
         def both(w: Scalar, a: Scalar, b: Scalar, inside: Operand = 1, outside: Operand = 1) -> list[Scalar]:
             d, k = (a - b) * inside, self.curvature
-            slope = select(abs(d) < 1 / k, d * k, sign(d)) * inside * outside * w
+            slope = smooth_l1_slope(d, k) * inside * outside * w
             return [slope, -slope]
 
         return primitives.map_many(both, weight, *call.bottoms)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from isobrew.errors import require
+from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Call, Parameter, namesake
 from isobrew.frontends.caffe.layers.losses.base import Loss
 from isobrew.frontends.caffe.layers.losses.targets import paired
@@ -22,6 +23,10 @@ class BalancedSigmoidLoss(Loss):
     """
 
     labels = 1
+
+    @classmethod
+    def may_be_meant(cls, spec: Message, net: Message) -> bool:
+        return bool(net.align_crops and not spec.HasField("loss_param"))
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         given = [field.name for field, _ in self.spec.loss_param.ListFields()]

@@ -36,7 +36,11 @@ def unpooled_gradient(call: Call, dy: Tensor) -> Tensor:
 
 
 def given_fields(spec: Message) -> set[str]:
-    return {field.name for field, _ in spec.upsample_param.ListFields()}
+    return {field.name.removeprefix("real_") for field, _ in spec.upsample_param.ListFields()}
+
+
+def scale_of(settings: Message) -> float:
+    return float(settings.real_scale or settings.scale)
 
 
 def both_sides(settings: Message, down: str, across: str) -> Shape:
@@ -70,7 +74,7 @@ class Upsample(DeviceLayer):
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings, given = self.spec.upsample_param, given_fields(self.spec)
-        scale = settings.scale if "scale" in given else len(bottoms)
+        scale = scale_of(settings) if "scale" in given else len(bottoms)
         require(0 < scale <= MAX_COUNT and scale % 1 == 0, f"scale must be a positive whole number, but is {scale:g}")
         foreign = ", ".join(sorted(given - (UNPOOLING_FIELDS if len(bottoms) == 2 else {"scale"})))
         require(not foreign, f"with {'two bottoms' if len(bottoms) == 2 else 'one bottom'}, it takes no {foreign}")

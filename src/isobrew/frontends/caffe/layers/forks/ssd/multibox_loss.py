@@ -16,8 +16,7 @@ from isobrew.ir.scalar import FLOAT_MIN, Scalar, constant, maximum, select, to_f
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import BOOL, INT32
 from isobrew.nn import box_coding
-from isobrew.nn.loss_terms import logistic_loss, smooth_l1, smooth_l1_slope
-from isobrew.nn.losses import grand_total
+from isobrew.nn.losses import grand_total, smooth_l1, smooth_l1_slope, weight
 from isobrew.nn.shapes import count
 from isobrew.nn.softmax import softmax
 
@@ -173,7 +172,7 @@ class MultiBoxLoss(Loss):
             p = softmax(scores, 2)
             losses = primitives.map(lambda chosen: -log(maximum(chosen, FLOAT_MIN)), gather(p, 2, labels))
         else:
-            p, losses = primitives.map(sigmoid, scores), sum_of(logistic_loss, scores, targets, axes=[2])
+            p, losses = primitives.map(sigmoid, scores), sum_of(weight, scores, targets, axes=[2])
         call.saved.update(p=p, targets=targets)
         return losses
 
@@ -191,12 +190,7 @@ class MultiBoxLoss(Loss):
         return sum((term for term, counts in terms if counts), constant(0))
 
     def _count(self, is_positive: Tensor) -> Tensor:
-        given = self.spec.loss_param
-        if (
-            given.normalize
-            if given.HasField("normalize") and not given.HasField("normalization")
-            else given.normalization == pb.LossParameter.VALID
-        ):
+        if self.normalization == pb.LossParameter.VALID:
             return grand_total(to_float, is_positive)
         return self.normalizer(is_positive.at(2, 0), is_positive.shape[0])
 

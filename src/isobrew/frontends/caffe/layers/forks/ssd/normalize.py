@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from isobrew.errors import require
+from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir.tensor import Shape, Tensor
@@ -14,6 +15,10 @@ class Normalize(DeviceLayer):
     """y = scale * x / sqrt(sum(x^2) + eps), the sum being over each sample or over the channels at each position."""
 
     keeps_positions = True
+
+    @classmethod
+    def claims(cls, spec: Message) -> bool:
+        return bool(spec.HasField("norm_param") or spec.param or spec.blobs)
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.settings = self.spec.norm_param

@@ -7,7 +7,7 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.layers.base import Call, Parameter, namesake
 from isobrew.frontends.caffe.layers.forks.opencv.resize import Resizing
-from isobrew.frontends.caffe.layers.forks.segnet.upsample import both_sides, given_fields, warn_of_scale
+from isobrew.frontends.caffe.layers.forks.segnet.upsample import both_sides, given_fields, scale_of, warn_of_scale
 from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
@@ -73,7 +73,7 @@ class AscendUpsample(ConvertedUpsample):
 
     def read(self, settings: Message, given: set[str]) -> None:
         self.factors = (settings.stride,) * 2 if "stride" in given else (settings.stride_h, settings.stride_w)
-        self.gain = settings.scale if "scale" in given else 1.0
+        self.gain = scale_of(settings) if "scale" in given else 1.0
 
 
 @namesake("Upsample", Fork.CAFFE_PLUS)
@@ -105,12 +105,12 @@ class PytorchUpsample(ConvertedUpsample):
 
     @classmethod
     def claims(cls, spec: Message) -> bool:
-        has_more = given_fields(spec) & cls.fields - {"scale"} or spec.upsample_param.scale % 1
+        has_more = given_fields(spec) & cls.fields - {"scale"} or scale_of(spec.upsample_param) % 1
         return len(spec.bottom) == 1 and bool(has_more)
 
     def read(self, settings: Message, given: set[str]) -> None:
         self.given_size = both_sides(settings, "upsample_h", "upsample_w")
         if not self.given_size:
-            self.factors = both_sides(settings, "scale_h", "scale_w") or (settings.scale if given else 2,) * 2
-        if given == {"scale"} and settings.scale > 0:
-            warn_of_scale(self, settings.scale)
+            self.factors = both_sides(settings, "scale_h", "scale_w") or (scale_of(settings) if given else 2,) * 2
+        if given == {"scale"} and scale_of(settings) > 0:
+            warn_of_scale(self, scale_of(settings))
