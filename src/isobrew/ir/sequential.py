@@ -16,7 +16,7 @@ FIRST_STATE = 3  # after a While's index, increment and condition
 
 class Step(NamedTuple):
     goes_on: Scalar  # if false, the loop has ended, and the rest has no effect
-    index: Scalar  # into the row; one out of range writes nothing
+    entry: Scalar  # of the row; one out of range writes nothing
     increment: Scalar
     states: Sequence[Scalar]
 

@@ -11,12 +11,13 @@ from isobrew.ir.primitives import coordinate, integers
 from isobrew.ir.scalar import Scalar, bits, convert, maximum, select, to_float, to_int
 from isobrew.ir.sequential import Reader, Step, repeat_while
 from isobrew.ir.tensor import Tensor
-from isobrew.ir.types import BOOL, INT32, INT64
+from isobrew.ir.types import BOOL, INT32, INT64, Kind
 
 from .ranking import best_indices, one_if, rank_keys, sorted_indices
 
 CHOICES = 4  # an object's best candidates, which are found beforehand and in parallel
 BLOCK_BITS = 5  # past those it searches its whole row, skipping blocks of 2^5 that hold nothing better
+KINDS: list[Kind] = ["int", "int", "int", "int", "float"]  # of the states of `_propose`
 
 
 def greedy_matches(overlaps: Tensor, groups: Tensor, group_count: int) -> Tensor:
@@ -42,7 +43,7 @@ def greedy_matches(overlaps: Tensor, groups: Tensor, group_count: int) -> Tensor
     (peaks,) = primitives.fold(lambda peak, overlap: [maximum(peak, overlap)], [0], in_blocks, axes=1)
     tables = sorted_indices(priority), primitives.concatenate(choices, 1), overlaps, peaks
     sizes = (integers((), (), size) for size in (candidates, blocks[1]))
-    holders = repeat_while(_propose, ["int"] * 4 + ["float"], candidates, tables, first, count, *sizes)
+    holders = repeat_while(_propose, KINDS, candidates, tables, first, count, *sizes)
     return primitives.map(lambda holder: to_int(holder) - 1, holders, dtype=INT32)
 
 

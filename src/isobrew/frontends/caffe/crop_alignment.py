@@ -22,7 +22,7 @@ class _Place(NamedTuple):
     step: Fraction = Fraction(1)
 
 
-def align_crops(net: Message, where: Callable[[int], str], is_hed: bool) -> None:
+def align_crops(net: Message, where: Callable[[int], str], is_hed: bool = False) -> None:
     """In HED's nets, or with `align_crops`, gives each Crop without crop_param its offsets. If in doubt, warns."""
     if net.HasField("align_crops") and not net.align_crops:
         return
@@ -35,7 +35,7 @@ def align_crops(net: Message, where: Callable[[int], str], is_hed: bool) -> None
         elif any(offsets):
             warnings.warn(
                 f"{where(index)}: it crops at offset 0, as in BVLC Caffe, where HED's fork would take {offsets}. "
-                'For HED\'s, make "# fork: hed" the first line, or add "align_crops: true"; for BVLC\'s, "# fork: bvlc"',
+                'For HED\'s, make "# fork: hed" the first line or add "align_crops: true"; else "# fork: bvlc"',
                 ModelWarning,
                 stacklevel=2,
             )

@@ -110,7 +110,8 @@ def test_fields_that_forks_type_otherwise_keep_their_first_form_for_scripts():
     layer = caffe_pb2.LayerParameter(upsample_param={"scale": 2})
     layer.transform_param.resize_param.height = 3
     assert "scale: 2\n" in str(layer)
-    text = "layer { transform_param { resize_param { height: 1 } resize_param { height: 2 } } upsample_param { scale: 1.5 } }"
+    text = """layer {
+        transform_param { resize_param { height: 1 } resize_param { height: 2 } } upsample_param { scale: 1.5 } }"""
     first, second = parse_net(text * 2, "net").net.layer
     assert first == second
     assert (first.transform_param.resize_param.height, first.upsample_param.real_scale) == (1, 1.5)

@@ -10,7 +10,8 @@ _CANDIDATES = re.compile(r"\b(?:resize|upsample)_param\b")
 
 def respelled(text: str, root: Any) -> str:
     """MobileNet-YOLO repeats SSD's `resize_param`, and converters write a float as Upsample's `scale`."""
-    pieces, copied, has_resizing = [], 0, False
+    pieces: list[str] = []
+    copied, has_resizing = 0, False
     for field in scan(text, root) if _CANDIDATES.search(text) else ():
         key, prefix = (field.message.name, field.name), ""
         if field.name == "transform_param":

@@ -47,6 +47,7 @@ def _accumulate(call: Call, index: int, decay: float, term: Tensor) -> None:
     """A pass has one term for each statistic, so a later group's is joined to the earlier ones'."""
     if index in call.terms:
         earlier_decay, earlier = call.terms[index]
+        assert not callable(earlier_decay)
         term = primitives.map(lambda old, new: fma(old, decay, new), earlier, reshape(term, earlier.shape))
         call.accumulate(index, earlier_decay * decay, term)
     else:

@@ -16,7 +16,7 @@ from isobrew.ir.scalar import FLOAT_MIN, Scalar, constant, maximum, select, to_f
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import BOOL, INT32
 from isobrew.nn import box_coding
-from isobrew.nn.losses import grand_total, smooth_l1, smooth_l1_slope, weight
+from isobrew.nn.losses import grand_total, sigmoid_cross_entropy, smooth_l1, smooth_l1_slope
 from isobrew.nn.shapes import count
 from isobrew.nn.softmax import softmax
 
@@ -172,7 +172,7 @@ class MultiBoxLoss(Loss):
             p = softmax(scores, 2)
             losses = primitives.map(lambda chosen: -log(maximum(chosen, FLOAT_MIN)), gather(p, 2, labels))
         else:
-            p, losses = primitives.map(sigmoid, scores), sum_of(weight, scores, targets, axes=[2])
+            p, losses = primitives.map(sigmoid, scores), sum_of(sigmoid_cross_entropy, scores, targets, axes=[2])
         call.saved.update(p=p, targets=targets)
         return losses
 

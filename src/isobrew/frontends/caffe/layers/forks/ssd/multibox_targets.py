@@ -69,7 +69,7 @@ def match(settings: Message, candidates: Sequence[Tensor], objects: Objects, ima
         return by_group if by_group.shape[0] == 1 else gather(by_group, 0, reshape(groups, (rows, 1)))
 
     def crosses(box: Sequence[Scalar]) -> Scalar:
-        return functools.reduce(Scalar.__or__, map(is_outside, box)) & settings.ignore_cross_boundary_bbox
+        return functools.reduce(Scalar.__or__, map(is_outside, box)) & bool(settings.ignore_cross_boundary_bbox)
 
     def overlap(group: Scalar, *corners: Scalar) -> Scalar:
         found = box_coding.overlap(corners[:4], corners[4:])
