@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from layer_support import Case, apply, build, check_bits, run_pass
+from layer_support import Case, apply, build, check_bits, input_layer, run_pass
 from support import open_or_skip
 
+import caffe
 from isobrew import InputError, ModelError
-from isobrew.frontends.caffe.train.gradients import Gradients
-from isobrew.frontends.caffe.train.monitor import FaultMonitor
 
 IMAGES, PRIORS, CLASSES = 3, 90, 4
 VARIANCES = np.float32([0.1, 0.1, 0.2, 0.2])
@@ -120,9 +119,27 @@ def test_the_same_bits_even_with_nan(device, settings):
     check_bits(loss_case(settings, [arrays[0].shape, arrays[1].shape, *arrays[2:]]), device)
 
 
-def test_training_stays_one_program():
-    net = build(loss_case("", bottoms()))
-    assert Gradients(net, FaultMonitor(net, 1)).is_one_program
+def test_a_solver_has_one_program_for_any_number_of_objects_and_leaves_their_blob_as_it_was(tmp_path):
+    names, start = ["locations", "scores", "priors", "objects"], bottoms()
+    net = "".join(input_layer(name, array.shape) for name, array in zip(names, start, strict=True))
+    net += 'layer { name: "bias" type: "Bias" bottom: "scores" top: "biased" }'
+    for name in "first", "second":  # as in RefineDet, so that a Split reads the objects
+        net += f"""layer {{ name: "{name}" type: "MultiBoxLoss" bottom: ["locations", "biased", "priors", "objects"]
+            top: "{name}" multibox_loss_param {{ num_classes: {CLASSES} code_type: CENTER_SIZE }} }}"""
+    (tmp_path / "solver").write_text(f'lr_policy: "fixed" base_lr: 0 net_param {{ {net} }}', "utf-8")
+    solver, programs = caffe.get_solver(str(tmp_path / "solver")), set()
+    for arrays in (bottoms(rows, seed=rows) for rows in (7, 1, 20, 5)):
+        for name, array in zip(names, arrays, strict=True):
+            solver.net.blobs[name].reshape(*array.shape)
+            solver.net.blobs[name].data[...] = array
+        solver.step(1)
+        loss, _, slopes = expected(arrays)
+        np.testing.assert_allclose(solver.net.blobs["second"].data, loss, rtol=1e-5)
+        np.testing.assert_allclose(solver.net.blobs["biased"].diff, 2 * slopes, rtol=1e-4, atol=1e-6)
+        for name in "objects", "objects_objects_0_split_1":
+            np.testing.assert_array_equal(solver.net.blobs[name].data, arrays[3], strict=True)
+        programs.update(solver._isobrew_solver.gradients.function.latest_variants())
+    assert len(programs) == 1
 
 
 @pytest.mark.parametrize(

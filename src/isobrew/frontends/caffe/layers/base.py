@@ -188,6 +188,7 @@ class Layer(Traits):
 class DeviceLayer(Layer):
     arithmetic: Arithmetic = DEFAULT  # its net's
     labels: ClassVar[int | None] = None  # the bottom that a script may change between the passes, as Caffe allows
+    padded_bottom: ClassVar[int | None] = None  # one of shape (1, 1, rows, n), in which more rows of -1 change nothing
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         """Reads and checks the settings, once, and says which parameters the layer has."""

@@ -20,6 +20,7 @@ from isobrew.runtime.tracer import Slot, Tracer
 from isobrew.runtime.variable import Variable
 
 from .monitor import FaultMonitor
+from .padding import Padding, Unpadding
 
 EMPTY_SUM = -0.0  # adding to this changes no bit, not even the sign of a zero
 
@@ -79,9 +80,11 @@ class Gradients:
         for step in self._device_steps:
             step.held = {k: Held(Storage(), self._passes) for k, decay in step.decays.items() if callable(decay)}
         self._holding = [step for step in self._device_steps if step.held]
+        self.padding = padding = Padding(net)
+        program = [_WeighLosses(net, self._device_steps), padding, Traced(self._trace), Unpadding(padding)]
         operations: list[Operation] = []
         for on_host, group in itertools.groupby(steps, key=lambda step: step.on_host):
-            operations += group if on_host else [_WeighLosses(net, self._device_steps), Traced(self._trace)]
+            operations += group if on_host else program
         host_takes_part = any(
             (step.runs_backward and (step.bottoms or step.parameters)) or (step.bottoms and any(step.loss_weights))
             for step in steps
@@ -114,9 +117,14 @@ class Gradients:
 
         With `readable`, every blob can be read afterwards.
         """
-        net = self._net
-        net.begin_pass()
-        for stage in self.function.stages(net.device()):
+        self._net.begin_pass()
+        try:
+            yield from self._run(readable, groups)
+        finally:
+            self.padding.undo()
+
+    def _run(self, readable: bool, groups: Sequence[Sequence[Storage]]) -> Generator[None, None, None]:
+        for stage in self.function.stages(self._net.device()):
             if isinstance(stage, HostCall):
                 stage.run()
                 continue

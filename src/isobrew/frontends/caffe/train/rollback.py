@@ -62,6 +62,7 @@ class Rollback:
     def undo(self, solver: TrainingState) -> None:
         """Does nothing if the iteration has ended. It may be repeated, should it be interrupted itself."""
         start = self._start
+        solver.gradients.padding.undo()
         if start and start.iteration == solver.iter:
             solver.net.debug_info = False
             solver.net.forget_state()  # also that of shapes which the iteration was the first to have

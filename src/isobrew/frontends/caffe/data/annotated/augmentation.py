@@ -23,7 +23,7 @@ from .sampling import Sampler
 FIELDS = {
     *("scale", "mirror", "crop_size", "mean_file", "mean_value", "force_color", "force_gray", "use_gpu_transform"),
     *("crop_h", "crop_w", "resize_param", "noise_param", "distort_param", "expand_param", "emit_constraint"),
-    "cvt_bgr2rgb",
+    *("further_resize_param", "cvt_bgr2rgb"),
 }
 DRAWS = Geometry.DRAWS + Distortions.DRAWS + 1  # for each picture; the last chooses the interpolation
 BATCHES_OF_A_SIZE = 10  # with several resize_params

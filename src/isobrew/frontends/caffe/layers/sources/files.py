@@ -21,7 +21,7 @@ from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.limits import MAX_COUNT, within
 
 OLD_TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
-SSD_PICTURE_FIELDS = {"resize_param", "noise_param", "crop_h", "crop_w", "cvt_bgr2rgb"}
+SSD_PICTURE_FIELDS = {"resize_param", "further_resize_param", "noise_param", "crop_h", "crop_w", "cvt_bgr2rgb"}
 SSD_OBJECT_FIELDS = {"emit_constraint", "distort_param", "expand_param"}
 SEGMENTATION_FIELDS = ("scale_factors", "crop_height", "crop_width", "label_type", "ignore_label")
 # Those of transform_param and image_data_param that only some layers have.

@@ -37,7 +37,7 @@ class MultiBoxLoss(Loss):
     Only the first two get gradients. Inside, tensors are (images, priors, classes or sets of locations).
     """
 
-    bottom_count = (4, 6)
+    bottom_count, padded_bottom = (4, 6), 3
 
     def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
         settings = self.settings = self.spec.multibox_loss_param
