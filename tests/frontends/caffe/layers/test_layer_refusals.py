@@ -68,7 +68,7 @@ REFUSED = [
     (Case("ROIPooling", "roi_pooling_param { pooled_h: 1 pooled_w: 1 }", [IMAGES, (2, 4)]), "regions"),
     (Case("PSROIPooling", "", [IMAGES, (2, 5)]), "spatial_scale"),
     (Case("Proposal", "proposal_param { ratio: 1 scale: 8 }", [IMAGES, IMAGES, (1, 4)]), "one image"),
-    (Case("MultiBoxLoss", "multibox_loss_param { num_classes: 2 }"), "SSD's training"),
+    (Case("MultiBoxLoss", "multibox_loss_param { num_classes: 2 }"), "4 to 6 bottom"),
     (Case("Data", 'data_param { source: "db" batch_size: 1 } transform_param { expand_param {} }', ()), "SSD's expand"),
     (Case("PriorBox", "", [IMAGES] * 2), "min_size"),
     (Case("PriorBox", "prior_box_param { min_size: 2 max_size: 2 }", [IMAGES] * 2), "max_size"),

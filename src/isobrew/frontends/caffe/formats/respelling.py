@@ -18,7 +18,7 @@ def respelled(text: str, root: Any) -> str:
             has_resizing = False
         elif key == ("TransformationParameter", "resize_param"):
             prefix, has_resizing = "further_" * has_resizing, True
-        elif key == ("UpsampleParameter", "scale") and re.search(r"\.|\d[eEfF]", "".join(field.words[2:])):
+        elif key == ("UpsampleParameter", "scale") and re.search(r"\.|\d[eEfF]|[nN]", "".join(field.words[2:])):
             prefix = "real_"
         pieces += text[copied : field.start], prefix
         copied = field.start
