@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, TensorProto, defs, helper, shape_inference
+from onnx import AttributeProto, TensorProto, defs, helper
 
 from isobrew.errors import ModelError, error_context, require
 from isobrew.ir.types import Array
@@ -13,10 +13,10 @@ from isobrew.ir.types import Array
 from .file import TYPES, Type, read_model, read_tensor, type_name
 from .operator import OPERATORS, OnnxNode
 from .operators.shapes import IN_BRANCHES, Branch
+from .schemas import STANDARD_DOMAINS, has_signature, operator_key, result_codes, schema_of
 
 FIRST_OPSET = 7  # before it, operators did not broadcast as NumPy does
 FIRST_VERSIONS = {"Resize": 11}  # of operators that have changed their meaning since
-STANDARD_DOMAINS = ("", "ai.onnx")
 CONSTANT_TYPES = {
     "value": None,
     "value_float": np.float32,
@@ -128,13 +128,14 @@ class CheckedModel:
         if is_typed and proto.op_type == "If":
             self._read_if(proto, name, where)
             return
-        codes = self._result_codes(proto) if is_typed else {}
+        codes = result_codes(proto, self._opset, self._codes) if is_typed else {}
         outputs = [output for output in proto.output if output]
         for output in outputs:
             self._define(output, codes.get(output, TensorProto.UNDEFINED) if is_typed else None, place)
         if not is_typed or not all(output in self.types for output in outputs):
             return
-        schema = defs.get_schema(proto.op_type, self._opset)
+        kind = operator_key(proto)
+        schema = schema_of(kind, self._opset)
         attributes = {key: self._value(a.default_value) for key, a in schema.attributes.items()}
         attributes |= {attribute.name: self._value(attribute) for attribute in proto.attribute}
         if proto.op_type == "Constant":
@@ -142,17 +143,15 @@ class CheckedModel:
             self.constants[outputs[0]] = np.asarray(attributes[key], CONSTANT_TYPES[key])
             return
         require(outputs and all(proto.output[: len(outputs)]), "one of its outputs has no name")
-        roles = {k: i.name for k, i in enumerate(schema.inputs) if i.name in OPERATORS[proto.op_type].static_inputs}
+        roles = {k: i.name for k, i in enumerate(schema.inputs) if i.name in OPERATORS[kind].static_inputs}
         static_inputs = {roles[k]: given for k, given in enumerate(proto.input) if given and k in roles}
         operands = ["" if k in roles else given for k, given in enumerate(proto.input)]
         version, result_type = schema.since_version, self.types[outputs[0]]
-        floats_only = OPERATORS[proto.op_type].floats_only
+        floats_only = OPERATORS[kind].floats_only
         if floats_only and result_type.kind != "f" and (setting := floats_only(attributes)):
             self.lacks(f"{proto.op_type} of {result_type} with {setting}", place)
             return
-        node = OnnxNode(
-            name, proto.op_type, version, where, inputs, outputs, attributes, static_inputs, operands, result_type
-        )
+        node = OnnxNode(name, kind, version, where, inputs, outputs, attributes, static_inputs, operands, result_type)
         node.later_types = [self.types[output] for output in outputs[1:]]
         self.nodes.append(node)
 
@@ -191,17 +190,16 @@ class CheckedModel:
             )
 
     def _lacking(self, proto: onnx.NodeProto) -> Iterator[str]:
-        kind = proto.op_type
-        if proto.domain not in STANDARD_DOMAINS:
-            yield f"operator {kind} of the domain {proto.domain}"
+        kind = operator_key(proto)
+        if proto.domain not in STANDARD_DOMAINS and kind not in OPERATORS:
+            yield f"operator {proto.op_type} of the domain {proto.domain}"
         elif kind == "Constant":
             yield from (f"Constant with {a.name}" for a in proto.attribute if a.name not in CONSTANT_TYPES)
         elif kind not in OPERATORS:
             yield f"operator {kind}"
         else:
-            require(defs.has(kind, self._opset), f"opset {self._opset} does not have this operator")
-            schema, operator = defs.get_schema(kind, self._opset), OPERATORS[kind]
-            first = FIRST_VERSIONS.get(kind, FIRST_OPSET)
+            schema, operator = schema_of(kind, self._opset), OPERATORS[kind]
+            first = 0 if has_signature(kind, self._opset) else FIRST_VERSIONS.get(kind, FIRST_OPSET)
             if self._opset < first and schema.since_version != defs.get_schema(kind, first).since_version:
                 yield f"operator {kind} before opset {first}"
             for attribute in proto.attribute:
@@ -216,16 +214,6 @@ class CheckedModel:
                 yield from (f"{kind} with {other} in a branch" for other in inner if other not in IN_BRANCHES)
             extra = zip(schema.outputs[operator.outputs :], proto.output[operator.outputs :], strict=False)
             yield from (f"{kind}'s output {formal.name}" for formal, output in extra if output)
-
-    def _result_codes(self, proto: onnx.NodeProto) -> dict[str, int]:
-        """The schema checks the attributes, and the number and types of the inputs."""
-        given = {name: helper.make_tensor_type_proto(self._codes[name] or 0, None) for name in proto.input if name}
-        schema, opsets = defs.get_schema(proto.op_type, self._opset), [helper.make_opsetid("", self._opset)]
-        try:
-            found = shape_inference.infer_node_outputs(schema, proto, given, opset_imports=opsets)
-        except (onnx.checker.ValidationError, shape_inference.InferenceError, ValueError, RuntimeError) as error:
-            raise ModelError(" ".join(str(error).split())) from None
-        return {name: stated.tensor_type.elem_type for name, stated in found.items()}
 
     def _value(self, attribute: AttributeProto) -> Any:
         require(not attribute.ref_attr_name, f'its attribute "{attribute.name}" refers to a function\'s')
