@@ -6,7 +6,7 @@ from enum import Enum
 from .errors import ModelError
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_HEAD_SIZE = 1 << 16
+HEAD_SIZE = 1 << 16
 
 
 class Kind(Enum):
@@ -25,6 +25,7 @@ class Kind(Enum):
     WEIGHTS = "a binary weights file (caffemodel)"
     STATE = "a solver state (solverstate)"
     BLOB = "a single array (binaryproto)"
+    ONNX = "an ONNX model"
     BINARY = "a binary file"
 
     @property
@@ -34,6 +35,7 @@ class Kind(Enum):
 
 _VARINT = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 _CONTROL_CHARACTER = rb"[\x00-\x08\x0e-\x19]"
+_ONNX_WIRE_TYPES = {1: 0, 2: 2, 3: 2, 4: 2, 5: 0, 6: 2, 7: 2, 8: 2}  # of ModelProto's first fields
 
 # The first match wins. Binary messages are known by the tags of their first fields.
 _BINARY_STARTS = [
@@ -55,10 +57,26 @@ _TEXT_MARKS = [
 ]
 
 
+def _starts_as_onnx(head: bytes) -> bool:
+    """ONNX starts as a solverstate does. Only ONNX goes on to a message in field 7 or 8: its graph or its opsets."""
+    position = 0
+    while field := re.compile(rb"(?s)(.)(" + _VARINT + rb")").match(head, position):
+        number, wire_type = divmod(field[1][0], 8)
+        if wire_type != _ONNX_WIRE_TYPES.get(number) or (position == 0) != (number == 1):
+            return False
+        if number >= 7:
+            return True
+        length = sum((byte & 0x7F) << 7 * k for k, byte in enumerate(field[2])) if wire_type else 0
+        position = min(field.end() + length, len(head))
+    return False
+
+
 def identify(content: bytes) -> Kind:
     """A guess from how a file starts. Good enough to word an error, not to refuse a file."""
-    head = content[:_HEAD_SIZE].removeprefix(b"\xef\xbb\xbf")
+    head = content[:HEAD_SIZE].removeprefix(b"\xef\xbb\xbf")
     if re.search(_CONTROL_CHARACTER, head):
+        if _starts_as_onnx(head):
+            return Kind.ONNX
         return next((kind for kind, start in _BINARY_STARTS if re.match(start, head)), Kind.BINARY)
     return next((kind for kind, mark in _TEXT_MARKS if re.search(mark, head)), Kind.TEXT)
 

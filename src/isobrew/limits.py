@@ -9,7 +9,7 @@ from .errors import DeviceError, ModelError
 MAX_TEXT_BYTES = 2**24  # of a prototxt, which is parsed in Python
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_LAYERS = 100_000
-MAX_NESTING = 32  # of groups in an HDF5 file
+MAX_NESTING = 32  # of groups in an HDF5 file, and of sub-graphs and functions in an ONNX model
 MAX_ELEMENTS = 2**31 - 1  # kernels index a value with 32-bit integers
 MAX_PIXELS = 2**30  # of an image file, as in OpenCV
 MAX_AXES = 32

@@ -1,10 +1,12 @@
 """`isobrew.load`: a net for inference that keeps only the outputs asked for."""
 
+import copy
 import importlib.util
 import os
 import pickle
+import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,13 +17,14 @@ from .devices import open_device
 from .devices.base import Device
 from .errors import Error, InputError, ModelError, explaining_memory, passing_timeouts
 from .extras import needs
-from .files import StrPath
+from .files import StrPath, open_model_file
 from .frontends.caffe.formats.schema import pb
 from .frontends.caffe.net.net import Net
 from .frontends.caffe.net.weights import load_weights
 from .frontends.caffe.net.wiring import select_layers
-from .frontends.graph import Graph
+from .frontends.graph import Container, Graph
 from .frontends.inputs import converted, exactly
+from .identify import HEAD_SIZE, Kind, identify
 from .ir.arithmetic import choose_arithmetic
 from .ir.float_mode import default_float_mode
 from .ir.types import Array, DType
@@ -29,7 +32,12 @@ from .locks import ProcessLock, cached_property
 from .runtime.variable import Variable
 from .version import __version__
 
+if TYPE_CHECKING:
+    from .frontends.onnx.file import Source
+
 EXACT_IN_FLOAT64 = 2**53
+MAX_OVERRIDING = 4  # graphs kept for the sets of initializers that calls override
+_REBUILT = "_net", "_keep", "_lock", "_overriding"
 
 
 class TensorType(NamedTuple):
@@ -52,6 +60,7 @@ class Model:
         self._path, self._device, self._threads = net.path, net.device().name, threads
         self._arithmetic = net.arithmetic.name
         self._declared = {name: net.variables[name].shape for name in net.inputs}
+        self._containers = frozenset(name for name, each in net.variables.items() if isinstance(each, Container))
         self._outputs = tuple([outputs] if isinstance(outputs, str) else net.outputs if outputs is None else outputs)
         if not self._outputs:
             raise ModelError(f"{net.path} has no outputs: name the blobs to return")
@@ -85,6 +94,10 @@ class Model:
     def _keep(self) -> frozenset[Variable]:
         return frozenset(self._net.variables[name] for name in self._outputs)
 
+    @cached_property
+    def _overriding(self) -> dict[frozenset[str], "Model"]:
+        return {}
+
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
         """Each input's name, and the shape that the definition gives it, with a guess for what ONNX leaves open."""
@@ -114,7 +127,7 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock.own():
-            state = {name: value for name, value in vars(self).items() if name not in ("_net", "_keep", "_lock")}
+            state = {name: value for name, value in vars(self).items() if name not in _REBUILT}
             if "_net" in vars(self):
                 state |= {"_recipe": pickle.dumps(self._net.recipe(), pickle.HIGHEST_PROTOCOL), "_version": __version__}
             return state
@@ -126,11 +139,13 @@ class Model:
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
         net, given = self._net, dict(zip(self._declared, arrays, strict=False)) | named
         if len(arrays) + len(named) != len(self._declared) or given.keys() != self._declared.keys():
-            got = ", ".join([f"{len(arrays)} by position"] * bool(arrays) + list(named)) or "none"
-            raise InputError(f"{net.path} takes the input(s) {', '.join(self._declared) or 'none'}, but got {got}")
+            return self._call_with_other_inputs(arrays, named)
+        held = {name: self._as_contents(name, given.pop(name)) for name in self._containers if name in given}
         inputs = {name: self._as_input(name, array) for name, array in given.items()}
         with self._lock.own():
             self._calls = call = self._calls + 1
+            for name, value in held.items():
+                self._container(name).value = value
             for name, array in inputs.items():
                 net.variables[name].reshape(*array.shape)
                 net.variables[name].storage.send(net.device(), array)
@@ -143,6 +158,45 @@ class Model:
                 raise Error(f"{net.path} was called again within this call, by a Python layer or a signal's handler")
         return outputs
 
+    def _call_with_other_inputs(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Array]:
+        """An ONNX model's optional input may be left out, and an initializer that it lists as an input may be given."""
+        net, rest = self._net, list(self._declared)[len(arrays) :]
+        if absent := [name for name in rest if name in self._containers and name not in named]:
+            if all(self._container(name).is_optional for name in absent):
+                return self(*arrays, **named, **dict.fromkeys(absent))
+        elif overridden := frozenset(net.overridable.keys() & named.keys()):
+            with self._lock.own(), default_float_mode():
+                models = self._overriding
+                models[overridden] = other = models.pop(overridden, None) or self._overridden(overridden)
+                if len(models) > MAX_OVERRIDING:
+                    del models[next(iter(models))]
+            return other(*arrays, **named)
+        got = ", ".join([f"{len(arrays)} by position"] * bool(arrays) + list(named)) or "none"
+        raise InputError(f"{net.path} takes the input(s) {', '.join(self._declared) or 'none'}, but got {got}")
+
+    def _overridden(self, names: frozenset[str]) -> "Model":
+        return Model(self._net.overriding(names), self._outputs, self._threads)
+
+    def _container(self, name: str) -> Container:
+        variable = self._net.variables[name]
+        assert isinstance(variable, Container)
+        return variable
+
+    def _as_contents(self, name: str, given: Any) -> Array | list[Array] | None:
+        def on_host(each: Any) -> Array:
+            array = self._converted(name, each)
+            if not isinstance(array, np.ndarray):
+                raise InputError(f'input "{name}" is a sequence or an optional, so it takes arrays on the host')
+            return array
+
+        if given is None and self._container(name).is_optional:
+            return None
+        if not self._container(name).is_sequence:
+            return on_host(given)
+        if not isinstance(given, list | tuple):
+            raise InputError(f'input "{name}" is a sequence, so it takes a list of arrays')
+        return [on_host(each) for each in given]
+
     def _forward(self, inputs: Mapping[str, Any], on_host: bool) -> dict[str, Any]:
         try:
             self._net.forward(keep=self._keep)
@@ -153,6 +207,8 @@ class Model:
 
     def _output(self, name: str, on_host: bool) -> Any:
         blob, device = self._net.variables[name], self._net.device()
+        if isinstance(blob, Container):
+            return [each.copy() for each in blob.value] if isinstance(blob.value, list) else copy.copy(blob.value)
         if on_host:
             return blob.storage.copy(blob.shape)
         return device.export(blob.storage.place(device, blob.shape)).reshape(blob.shape)
@@ -187,15 +243,28 @@ class Model:
         return converted(array, held, name)
 
 
-def is_onnx(model: StrPath) -> bool:
-    return os.fspath(model).lower().endswith(".onnx")
+def is_onnx(model: "Source") -> bool:
+    """By its suffix, or else by how it starts. A model in memory can be nothing else."""
+    if not isinstance(model, str | os.PathLike):
+        protos = [sys.modules["onnx"].ModelProto] if "onnx" in sys.modules else []
+        if not isinstance(model, (bytes, bytearray, memoryview, *protos)):
+            raise ModelError(
+                f"a model is a path, or an ONNX model as bytes or a ModelProto, not {type(model).__name__}"
+            )
+        return True
+    if os.fspath(model).lower().endswith(".onnx"):
+        return True
+    if not os.path.isfile(model):  # a pipe can be read only once
+        return False
+    with open_model_file(model) as file:
+        return identify(file.read(HEAD_SIZE)) is Kind.ONNX
 
 
 @passing_timeouts()
 @explaining_memory()
 @default_float_mode()  # settings are rounded as they are parsed
 def open_net(
-    model: StrPath,
+    model: "Source",
     weights: StrPath | None,
     device: Device,
     *,
@@ -206,12 +275,14 @@ def open_net(
     chosen = choose_arithmetic(arithmetic)
     if is_onnx(model):
         if weights is not None:
-            raise ModelError(f"{os.fspath(model)} holds its own weights, so {os.fspath(weights)} cannot be used")
+            name = os.fspath(model) if isinstance(model, str | os.PathLike) else "an ONNX model"
+            raise ModelError(f"{name} holds its own weights, so {os.fspath(weights)} cannot be used")
         if not importlib.util.find_spec("onnx"):
             raise Error(needs("an .onnx file", "onnx"))
         from .frontends.onnx.graph import OnnxGraph
 
         return OnnxGraph.read(model, device, chosen)
+    assert isinstance(model, str | os.PathLike)
     definition, state = read_net(model, weights), pb.NetState(phase=pb.TEST)
     for spec, where in select_layers(definition, state):
         if spec.type == "Python" and not allow_python:
@@ -226,7 +297,7 @@ def open_net(
 
 
 def load(
-    model: StrPath,
+    model: "Source",
     weights: StrPath | None = None,
     *,
     device: str | None = None,
@@ -235,7 +306,7 @@ def load(
     allow_python: bool = False,
     arithmetic: str | None = None,
 ) -> Model:
-    """Loads a prototxt in the TEST phase, or an .onnx file.
+    """Loads a prototxt in the TEST phase, or an ONNX model: its file, its bytes or a ModelProto.
 
     Without `weights`, a prototxt's parameters come from their fillers with seed 0. `device`, `threads` and `arithmetic`
     default to ISOBREW_DEVICE, ISOBREW_THREADS and ISOBREW_ARITHMETIC. `outputs` names the blobs to return, by default

@@ -46,7 +46,7 @@ def onnx_excerpt(flow: Flow, shapes: dict[Activation, Shape], outputs: Sequence[
 
     from isobrew.frontends.onnx.file import read_model, read_tensor
 
-    model, given = read_model(flow.net.path), {value.blob: shape for value, shape in shapes.items()}
+    model, given = read_model(flow.net.path)[0], {value.blob: shape for value, shape in shapes.items()}
     needed, nodes = {value.blob for value in outputs}, []
     for node in reversed(model.graph.node):
         if any(name in needed and name not in given for name in node.output):

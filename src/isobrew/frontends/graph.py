@@ -3,14 +3,14 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
 from isobrew.devices.base import Device
-from isobrew.errors import InputError, error_context
+from isobrew.errors import Error, InputError, error_context
 from isobrew.ir.arithmetic import Arithmetic
 from isobrew.ir.tensor import Shape, Tensor
-from isobrew.ir.types import Real
+from isobrew.ir.types import Array, DType, Real
 from isobrew.runtime.function import Function, Operation
 from isobrew.runtime.shape_function import ShapeFunction
 from isobrew.runtime.storage import ChangeCount, Storage
@@ -18,6 +18,15 @@ from isobrew.runtime.tracer import Check, Tracer
 from isobrew.runtime.variable import Variable
 
 from .traits import Traits
+
+
+class Container(Variable):
+    """An ONNX sequence or optional, which the host holds. Its storage only tells the type of its tensors."""
+
+    def __init__(self, kinds: tuple[str, ...], real: Real, dtype: DType) -> None:
+        super().__init__((), real, dtype=dtype)
+        self.is_optional, self.is_sequence = "optional" in kinds, "sequence" in kinds
+        self.value: Array | list[Array] | None = None  # replaced, and never changed in place
 
 
 class Step(Operation):
@@ -29,7 +38,6 @@ class Step(Operation):
     traits: Traits
     input_names: Sequence[str] = ()
     output_names: Sequence[str]
-    outputs: Sequence[Variable]
     is_input = False  # then the caller fills its outputs
     is_view = False  # then its outputs share its first input's storage
 
@@ -88,6 +96,8 @@ class Graph:
         self.variables: dict[str, Variable] = {}
         self.inputs: list[str] = []
         self.outputs: list[str] = []
+        self.overridable: dict[str, DType] = {}  # constants that a caller may give as inputs
+        self.shaped_by_data: Collection[Step] = ()  # which `reshape` leaves out, since only a pass tells their shapes
         self.parameter_changes = ChangeCount()
         self.functions: dict[tuple[Any, ...], Function] = {}
         self.shape_functions: dict[tuple[Step, ...], ShapeFunction] = defaultdict(ShapeFunction)
@@ -140,6 +150,19 @@ class Graph:
     def stated_axes(self, name: str) -> tuple[int | str | None, ...] | None:
         """What the file says of a variable's shape. A prototxt gives only the sizes to start from."""
         return (None,) * len(self.variables[name].shape)
+
+    def is_in_file(self, name: str) -> bool:
+        """Whether the model's file has a variable by that name, unlike one inside an ONNX function."""
+        return True
+
+    def require_tensors(self, names: Iterable[str], user: str) -> None:
+        for name in names:
+            if isinstance(self.variables[name], Container):
+                raise Error(f'{self.path}: "{name}" is a sequence or an optional, and {user} takes only tensors')
+
+    def overriding(self, names: Collection[str]) -> "Graph":
+        """The graph that takes those of `overridable` as inputs too."""
+        raise NotImplementedError
 
     def recipe(self) -> Callable[[Device], "Graph"]:
         """What makes this graph again, as it now stands. It can be pickled, and reads no model file."""

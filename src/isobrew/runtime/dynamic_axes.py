@@ -9,8 +9,14 @@ from isobrew.ir.tensor import Shape
 from .variable import Variable
 
 
+class DynamicVariable(Variable):
+    """Its writer can say which axes will vary, so that their first extents need no variant of their own."""
+
+    varying: frozenset[int] = frozenset()
+
+
 class ShapeHistory:
-    """An axis counts as dynamic once it has been seen with two extents."""
+    """An axis counts as dynamic once it has been seen with two extents, or is said to vary."""
 
     def __init__(self) -> None:
         self._extents: dict[Variable, list[int | None]] = {}
@@ -23,7 +29,8 @@ class ShapeHistory:
         self._extents[variable] = known = [
             n if n == old else None for n, old in zip(variable.shape, known, strict=True)
         ]
-        return [old is None for old in known]
+        varying = variable.varying if isinstance(variable, DynamicVariable) else ()
+        return [old is None or axis in varying for axis, old in enumerate(known)]
 
 
 class InputShapes:

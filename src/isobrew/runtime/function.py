@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 
@@ -21,6 +20,8 @@ class Operation:
     name = ""
     on_host = False
     inputs: Sequence[Variable] = ()
+    outputs: Sequence[Variable] = ()
+    awaited: Sequence[Variable] = ()  # inputs whose contents tracing reads, so an earlier program must write them
 
     def trace(self, tracer: Tracer) -> None:
         """Traces an operation of the device."""
@@ -57,6 +58,19 @@ class _DeviceStage:
         return tracer
 
 
+def _groups(operations: Sequence[Operation]) -> list[list[Operation]]:
+    """Runs of host calls, and runs of operations that can be one program."""
+    groups: list[list[Operation]] = []
+    written: set[Variable] = set()
+    for operation in operations:
+        if not groups or operation.on_host != groups[-1][0].on_host or not written.isdisjoint(operation.awaited):
+            groups.append([])
+            written.clear()
+        groups[-1].append(operation)
+        written.update(operation.outputs)
+    return groups
+
+
 class Function:
     def __init__(
         self,
@@ -73,10 +87,9 @@ class Function:
         self._options = parameters_are_constant, fuse
         self._stages: list[HostCall | _DeviceStage] = []
         later = list(operations)
-        for on_host, grouped in itertools.groupby(operations, key=lambda operation: operation.on_host):
-            group = list(grouped)
+        for group in _groups(operations):
             later = later[len(group) :]
-            if on_host:
+            if group[0].on_host:
                 self._stages += [HostCall(operation, results is None) for operation in group]
             else:
                 read_later = (variable for operation in later for variable in operation.inputs)

@@ -1,39 +1,100 @@
 """Divides a model's nodes into constants, those that follow from shapes, and those that work on data."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Iterable, Sequence
 
-from isobrew.errors import error_context
+import numpy as np
+
+from isobrew.errors import ModelError, error_context, require
 from isobrew.ir.arithmetic import Arithmetic
 from isobrew.ir.tensor import Value
 from isobrew.ir.types import Array
 
 from .applying import apply_rule
-from .checking import CheckedModel
+from .bodies import Body, all_nodes, bodies_of, identity
+from .host_operator import HOST_RULES, HostNodeCall, one_number
 from .host_values import on_reference, require_indices
 from .operator import OPERATORS, NodeCall, OnnxNode
+from .reading import CheckedModel
+
+
+def branch_of(node: OnnxNode, condition: Array) -> Body:
+    branch: Body = node.attributes["then_branch" if one_number(condition, "cond") else "else_branch"]
+    return branch
 
 
 class Folded:
     def __init__(self, model: CheckedModel, arithmetic: Arithmetic) -> None:
-        self.constants, self.arithmetic = dict(model.constants), arithmetic
-        self.on_device: list[OnnxNode] = []
+        self.constants, self.arithmetic, self._containers = dict(model.constants), arithmetic, model.containers
+        self.types = model.types
+        self.on_data: dict[Body, list[OnnxNode]] = {}
         self.static_inputs = _static_inputs(model)
-        self.given: dict[str, Array] = {}  # the static inputs' values
         self.makers: dict[str, OnnxNode] = {}  # of the tensors that follow from shapes
-        # For each tensor that may vary from one trace to the next: the variables whose shapes decide it.
-        self._measured: dict[str, tuple[str, ...]] = dict.fromkeys(self.static_inputs, ())
-        for node in model.nodes:
-            if self.constants.keys() >= set(node.inputs):
-                with error_context(node.where):
-                    self.constants.update(zip(node.outputs, self._fold(node), strict=True))
-            elif OPERATORS[node.type].reads_only_shapes or all(name in self for name in node.inputs):
-                self.makers.update(dict.fromkeys(node.outputs, node))
-                self._measured.update(dict.fromkeys(node.outputs, self.variables_behind(node.inputs)))
-            else:
-                self.on_device.append(node)
+        # For each tensor that may vary from one trace to the next: the variables whose shapes or values decide it.
+        self._measured: dict[str, tuple[str, ...]] = {name: (name,) for name in self.static_inputs}
+        self._unsupported: dict[str, list[str]] = {}
+        self.on_data[model.body] = self._divided(model.body, surely_runs=True)
+        lines = [
+            f"  {what}: {first}" + (f" and {len(others)} more" if others else "")
+            for what, (first, *others) in sorted(self._unsupported.items())
+        ]
+        require(not lines, "\n".join([f"{model.path} uses what isobrew does not support:", *lines]))
 
-    def _fold(self, node: OnnxNode) -> list[Array]:
+    def runs_on_host(self, node: OnnxNode) -> bool:
+        return node.type in HOST_RULES or self._holds_containers(node)
+
+    def _holds_containers(self, node: OnnxNode) -> bool:
+        return any(name in self._containers for name in (*node.inputs, *node.outputs))
+
+    def _divided(self, body: Body, surely_runs: bool) -> list[OnnxNode]:
+        for what, place in body.unsupported:
+            self._unsupported.setdefault(what, []).append(place)
+        return [found for node in body.nodes for found in self._place(node, surely_runs)]
+
+    def _place(self, node: OnnxNode, surely_runs: bool) -> Sequence[OnnxNode]:
+        """Returns what is left to do with data."""
+        if bodies_of(node):
+            return self._place_control(node, surely_runs)
+        if self._holds_containers(node):
+            return [node]
+        if self.constants.keys() >= set(node.inputs):
+            try:
+                with error_context(node.where):
+                    self.constants.update(zip(node.outputs, self._fold(node), strict=False))
+                return []
+            except ModelError:
+                if surely_runs:  # otherwise it fails if its branch is taken
+                    raise
+        is_measured = OPERATORS[node.type].reads_only_shapes or all(name in self for name in node.inputs)
+        if node.type in HOST_RULES or not is_measured:
+            return [node]
+        self._measure(node, node.inputs)
+        return []
+
+    def _measure(self, node: OnnxNode, inputs: Iterable[str]) -> None:
+        self.makers.update(dict.fromkeys(node.outputs, node))
+        self._measured.update(dict.fromkeys(node.outputs, self.variables_behind(list(inputs))))
+
+    def _place_control(self, node: OnnxNode, surely_runs: bool) -> Sequence[OnnxNode]:
+        bodies = bodies_of(node).values()
+        if node.type == "If" and (condition := self.constants.get(node.inputs[0])) is not None:
+            with error_context(node.where):
+                branch = branch_of(node, condition)
+            pairs = enumerate(zip(branch.outputs, node.outputs, strict=False))
+            copies = [identity(source, target, node, k) for k, (source, target) in pairs]
+            return self._divided(dataclasses.replace(branch, nodes=[*branch.nodes, *copies]), surely_runs)
+        self.on_data.update({body: self._divided(body, surely_runs=False) for body in bodies})
+        read = [*node.inputs, *(name for body in bodies for name in body.outputs)]
+        if node.type == "If" and all(name in self for name in read) and not any(self.on_data[each] for each in bodies):
+            self._measure(node, read)
+            return []
+        return [node]
+
+    def _fold(self, node: OnnxNode) -> Sequence[Array]:
         known = self.constants
+        if node.type in HOST_RULES:
+            with np.errstate(all="ignore"):
+                return HOST_RULES[node.type](HostNodeCall(node, list(map(known.get, node.operands))))  # type: ignore[return-value]
         tensors = {name: Value(known[name].shape, dtype=known[name].dtype).whole() for name in node.operands if name}
         call = NodeCall(
             node, self.arithmetic, tensors, known, lambda name, _, limit: require_indices(known[name], limit)
@@ -43,29 +104,28 @@ class Folded:
     def __contains__(self, name: str) -> bool:
         return name in self.constants or name in self._measured
 
-    def variables_behind(self, names: Iterable[str]) -> tuple[str, ...]:
-        """The variables among the names, and then those whose shapes the others follow from."""
+    def variables_behind(self, names: Sequence[str]) -> tuple[str, ...]:
+        """The variables among the names, and then those that the others follow from."""
         measured = (variable for name in names for variable in self._measured.get(name, ()))
         return tuple(dict.fromkeys([*(name for name in names if name not in self), *measured]))
 
-    def give(self, static_inputs: dict[str, Array]) -> bool:
-        """Takes the values of the static inputs, and says whether they have changed."""
-        old = self.given
-        if len(old) == len(static_inputs) and all(_same_bits(old[name], static_inputs[name]) for name in old):
-            return False
-        self.given = static_inputs
-        return True
 
+def _static_inputs(model: CheckedModel) -> set[str]:
+    """The inputs of one whole number from which, with constants and shapes alone, a shape or a branch follows.
 
-def _same_bits(a: Array, b: Array) -> bool:
-    return a.shape == b.shape and a.tobytes() == b.tobytes()
-
-
-def _static_inputs(model: CheckedModel) -> list[str]:
-    """The inputs of up to one axis whose values decide shapes, such as the size to resize to."""
-    wanted: set[str] = set()
-    for node in reversed(model.nodes):
-        wanted.update(node.static_inputs.values())
-        if not wanted.isdisjoint(node.outputs) and not OPERATORS[node.type].reads_only_shapes:
-            wanted.update(node.inputs)
-    return [name for name, stated in model.inputs.items() if name in wanted and stated is not None and len(stated) < 2]
+    The host works with these as with extents, so it need not wait for a device. A Loop's iteration may be one.
+    """
+    nodes = list(all_nodes(model.body))
+    counts = [node.attributes["body"].inputs[0] for node in nodes if node.type == "Loop"]
+    single = [name for name, stated in model.inputs.items() if stated in ((), (1,)) and name not in model.containers]
+    origins = {name: {name} for name in (*counts, *single) if name in model.types and model.types[name].kind != "f"}
+    origins |= {name: set() for name in model.constants}
+    found: set[str] = set()
+    for node in nodes:
+        for name in node.inputs if node.type == "If" else node.static_inputs.values():
+            found.update(origins.get(name, ()))
+        if OPERATORS[node.type].reads_only_shapes:
+            origins.update({name: set() for name in node.outputs})
+        elif node.type not in HOST_RULES and origins.keys() >= set(node.inputs):
+            origins.update(dict.fromkeys(node.outputs, set().union(*(origins[name] for name in node.inputs))))
+    return found

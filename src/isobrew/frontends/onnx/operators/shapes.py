@@ -2,13 +2,13 @@
 
 import math
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from isobrew.errors import require
 from isobrew.frontends.onnx.host_values import integer
-from isobrew.frontends.onnx.operator import OPERATORS, NodeCall, OnnxNode, operator
+from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
 from isobrew.ir.extent import is_symbolic
 from isobrew.ir.primitives import reshape
@@ -17,13 +17,6 @@ from isobrew.ir.tensor import Tensor, replaced
 from isobrew.ir.types import INT64, KINDS
 from isobrew.nn.indexing import joined, parts, repeated
 from isobrew.nn.shapes import EXACT_INTEGERS, axis_of, checked_shape, count
-
-IN_BRANCHES = ("Constant", "Identity", "Reshape", "Squeeze", "Unsqueeze")
-
-
-class Branch(NamedTuple):
-    nodes: list[OnnxNode]
-    output: str
 
 
 @operator("Shape", "start end", reads_only_shapes=True)
@@ -103,18 +96,6 @@ def unsqueeze(call: NodeCall) -> Tensor:
     rank, extents = x.ndim + len(call.ints("axes")), iter(x.shape)
     axes = call.axes((1,) * rank)
     return reshape(x, [1 if axis in axes else next(extents) for axis in range(rank)])
-
-
-@operator("If", "then_branch else_branch", static="cond", moves_data=True)
-def choose(call: NodeCall) -> Tensor:
-    """What `squeeze(axis)` exports as, where the axis is dynamic."""
-    branch: Branch = call["then_branch" if call.number("cond") else "else_branch"]
-    tensors = dict(zip(call.node.operands, call.tensors, strict=True))
-    for node in branch.nodes:
-        found = OPERATORS[node.type].rule(call.inside(node, tensors))
-        assert isinstance(found, Tensor)
-        tensors[node.outputs[0]] = found
-    return tensors[branch.output]
 
 
 @operator("Transpose", "perm", moves_data=True)

@@ -1,0 +1,233 @@
+"""Reads a model into checked nodes. Functions are written out, and each value gets a name of its own."""
+
+import copy
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import onnx
+from onnx import defs, helper
+
+from isobrew.errors import ModelError, error_context, require
+from isobrew.ir.types import Array
+from isobrew.limits import MAX_LAYERS, MAX_NESTING, within
+
+from .bodies import Axes, Body, Types, argument_types, result_types, stated_axes
+from .checking import attributes_of, checked_node, constant_of, lacking, text
+from .file import TYPES, Metadata, Source, Type, read_model, read_sparse_tensor, read_tensor
+from .functions import Opsets, bound, defining_schema, domain_of, opsets_of, standard_body
+from .operator import OPERATORS
+from .ordering import defined_names, in_order, names_read
+from .schemas import operator_key, schema_of
+from .value_types import ValueType, ValueTypes
+
+Extents = tuple[int | None, ...]  # None where the file leaves one open
+
+
+def _extents(axes: Axes | None) -> Extents | None:
+    return None if axes is None else tuple(n if isinstance(n, int) else None for n in axes)
+
+
+class CheckedModel:
+    def __init__(self, source: Source) -> None:
+        model, self.path, file = read_model(source)
+        graph, reader = model.graph, _Reader(model, self.path, file)
+        self.metadata, self.own_names = Metadata.of(model), defined_names(graph)
+        with error_context(self.path):
+            self.name, self.body = text(graph.name), reader.main()
+        self.outputs = list(dict.fromkeys(self.body.outputs))
+        self.constants, self._constant_names, self.types = reader.constants, list(reader.constants), reader.dtypes
+        self.containers = {name: each.containers for name, each in reader.types.items() if each.containers}
+        self.axes = reader.axes
+        self.inputs = {name: _extents(self.axes[name]) for name in self.body.inputs}  # None if the rank is open too
+        self.overridable = [value.name for value in graph.input if value.name in self.constants]
+
+    def overriding(self, names: Collection[str], constants: Mapping[str, Array]) -> "CheckedModel":
+        """The model in which those initializers are inputs."""
+        other = copy.copy(self)
+        other.constants = {name: constants[name] for name in self._constant_names if name not in names}
+        other.inputs = self.inputs | {name: _extents(self.axes[name]) for name in self.overridable if name in names}
+        return other
+
+
+class _Scope(NamedTuple):
+    """A graph, or one call of a function."""
+
+    body: Body
+    opsets: Opsets
+    names: ChainMap[str, str]  # from the file's names to the unique ones. An argument that is left out has "".
+    prefix: str = ""
+    results: Mapping[str, str] = {}  # the unique names that a function's caller has chosen
+
+    def inner(self, **changes: object) -> "_Scope":
+        within(len(self.names.maps), MAX_NESTING, "the depth of sub-graphs and functions")
+        return self._replace(**{"names": self.names.new_child(), "results": {}, **changes})  # type: ignore[arg-type]
+
+
+class _Reader:
+    def __init__(self, model: onnx.ModelProto, path: str, file: str | None) -> None:
+        self._model, self._path, self._file, self._count = model, path, file, 0
+        self._functions = {(domain_of(each), each.name, each.overload): each for each in model.functions}
+        self._taken = defined_names(model.graph)
+        self.constants: dict[str, Array] = {}
+        self.types, self.dtypes = ValueTypes(self.constants), dict[str, Type]()
+        self.axes: dict[str, Axes | None] = {}
+
+    def main(self) -> Body:
+        graph, opsets = self._model.graph, opsets_of(self._model)
+        require("" in opsets or set(opsets) & {node.domain for node in graph.node}, _NO_OPSET)
+        described = *graph.value_info, *graph.output, *graph.input
+        self.axes.update({value.name: stated_axes(value.type) for value in described})
+        scope = _Scope(Body(), opsets, ChainMap(), results={name: name for name in self._taken})
+        return self._graph(graph, scope, None)
+
+    def _unique(self, name: str) -> str:
+        found = name if name not in self._taken else f"{name}#{len(self._taken)}"
+        while found in self._taken:
+            found += "#"
+        self._taken.add(found)
+        return found
+
+    def _define(self, scope: _Scope, name: str) -> str:
+        require(text(name) and name not in scope.names.maps[0], f'the tensor "{name}" is defined twice, or has no name')
+        scope.names[name] = unique = scope.results.get(name) or self._unique(scope.prefix + name)
+        return unique
+
+    def _give_type(self, scope: _Scope, name: str, found: ValueType | None, place: str) -> None:
+        if found and (what := found.lacking()):
+            scope.body.unsupported.append((what, place))
+        elif found:
+            self.types[name], self.dtypes[name] = found, TYPES[found.code]
+            if (axes := self.axes.get(name)) is not None and not place.startswith("input"):
+                self.types.state(name, (None,) * len(axes))
+
+    def _graph(self, graph: onnx.GraphProto, scope: _Scope, arguments: Types | None) -> Body:
+        body = scope.body
+        for stored in *graph.initializer, *graph.sparse_initializer:
+            tensor = stored if isinstance(stored, onnx.TensorProto) else stored.values
+            name, place = self._define(scope, tensor.name), f'initializer "{tensor.name}"'
+            self._give_type(scope, name, ValueType(tensor.data_type), place)
+            if name in self.types:
+                with error_context(place):
+                    is_dense = isinstance(stored, onnx.TensorProto)
+                    self.constants[name] = (read_tensor if is_dense else read_sparse_tensor)(stored, self._file)  # type: ignore[arg-type]
+        inputs = [value for value in graph.input if value.name not in scope.names.maps[0]]
+        if arguments is not None:
+            require(len(inputs) == len(arguments), f"it takes {len(inputs)} inputs, but is given {len(arguments)}")
+        for k, value in enumerate(inputs):
+            body.inputs.append(name := self._define(scope, value.name))
+            self.axes[name], stated = stated_axes(value.type), ValueType.of(value.type)
+            given = stated if arguments is None else arguments[k]
+            self._give_type(scope, name, stated if given and stated.agrees_with(given) else given, f'input "{name}"')
+            if (extents := _extents(self.axes[name])) is not None:  # a caller may choose another batch size
+                self.types.state(
+                    name, tuple(n if axis and arguments is None else None for axis, n in enumerate(extents))
+                )
+        self._nodes(graph.node, scope, [value.name for value in graph.output])
+        for value in graph.output:
+            require(scope.names.get(text(value.name)), f'no node writes its output "{value.name}"')
+            body.outputs.append(scope.names[value.name])
+            body.output_axes.append(stated_axes(value.type))
+        return body
+
+    def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope, outputs: Iterable[str]) -> None:
+        self._count += len(nodes)
+        within(self._count, MAX_LAYERS, "the number of nodes, with those of sub-graphs and functions,")
+        read = {*outputs, *(name for proto in nodes for name in names_read(proto))}
+        for proto in in_order(nodes):
+            if proto.op_type in ("Dropout", "MaxPool") and read.isdisjoint(proto.output[1:]):
+                del proto.output[1:]  # exporters name the mask and the indices even if nothing reads them
+            name = scope.prefix + text(proto.name or next(filter(None, proto.output), ""))
+            with error_context(f'node "{name}" ({text(proto.op_type)})'):
+                for given in filter(None, proto.input):
+                    require(given in scope.names, f'its input "{given}" is no input, initializer or node\'s output')
+                inputs = [given and scope.names[given] for given in proto.input]
+                outputs = [output and self._define(scope, output) for output in proto.output]
+                require(any(outputs), "it has no output")
+                while not outputs[-1]:
+                    outputs.pop()
+                proto.input[:], proto.output[:] = inputs, outputs
+                self._node(proto, scope, name)
+
+    def _node(self, proto: onnx.NodeProto, scope: _Scope, name: str) -> None:
+        """Its inputs and outputs have their unique names."""
+        kind, place, opset = operator_key(proto), f'node "{name}"', scope.opsets.get("", defs.onnx_opset_version())
+        require(domain_of(proto) or "" in scope.opsets, _NO_OPSET)
+        require(0 < opset <= defs.onnx_opset_version(), f"this version of the onnx package has no opset {opset}")
+        is_typed = all(given in self.types for given in proto.input if given)
+        if function := self._functions.get((domain_of(proto), proto.op_type, proto.overload)):
+            return self._call(function, proto, scope, name)
+        if kind not in OPERATORS and (schema := defining_schema(proto, scope.opsets)):
+            if is_typed:
+                self._standard_call(schema, proto, scope, name)
+            return None
+        found = list(lacking(proto, opset))
+        scope.body.unsupported += [(what, place) for what in dict.fromkeys(found)]
+        if kind == "Constant" and not found:
+            self.constants[proto.output[0]] = array = constant_of(proto, self._file)
+            self._give_type(scope, proto.output[0], ValueType(helper.np_dtype_to_tensor_dtype(array.dtype)), place)
+        elif not found and (is_typed or any(attribute.HasField("g") for attribute in proto.attribute)):
+            self._ruled(proto, scope, name, opset)
+        return None
+
+    def _ruled(self, proto: onnx.NodeProto, scope: _Scope, name: str, opset: int) -> None:
+        kind, place = operator_key(proto), f'node "{name}"'
+        proto.output[:] = [output or self._unique(f"{name}/output {k}") for k, output in enumerate(proto.output)]
+        schema, attributes = schema_of(kind, opset), attributes_of(proto, opset, self._file)
+        graphs = [key for key, formal in schema.attributes.items() if formal.type == defs.OpSchema.AttrType.GRAPH]
+        if graphs:
+            arguments = argument_types(kind, schema.since_version, [self.types.get(given) for given in proto.input])
+            needed = proto.input[{"Loop": 2, "Scan": schema.since_version == 8}.get(kind, 0) :]
+            require(all(needed), "one of its inputs has no name")
+            for key in graphs:
+                require(attributes[key] is not None, f'it lacks the attribute "{key}"')
+                with error_context(key):
+                    attributes[key] = self._graph(attributes[key], scope.inner(body=Body()), arguments)
+            inner = [[self.types.get(output) for output in attributes[key].outputs] for key in graphs]
+            results = result_types(kind, arguments, inner, attributes.get("num_scan_inputs") or 0)
+            require(len(proto.output) <= len(results), f"it has {len(proto.output)} outputs, not {len(results)}")
+        else:
+            found = self.types.results(proto, opset)
+            results = [found.get(output, ValueType(0)) for output in proto.output]
+        for output, result in zip(proto.output, results, strict=False):
+            self._give_type(scope, output, result, place)
+        if not all(value in self.types for value in (*filter(None, proto.input), *proto.output)):
+            scope.body.unsupported += [each for key in graphs for each in attributes[key].all_unsupported()]
+            return
+        node = checked_node(proto, opset, name, f"{self._path}: {place} ({proto.op_type})", attributes, self.dtypes)
+        floats_only = OPERATORS[kind].floats_only
+        if floats_only and node.result_type.kind != "f" and (setting := floats_only(attributes)):
+            scope.body.unsupported.append((f"{proto.op_type} of {node.result_type} with {setting}", place))
+        else:
+            scope.body.nodes.append(node)
+
+    def _standard_call(self, schema: defs.OpSchema, proto: onnx.NodeProto, scope: _Scope, name: str) -> None:
+        opset, unsupported = scope.opsets[domain_of(proto)], scope.body.unsupported
+        if not domain_of(proto) and not any(attribute.HasField("g") for attribute in proto.attribute):
+            lacks = {
+                what for found in self.types.results(proto, opset).values() if found.code and (what := found.lacking())
+            }
+            if lacks:
+                unsupported += [(what, f'node "{name}"') for what in sorted(lacks)]
+                return
+        if function := standard_body(schema, proto, opset, self.types.described):
+            self._call(function, proto, scope, name)
+        else:
+            unsupported.append((f"{proto.op_type} with these attributes, or inputs of unknown rank", f'node "{name}"'))
+
+    def _call(self, function: onnx.FunctionProto, call: onnx.NodeProto, scope: _Scope, name: str) -> None:
+        if len(call.input) > len(function.input) or len(call.output) > len(function.output):
+            raise ModelError(
+                f"its function takes {len(function.input)} inputs and gives {len(function.output)} outputs"
+            )
+        results = {formal: output for formal, output in zip(function.output, call.output, strict=False) if output}
+        inner = scope.inner(opsets={**scope.opsets, **opsets_of(function)}, prefix=f"{name}/", results=results)
+        inner.names.update(zip(function.input, [*call.input, *[""] * len(function.input)], strict=False))
+        self._nodes(bound(function, call).node, inner, results)
+        for formal, output in zip(function.output, call.output, strict=False):
+            if output and inner.names.maps[0].get(formal) != output:  # it is an input, or is given twice
+                require(inner.names.maps[0].get(formal), f'no node of its function writes the output "{formal}"')
+                self._node(helper.make_node("Identity", [inner.names[formal]], [output]), inner, name)
+
+
+_NO_OPSET = "it names no opset of the standard operators, so it may be truncated"
