@@ -96,6 +96,11 @@ def erf(x: Scalar) -> Scalar:
     return select(size < 1, x * polynomial(x * x, series), select(x < 0, -far, far))
 
 
+def with_sign_of(x: Scalar, y: Scalar) -> Scalar:
+    """y, negated if x is negative or minus zero: an odd function from its value for abs(x)."""
+    return select(bits(x) < 0, -y, y)
+
+
 def larger(a: Scalar, b: Scalar) -> Scalar:
     """A NaN on either side stays."""
     return select((a < b) | ~b.equals(b), b, a)
@@ -166,7 +171,7 @@ def _halves(x: Scalar) -> tuple[Scalar, Scalar]:
     return high, x - high
 
 
-def _residual(a: Operand, b: Operand, c: Scalar) -> Scalar:
+def residual(a: Operand, b: Operand, c: Scalar) -> Scalar:
     """a * b + c where the two nearly cancel, so that the product's rounding matters. Doubles use Dekker's product."""
     a, b, c = reals(a, b, c)
     if c.kind == "float":
@@ -175,12 +180,12 @@ def _residual(a: Operand, b: Operand, c: Scalar) -> Scalar:
     return (product + c) + (a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low)
 
 
-def _add_exactly(large: Scalar, small: Scalar) -> tuple[Scalar, Scalar]:
+def add_exactly(large: Scalar, small: Scalar) -> tuple[Scalar, Scalar]:
     total = large + small
     return total, small - (total - large)
 
 
-def _log_pair(x: Scalar) -> tuple[Scalar, Scalar]:
+def log_pair(x: Scalar) -> tuple[Scalar, Scalar]:
     """ln(x) for finite x > 0 as a sum of two numbers: pow multiplies its error by up to 104, or 745 for doubles.
 
     With x = 2^e m and s = (m - 1) / (m + 1), it is e ln(2) + 2s + 2s^3/3 + 2s^5/5 + ...
@@ -194,30 +199,30 @@ def _log_pair(x: Scalar) -> tuple[Scalar, Scalar]:
     above, below = m - 1, m + 1
     inverse = 1 / below
     s = above * inverse
-    s_low = fma(-s, m - (below - 1), _residual(-s, below, above)) * inverse
+    s_low = fma(-s, m - (below - 1), residual(-s, below, above)) * inverse
     square = s * s
     cube = s * square
-    cube_low = fma(s, _residual(s, s, -square), _residual(s, square, -cube))
+    cube_low = fma(s, residual(s, s, -square), residual(s, square, -cube))
     third = cube * two_thirds
     later = [2 / (2 * k + 1) for k in range(2, form.log_terms)]
     rest = cube * polynomial(square, [float(Fraction(2, 3) - Fraction(two_thirds)), *later])
-    low = fma(cube_low, two_thirds, _residual(cube, two_thirds, -third)) + 2 * fma(s_low, square, s_low)
-    high, lost = _add_exactly(2 * s, third)
-    high, also_lost = _add_exactly(e * form.ln2_high, high)
-    return _add_exactly(high, fma(e, form.ln2_low, low + lost + also_lost) + rest)
+    low = fma(cube_low, two_thirds, residual(cube, two_thirds, -third)) + 2 * fma(s_low, square, s_low)
+    high, lost = add_exactly(2 * s, third)
+    high, also_lost = add_exactly(e * form.ln2_high, high)
+    return add_exactly(high, fma(e, form.ln2_low, low + lost + also_lost) + rest)
 
 
 def _log(x: Scalar) -> Scalar:
     special = select(x.equals(0), -math.inf, select(x < 0, math.nan, x))
-    return select((x > 0) & is_finite(x), _log_pair(x)[0], special)
+    return select((x > 0) & is_finite(x), log_pair(x)[0], special)
 
 
 def _pow(x: Scalar, y: Scalar) -> Scalar:
     base, form = abs(x), FORMATS[x.kind]
-    high, low = _log_pair(base)
+    high, low = log_pair(base)
     high = select((base > 0) & is_finite(base), high, select(base.equals(0), -math.inf, base))
     product = y * high
-    correction = select(abs(product) < form.bias + 1, fma(y, low, _residual(y, high, -product)), 0.0)
+    correction = select(abs(product) < form.bias + 1, fma(y, low, residual(y, high, -product)), 0.0)
     size = select(base.equals(1), 1.0, _exp(product, correction))
     whole = (abs(y) >= 2.0 ** (form.fraction_bits + 1)) | convert(_whole_part(y), y.kind).equals(y)
     odd = whole & (_whole_part(y) & 1).equals(1)

@@ -5,35 +5,18 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from isobrew.errors import require
 from isobrew.ir import primitives
 from isobrew.ir.lookups import map_with_lookups
-from isobrew.ir.primitives import gather, literal, reshape, tabulated
-from isobrew.ir.tensor import Shape, Tensor, replaced, row_major_strides
+from isobrew.ir.primitives import literal, reshape
+from isobrew.ir.tensor import Shape, Tensor, replaced
 from isobrew.ir.types import INT32, Array, DType
 
-from .shapes import checked_shape, count
+from .shapes import checked_shape
 
 
 def along(values: Array, rank: int, axis: int, dtype: DType = INT32) -> Tensor:
     """A vector that the host has worked out, as a tensor that lies along one axis."""
     return reshape(literal(values, dtype), replaced((1,) * rank, axis, len(values)))
-
-
-def assigned(x: Tensor, places: Array, updates: Tensor) -> Tensor:
-    """x with updates at the places, each a row of indices along its first axes. Of two for one place, the last wins."""
-    depth = places.shape[1]
-    extents, rows, length = x.shape[:depth], count(x.shape, 0, depth), count(x.shape, depth)
-    for n, indices in zip(extents, places.T if len(places) else (), strict=False):
-        require(-n <= int(indices.min()) and int(indices.max()) < n, f"an index is out of range for shape {x.shape}")
-
-    def picks(*extents: int) -> Array:
-        found, strides = np.arange(count(extents)), np.array(row_major_strides(extents))
-        np.maximum.at(found, places % np.array(extents) @ strides, len(found) + np.arange(len(places)))
-        return found
-
-    both = primitives.concatenate([reshape(x, (rows, length)), reshape(updates, (len(places), length))], 0)
-    return reshape(gather(both, 0, tabulated(picks, extents, (rows, 1), INT32)), x.shape)
 
 
 def repeated(x: Tensor, counts: Shape, each: bool) -> Tensor:

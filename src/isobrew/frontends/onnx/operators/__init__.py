@@ -1,3 +1,18 @@
 """One file a family of operators. Importing this package registers them all."""
 
-from . import convolution, elementwise, indexing, matrices, normalization, reductions, resize, shapes  # noqa: F401
+from . import (  # noqa: F401
+    convolution,
+    elementwise,
+    indexing,
+    linear_algebra,
+    matrices,
+    normalization,
+    ordering,
+    random,
+    reductions,
+    resize,
+    scatters,
+    shapes,
+    signals,
+    trigonometry,
+)

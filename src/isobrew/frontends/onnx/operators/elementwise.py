@@ -151,12 +151,6 @@ def identity(call: NodeCall) -> Tensor:
     return call.tensors[0]
 
 
-@operator("Dropout", "seed", static="ratio training_mode", moves_data=True)
-def dropout(call: NodeCall) -> Tensor:
-    require(not call.number("training_mode") or not call.number("ratio", 0.5), "training_mode is not supported")
-    return call.tensors[0]
-
-
 @operator("Clip", "min max", is_pointwise=True)
 def clip(call: NodeCall) -> Tensor:
     if call.node.version < 11:

@@ -1,4 +1,4 @@
-"""Operators that pick elements by position: Slice, Pad, the gathers and the scatters."""
+"""Operators that pick elements by position: Slice, Pad and the gathers."""
 
 import functools
 from typing import Any
@@ -13,7 +13,6 @@ from isobrew.ir.primitives import gather, reshape
 from isobrew.ir.tensor import Tensor, replaced
 from isobrew.ir.types import INT32, Array
 from isobrew.limits import MAX_ELEMENTS
-from isobrew.nn.indexing import assigned
 from isobrew.nn.shapes import axis_of, checked_shape, count
 
 
@@ -91,19 +90,3 @@ def take_along_axis(call: NodeCall) -> Tensor:
     require(x.ndim == indices.ndim, f"shapes {x.shape} and {indices.shape} differ in rank")
     reached = x.crop((0,) * x.ndim, replaced(indices.shape, axis, x.shape[axis]))
     return gather(reached, axis, call.indices(1, x.shape[axis]))
-
-
-@operator("ScatterND", static="indices", moves_data=True)
-@operator("ScatterElements", "axis", static="indices", moves_data=True)
-def assign(call: NodeCall) -> Tensor:
-    """What `y[..., :2] = z` and `y[..., 2] = z` export as."""
-    (x, updates), indices = call.tensors, call["indices"]
-    misfit = f"indices of shape {indices.shape} do not fit shape {x.shape} and updates of shape {updates.shape}"
-    if call.node.type == "ScatterND":
-        require(indices.ndim and 0 < (depth := indices.shape[-1]) <= x.ndim, misfit)
-        require(updates.shape == (*indices.shape[:-1], *x.shape[depth:]), misfit)
-        return assigned(x, indices.reshape(-1, depth), updates)
-    require(indices.shape == updates.shape and indices.ndim == x.ndim, misfit)
-    places = np.indices(indices.shape)
-    places[axis_of(x.shape, call["axis"])] = indices
-    return assigned(x, places.reshape(x.ndim, -1).T, updates)
