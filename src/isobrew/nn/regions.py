@@ -12,12 +12,13 @@ from collections.abc import Callable, Sequence
 from isobrew.errors import require
 from isobrew.ir import primitives
 from isobrew.ir.lookups import map_with_lookups
-from isobrew.ir.primitives import coordinate, integers, merged, reshape
-from isobrew.ir.scalar import FLOAT_MAX, Scalar, constant, minimum, select, sign, to_float, to_int
+from isobrew.ir.primitives import coordinate, integers, merged, number, reshape
+from isobrew.ir.scalar import FLOAT_MAX, Scalar, constant, from_bits, maximum, minimum, select, sign, to_float, to_int
 from isobrew.ir.tensor import Shape, Tensor
 
 from .shapes import EXACT_INTEGERS
 
+Edges = Callable[[Scalar, Scalar, Scalar, int], tuple[Scalar, Scalar]]
 GROWTH = 4  # a block is this many times as long as those of the level below
 
 
@@ -36,6 +37,26 @@ def ceil_index(x: Scalar) -> Scalar:
 def round_index(x: Scalar) -> Scalar:
     """Halves go away from zero."""
     return _truncated(x) + select(abs(x - _truncated(x)) >= 0.5, sign(x), 0.0)
+
+
+def rounded_edges(scale: float, first: Scalar, last: Scalar, index: Scalar, bins: int) -> tuple[Scalar, Scalar]:
+    """Fast R-CNN's bins along one axis of a region: where one starts, and where it has ended."""
+    start = round_index(first * scale)
+    length = maximum(round_index(last * scale) - start + 1, 1.0) / bins
+    return start + floor_index(index * length), start + ceil_index((index + 1) * length)
+
+
+def region_bins(edges: Edges, columns: Sequence[Tensor], size: Shape, grid: Shape) -> list[Tensor]:
+    """Each bin's image, top, bottom, left and right, cut to the map. They broadcast to (R, 1, *grid)."""
+    image, x1, y1, x2, y2 = columns
+
+    def cut(bins: int, first: Scalar, last: Scalar, index: Scalar, size: Scalar) -> list[Scalar]:
+        return [minimum(maximum(edge, 0.0), from_bits(size)) for edge in edges(first, last, to_float(index), bins)]
+
+    found = [image]
+    for ends, shape, extent in zip([(y1, y2), (x1, x2)], [(grid[0], 1), grid[1:]], size, strict=True):
+        found += primitives.map_many(functools.partial(cut, shape[0]), *ends, coordinate(shape, 0), number(extent))
+    return found
 
 
 def _first_maximum(*pairs: Scalar) -> list[Scalar]:

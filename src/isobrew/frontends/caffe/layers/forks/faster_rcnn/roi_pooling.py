@@ -1,22 +1,22 @@
 """Fast R-CNN's ROIPooling and R-FCN's PSROIPooling."""
 
-import functools
 from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
 from isobrew.frontends.caffe.layers.origins import Fork
-from isobrew.ir import primitives
-from isobrew.ir.primitives import coordinate, merged, number, reshape
-from isobrew.ir.scalar import Scalar, from_bits, maximum, minimum, to_float
+from isobrew.ir.primitives import merged, reshape
+from isobrew.ir.scalar import Scalar, maximum
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.regions import (
     ceil_index,
     floor_index,
     region_average_gradient,
     region_average_pool,
+    region_bins,
     region_max_pool,
     round_index,
+    rounded_edges,
 )
 from isobrew.nn.shapes import count
 
@@ -40,18 +40,7 @@ class RegionPooling(DeviceLayer):
         require(rois.ndim > 1 and count(rois.shape, 1) == ROI, f"its regions have shape {rois.shape}, not (R, {ROI})")
         call.check_indices(1, x.shape[0], "image index", every=ROI)
         rows = reshape(rois, (rois.shape[0], ROI, 1, 1))
-        image, x1, y1, x2, y2 = (rows.part(1, k, 1) for k in range(ROI))
-
-        def cut(bins: int, first: Scalar, last: Scalar, index: Scalar, size: Scalar) -> list[Scalar]:
-            edges = self.edges(first, last, to_float(index), bins)
-            return [minimum(maximum(edge, 0.0), from_bits(size)) for edge in edges]
-
-        found = [image]
-        for ends, shape, size in zip(
-            [(y1, y2), (x1, x2)], [(self.grid[0], 1), self.grid[1:]], x.shape[2:], strict=True
-        ):
-            found += primitives.map_many(functools.partial(cut, shape[0]), *ends, coordinate(shape, 0), number(size))
-        return found
+        return region_bins(self.edges, [rows.part(1, k, 1) for k in range(ROI)], x.shape[2:], self.grid)
 
 
 @register("ROIPooling", fork=Fork.FAST_RCNN)
@@ -65,9 +54,7 @@ class ROIPooling(RegionPooling):
         return ()
 
     def edges(self, first: Scalar, last: Scalar, index: Scalar, bins: int) -> tuple[Scalar, Scalar]:
-        start = round_index(first * self.scale)
-        length = maximum(round_index(last * self.scale) - start + 1, 1.0) / bins
-        return start + floor_index(index * length), start + ceil_index((index + 1) * length)
+        return rounded_edges(self.scale, first, last, index, bins)
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         y, call.saved["gradient"] = region_max_pool(call.bottoms[0], self.bins(call))
