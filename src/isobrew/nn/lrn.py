@@ -27,8 +27,11 @@ class LocalResponse(NamedTuple):
 
     def _neighbourhood_sum(self, step: primitives.ScalarFunction, x: Tensor) -> Tensor:
         # Taps further off than the axis is long would only ever add zeros.
-        reach = [min(self.size // 2, n) if axis in self.axes else 0 for axis, n in enumerate(x.shape)]
-        shape, origin = (*x.shape, *(2 * reach[axis] + 1 for axis in self.axes)), [-far for far in reach]
+        before, after = (
+            [min(far, n) if axis in self.axes else 0 for axis, n in enumerate(x.shape)]
+            for far in ((self.size - 1) // 2, self.size // 2)
+        )
+        shape, origin = (*x.shape, *(before[axis] + 1 + after[axis] for axis in self.axes)), [-far for far in before]
         neighbours = primitives.window(x, shape, [(axis, 1) for axis in (*range(x.ndim), *self.axes)], origin)
         return fold_taps(lambda total, x: [step(total, x)], [0.0], neighbours, axes=len(self.axes), dtype=x.dtype)[0]
 

@@ -29,13 +29,17 @@ def _stored_statistics(node: OnnxNode, constant: Constants) -> Statistics | None
     return None if mean is None or variance is None else Statistics.of(mean, variance, node.attributes["epsilon"])
 
 
-@operator("BatchNormalization", "epsilon momentum", is_pointwise=True, statistics=_stored_statistics)
+@operator("BatchNormalization", "epsilon momentum spatial", is_pointwise=True, statistics=_stored_statistics)
 def batch_normalization(call: NodeCall) -> Tensor:
     widest = max((tensor.dtype for tensor in call.tensors), key=lambda dtype: dtype.itemsize)  # they may differ
     x, scale, bias, mean, variance = (converted(tensor, widest) for tensor in call.tensors)
+    shape = x.shape
+    if call["spatial"] == 0 and all(t.shape == shape[1:] for t in (scale, bias, mean, variance)):  # one for each pixel
+        x = reshape(x, (*shape[:1], scale.size))
+        scale, bias, mean, variance = (reshape(t, (t.size,)) for t in (scale, bias, mean, variance))
     _for_channels(x, [scale, bias, mean, variance])
     require(x.shape[1], f"its input of shape {x.shape} has no channels")
-    return scale_channels(normalize_channels(x, mean, variance, call["epsilon"])[0], scale, bias)
+    return reshape(scale_channels(normalize_channels(x, mean, variance, call["epsilon"])[0], scale, bias), shape)
 
 
 @operator("InstanceNormalization", "epsilon")
@@ -66,9 +70,12 @@ def layer_normalization(call: NodeCall) -> list[Tensor]:
     return [y, *statistics][: len(call.node.outputs)]
 
 
-@operator("LRN", "alpha beta bias", choices={"size": range(1, 2**31, 2)})
+@operator("LRN", "alpha beta bias", choices={"size": range(1, 2**31)})
 def local_response_normalization(call: NodeCall) -> Tensor:
-    return LocalResponse(call["size"], (1,), call["alpha"], call["beta"], call["bias"]).normalize(call.tensors[0])[0]
+    (x,), response = call.tensors, LocalResponse(call["size"], (1,), call["alpha"], call["beta"], call["bias"])
+    require(x.ndim > 1, f"its input has shape {x.shape}, but must have at least 2 axes")
+    images = x if x.ndim == 4 else reshape(x, (*x.shape[:2], count(x.shape, 2), 1))
+    return reshape(response.normalize(images)[0], x.shape)
 
 
 @operator("Softmax", "axis", sign="never negative")
