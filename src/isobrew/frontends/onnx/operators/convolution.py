@@ -7,12 +7,15 @@ from isobrew.ir.extent import larger, less, stays_equal
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.broadcasting import with_bias
 from isobrew.nn.convolution import convolution_flops, convolve, input_gradient
+from isobrew.nn.norms import norm_pool
 from isobrew.nn.pooling import dilated_average_pool, dilated_max_pool
 from isobrew.nn.shapes import checked_shape
 from isobrew.nn.sliding import Sliding
+from isobrew.nn.unpooling import pooled_positions
 
 GEOMETRY = "kernel_shape strides dilations pads"
-AUTO_PAD = {"auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")}
+SAME = ("SAME_UPPER", "SAME_LOWER")
+AUTO_PAD = {"auto_pad": ("", "NOTSET", "VALID", *SAME)}
 
 
 def _per_axis(call: NodeCall, name: str, length: int, least: int) -> Shape:
@@ -31,7 +34,7 @@ def _sliding(call: NodeCall, x: Tensor, kernel: Shape) -> tuple[Sliding, Shape]:
     require(x.ndim == rank + 2, f"its input has shape {x.shape}, but a kernel of shape {kernel} needs {rank + 2} axes")
     require(0 not in x.shape[1:], f"its input of shape {x.shape} is empty")
     require((call.ints("kernel_shape") or kernel) == kernel, f"kernel_shape differs from its weights' {kernel}")
-    pads = _per_axis(call, "pads", 2 * rank, 0) if call["auto_pad"] == "NOTSET" else (0,) * (2 * rank)
+    pads = _per_axis(call, "pads", 2 * rank, 0) if call["auto_pad"] in (None, "", "NOTSET") else (0,) * (2 * rank)
     strides, dilations = (_per_axis(call, name, rank, 1) for name in ("strides", "dilations"))
     return Sliding(kernel, strides, pads[:rank], dilations), pads[rank:]
 
@@ -43,7 +46,7 @@ def _share_before(call: NodeCall, totals: list[int]) -> Shape:
 def _windows(call: NodeCall, x: Tensor, kernel: Shape) -> tuple[Sliding, Shape, Shape]:
     """The windows, the padding after each axis, and how many windows there are."""
     (sliding, after), size = _sliding(call, x, kernel), x.shape[2:]
-    if call["auto_pad"].startswith("SAME"):
+    if call["auto_pad"] in SAME:
         covered = sliding.covered([-(-n // stride) for n, stride in zip(size, sliding.stride, strict=True)])
         totals = [larger(needed - n, 0) for needed, n in zip(covered, size, strict=True)]
         sliding = sliding._replace(pad=_share_before(call, totals))
@@ -60,8 +63,8 @@ def _windows(call: NodeCall, x: Tensor, kernel: Shape) -> tuple[Sliding, Shape, 
     return sliding, after, tuple(grid)
 
 
-def _with_bias(call: NodeCall, y: Tensor) -> Tensor:
-    if not (bias := call.optional(2)):
+def _with_bias(call: NodeCall, y: Tensor, position: int = 2) -> Tensor:
+    if not (bias := call.optional(position)):
         return y
     require(bias.shape == y.shape[1:2], f"its bias has shape {bias.shape}, but there are {y.shape[1]} filters")
     return with_bias(y, 1, bias)
@@ -97,7 +100,7 @@ def transposed_convolution(call: NodeCall) -> Tensor:
     _check_groups(x, weights, groups, weights.shape[0])
     extra = _per_axis(call, "output_padding", sliding.rank, 0)
     full = [n + more for n, more in zip(sliding.covered(x.shape[2:]), extra, strict=True)]
-    if call.ints("output_shape") or call["auto_pad"].startswith("SAME"):
+    if call.ints("output_shape") or call["auto_pad"] in SAME:
         size = tuple(n * stride for n, stride in zip(x.shape[2:], sliding.stride, strict=True))
         size = _per_axis(call, "output_shape", sliding.rank, 1) if call.ints("output_shape") else size
         totals = [max(whole - n, 0) for whole, n in zip(full, size, strict=True)]
@@ -110,12 +113,21 @@ def transposed_convolution(call: NodeCall) -> Tensor:
     return _with_bias(call, input_gradient(x, weights, sliding, size, groups, call.arithmetic))
 
 
-@operator("MaxPool", f"{GEOMETRY} ceil_mode storage_order", choices=AUTO_PAD, sign="kept")
-def max_pool(call: NodeCall) -> Tensor:
+@operator("MaxPool", f"{GEOMETRY} ceil_mode storage_order", choices=AUTO_PAD, outputs=2, sign="kept")
+def max_pool(call: NodeCall) -> list[Tensor]:
     """NaN is passed over, as by Pooling."""
     (x,) = call.tensors
     sliding, _, grid = _windows(call, x, call.ints("kernel_shape"))
-    return dilated_max_pool(x, sliding, grid)
+    y = dilated_max_pool(x, sliding, grid)
+    return [y, *(pooled_positions(x, y, sliding, call["storage_order"]) for _ in call.node.outputs[1:])]
+
+
+@operator("LpPool", f"{GEOMETRY} ceil_mode p", choices=AUTO_PAD)
+def lp_pool(call: NodeCall) -> Tensor:
+    (x,) = call.tensors
+    require(call["p"] > 0, f"p must be positive, but is {call['p']}")
+    sliding, _, grid = _windows(call, x, call.ints("kernel_shape"))
+    return norm_pool(x, call["p"], sliding, grid)
 
 
 @operator(

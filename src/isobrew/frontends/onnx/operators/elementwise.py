@@ -30,10 +30,23 @@ from isobrew.ir.functions import (
 from isobrew.ir.integers import in_order, integer_power, magnitude, quotient, remainder, shifted
 from isobrew.ir.primitives import ScalarFunction
 from isobrew.ir.remainders import real_remainder
-from isobrew.ir.scalar import Scalar, bits, convert, is_finite, maximum, minimum, select, sign, sqrt
+from isobrew.ir.scalar import (
+    REAL_KINDS,
+    Scalar,
+    bits,
+    convert,
+    from_bits,
+    is_finite,
+    maximum,
+    minimum,
+    select,
+    sign,
+    sqrt,
+)
 from isobrew.ir.tensor import Tensor
-from isobrew.ir.types import BOOL, FLOAT32, FLOAT64, INT64, DType
+from isobrew.ir.types import BOOL, FLOAT32, FLOAT64, INT64, KINDS, DType
 from isobrew.nn.activations import elu, leaky_relu, mish, softsign, swish, thresholded_relu
+from isobrew.nn.hyperbolic import expm1
 
 TypedFunction = Callable[..., Scalar]  # takes the elements, and then their type by the keyword `dtype`
 
@@ -122,6 +135,7 @@ _function("Sub", Scalar.__sub__)
 _function("Sum", _chain(Scalar.__add__), is_pointwise=False)
 _function("Tanh", tanh)
 _function("Xor", Scalar.__xor__)
+_function("Celu", lambda x, alpha: select(x > 0, x, expm1(x / alpha) * alpha), "alpha")
 _function("Elu", elu, "alpha")
 _function("Selu", elu, "alpha gamma")
 _function("LeakyRelu", leaky_relu, "alpha")
@@ -149,6 +163,34 @@ def retyped(call: NodeCall) -> Tensor:
 @operator("Identity", moves_data=True)
 def identity(call: NodeCall) -> Tensor:
     return call.tensors[0]
+
+
+@operator("BitCast", "to", moves_data=True)
+def reinterpreted(call: NodeCall) -> Tensor:
+    old, new = call.tensors[0].dtype, call.node.result_type
+    require(old.itemsize == new.itemsize, f"{old} and {new} differ in width")
+    if BOOL in (old, new):
+        return converted(call.tensors[0], new)
+
+    def same_bits(x: Scalar) -> Scalar:
+        word = bits(x) if x.kind in REAL_KINDS else x
+        return from_bits(word) if KINDS[new] in REAL_KINDS else word
+
+    return _apply(call, same_bits)
+
+
+@operator("Dropout", "seed", static="ratio training_mode", outputs=2, moves_data=True)
+def dropout(call: NodeCall) -> list[Tensor]:
+    require(not call.number("training_mode") or not call.number("ratio", 0.5), "training_mode is not supported")
+    (x,) = call.tensors
+    return [x, primitives.literal(True, BOOL).broadcast(x.shape)][: len(call.node.outputs)]
+
+
+@operator("Shrink", "bias lambd", is_pointwise=True)
+def shrink(call: NodeCall) -> Tensor:
+    (x,), bias, bound = call.tensors, call["bias"], call["lambd"]
+    x = x if x.dtype.kind == "f" else converted(x, FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
+    return primitives.map(lambda x: select(x < -bound, x + bias, select(x > bound, x - bias, 0.0)), x)
 
 
 @operator("Clip", "min max", is_pointwise=True)

@@ -1,4 +1,4 @@
-"""Einsum, and operators on the triangles and diagonals of matrices."""
+"""Einsum, Det, and operators on the triangles and diagonals of matrices."""
 
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
@@ -7,6 +7,7 @@ from isobrew.ir.primitives import integers, literal, reshape
 from isobrew.ir.scalar import Scalar, convert, select
 from isobrew.ir.tensor import Tensor
 from isobrew.ir.types import BOOL, INT64
+from isobrew.nn.determinants import determinant
 from isobrew.nn.einsum import einsum
 
 
@@ -38,3 +39,10 @@ def eye_like(call: NodeCall) -> Tensor:
     (x,) = call.tensors
     require(x.ndim == 2, f"its input has shape {x.shape}, but must have 2 axes")
     return primitives.map(lambda diagonal: convert(diagonal, "long").equals(call["k"]), _diagonals(x), dtype=BOOL)
+
+
+@operator("Det")
+def det(call: NodeCall) -> Tensor:
+    (x,) = call.tensors
+    require(x.ndim > 1 and x.shape[-1] == x.shape[-2], f"its input has shape {x.shape}, but must hold square matrices")
+    return determinant(x)

@@ -1,4 +1,4 @@
-"""Random operators. A node's numbers follow from its seed, or else its name, so every call gives the same ones."""
+"""Random operators. A node's numbers follow from its seed, or else its output's name, in every call alike."""
 
 from collections.abc import Callable
 
@@ -7,23 +7,20 @@ import numpy as np
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
-from isobrew.ir.casts import converted
 from isobrew.ir.functions import exp
-from isobrew.ir.random import KEY_TYPE, Words, key_array, normal, random, stream_of, uniform
+from isobrew.ir.random import KEY_TYPE, key_array, normal, random, stream_of, uniform
 from isobrew.ir.reduction import Tree, largest, sum_of
-from isobrew.ir.scalar import Operand, Scalar, fma, minimum, select, to_float
+from isobrew.ir.scalar import Operand, Scalar, fma, minimum, to_float
 from isobrew.ir.tensor import Shape, Tensor
-from isobrew.ir.types import BOOL, FLOAT16, FLOAT32, DType
+from isobrew.ir.types import FLOAT16, DType
 from isobrew.nn.ranking import one_if
 from isobrew.nn.scans import scan
 from isobrew.nn.shapes import checked_shape
 
 
 def _drawn(call: NodeCall, function: Callable[..., Operand], shape: Shape, *tensors: Tensor) -> Tensor:
-    if (seed := call["seed"]) is None:
-        seed, stream = 0, stream_of(call.node.outputs[0])
-    else:  # a float, except in Dropout
-        seed, stream = int(np.float32(seed).view(np.uint32)) if isinstance(seed, float) else seed, 0
+    seed = int(np.float32(call["seed"] or 0).view(np.uint32))
+    stream = stream_of(call.node.outputs[0]) if call["seed"] is None else 0
     return random(function, checked_shape(shape), primitives.literal(key_array(seed, 0), KEY_TYPE), stream, *tensors)
 
 
@@ -68,19 +65,3 @@ def multinomial(call: NodeCall) -> Tensor:
     spanned = (*shape, x.shape[1])
     operands = sums.arranged(spanned, (0, None, 1)), goals.broadcast(spanned, 0)
     return sum_of(lambda so_far, goal: one_if(so_far < goal), *operands, axes=[2], tree=Tree.FIXED).at(2, 0)
-
-
-@operator("Dropout", "seed", static="ratio training_mode", outputs=2, moves_data=True)
-def dropout(call: NodeCall) -> list[Tensor]:
-    """Unless `training_mode` is set, it keeps everything."""
-    (x,), ratio = call.tensors, call.number("ratio", 0.5)
-    y, kept = x, primitives.literal(True, BOOL).broadcast(x.shape)
-    if call.number("training_mode") and ratio:
-        require(0 < ratio < 1, f"ratio {ratio} must be at least 0 and less than 1")
-
-        def keeps(words: Words) -> Scalar:
-            return to_float(uniform(words) >= ratio)
-
-        kept, wide = _drawn(call, keeps, x.shape), converted(x, FLOAT32) if x.dtype == FLOAT16 else x
-        y = primitives.map(lambda x, kept: select(kept > 0, x * (1 / (1 - ratio)), 0.0), wide, kept)
-    return [y, kept][: len(call.node.outputs)]

@@ -3,48 +3,32 @@
 import functools
 
 from isobrew.errors import require
-from isobrew.frontends.onnx.host_values import require_indices
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
 from isobrew.ir.casts import converted
 from isobrew.ir.functions import larger, smaller
 from isobrew.ir.integers import in_order
-from isobrew.ir.primitives import as_index, coordinate, gather, integers, reshape
+from isobrew.ir.primitives import as_index, gather, integers, reshape
 from isobrew.ir.scalar import Scalar, select
-from isobrew.ir.size_values import follows_extents, size_values
 from isobrew.ir.tensor import Shape, Tensor, replaced
-from isobrew.ir.types import BOOL, FLOAT16, FLOAT32, INT32, Array, DType
+from isobrew.ir.types import BOOL, FLOAT16, FLOAT32, INT32, DType
 from isobrew.nn.scattering import accumulated, scattered
 from isobrew.nn.shapes import axis_of, checked_shape, count
+
+from .index_checks import check_range
 
 REDUCTIONS = {"reduction": ("none", "add", "mul", "max", "min")}
 
 
-def _on_host(call: NodeCall) -> Array | None:
-    """The indices, if the host has them without fixing a dynamic axis."""
-    if not (call.is_known(1) and follows_extents(call.tensors[1:2])):
-        return call.known(1)
-    return arrays[0] if (arrays := size_values(call.tensors[1:2])) else None
-
-
 def _row_numbers(call: NodeCall, extents: Shape) -> Tensor:
     """Each row of indices as a row-major position among those extents. One out of range fails."""
-    indices, known, node = call.tensors[1], _on_host(call), call.node
-    last, operands = indices.ndim - 1, dict(zip(node.operands, call.tensors, strict=True))
-    columns = coordinate(indices.shape, last)
+    indices = call.tensors[1]
     position = primitives.full(indices.shape[:-1], 0, INT32)
     for k, extent in enumerate(extents):
-        if known is not None:
-            require_indices(known[..., k], extent)
-        else:  # each column has a limit of its own, so the others are checked as zeros
-            alone = primitives.map(_if_same, indices, columns, integers((), (), k), dtype=indices.dtype)
-            call.inside(node, operands | {node.operands[1]: alone}).indices(1, extent)
-        position = primitives.map(_deeper, position, indices.at(last, k), integers((), (), extent), dtype=INT32)
+        check_range(call, 1, extent, column=k, signed=True)
+        column = indices.at(indices.ndim - 1, k)
+        position = primitives.map(_deeper, position, column, integers((), (), extent), dtype=INT32)
     return position
-
-
-def _if_same(index: Scalar, column: Scalar, wanted: Scalar) -> Scalar:
-    return select(column.equals(wanted), index, 0)
 
 
 def _deeper(position: Scalar, index: Scalar, extent: Scalar) -> Scalar:
