@@ -15,7 +15,6 @@ from .operator import OPERATORS, OnnxNode
 from .operators.shapes import IN_BRANCHES, Branch
 
 FIRST_OPSET = 7  # before it, operators did not broadcast as NumPy does
-FIRST_VERSIONS = {"Resize": 11}  # of operators that have changed their meaning since
 STANDARD_DOMAINS = ("", "ai.onnx")
 CONSTANT_TYPES = {
     "value": None,
@@ -201,7 +200,7 @@ class CheckedModel:
         else:
             require(defs.has(kind, self._opset), f"opset {self._opset} does not have this operator")
             schema, operator = defs.get_schema(kind, self._opset), OPERATORS[kind]
-            first = FIRST_VERSIONS.get(kind, FIRST_OPSET)
+            first = FIRST_OPSET
             if self._opset < first and schema.since_version != defs.get_schema(kind, first).since_version:
                 yield f"operator {kind} before opset {first}"
             for attribute in proto.attribute:
