@@ -30,7 +30,7 @@ def one_hot(call: NodeCall) -> Tensor:
     require(values.size == 2, f"values has shape {values.shape}, but must be two numbers")
     depth, axis = depth if is_symbolic(depth) else int(depth), axis_of((1, *indices.shape), call["axis"])
     shape = checked_shape((*indices.shape[:axis], depth, *indices.shape[axis:]))
-    wraps = call.node.version >= 11 and indices.dtype != UINT64
+    wraps = indices.dtype != UINT64
 
     def marked(index: Scalar, own: Scalar, depth: Scalar, off: Scalar, on: Scalar) -> Scalar:
         return select(index.equals(convert(select((index < 0) & wraps, own - depth, own), "long")), on, off)

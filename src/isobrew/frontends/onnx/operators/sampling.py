@@ -59,7 +59,7 @@ def affine_grid(call: NodeCall) -> Tensor:
     def moved(so_far: Scalar, factor: Scalar, index: Scalar, extent: Scalar) -> Scalar:
         span = extent - 1 if call["align_corners"] else extent
         place = convert(2 * index + 1 - extent, KINDS[theta.dtype]) / convert(span, KINDS[theta.dtype])
-        return fma(factor, select(span > 0, place, -1.0), so_far)
+        return fma(factor, select(span > 0, place, 0.0), so_far)
 
     *factors, y = (theta.at(2, k).arranged(shape, [0, *[None] * rank, 1]) for k in range(rank + 1))
     for axis, factor in zip(range(rank, 0, -1), factors, strict=True):

@@ -176,7 +176,7 @@ def depth_to_space(call: NodeCall) -> Tensor:
     batch, depth, height, width = x.shape
     require(depth and depth % side**2 == 0, f"the square of blocksize {side} must divide the {depth} channels")
     channels = depth // side**2
-    if call["mode"] == "DCR":
+    if call["mode"] != "CRD":  # before opset 11 there is no mode
         blocks = x.split(1, side, side, channels).transpose(0, 3, 4, 1, 5, 2)
     else:
         blocks = x.split(1, channels, side, side).transpose(0, 1, 4, 2, 5, 3)
