@@ -15,7 +15,6 @@ from .operator import OPERATORS, OnnxNode
 from .schemas import STANDARD_DOMAINS, has_signature, operator_key, schema_of
 
 FIRST_OPSET = 7  # before it, operators did not broadcast as NumPy does
-FIRST_VERSIONS = {"Resize": 11}  # of operators that have changed their meaning since
 CONSTANT_TYPES = {
     "value": (AttributeProto.TENSOR, None),
     "sparse_value": (AttributeProto.SPARSE_TENSOR, None),
@@ -44,7 +43,7 @@ def lacking(proto: onnx.NodeProto, opset: int) -> Iterator[str]:
         yield f"operator {kind}"
     else:
         schema, operator = schema_of(kind, opset), OPERATORS[kind]
-        first = 0 if has_signature(kind, opset) else FIRST_VERSIONS.get(kind, FIRST_OPSET)
+        first = 0 if has_signature(kind, opset) else FIRST_OPSET
         if opset < first and schema.since_version != defs.get_schema(kind, first).since_version:
             yield f"operator {kind} before opset {first}"
         for attribute in proto.attribute:
