@@ -180,6 +180,9 @@ class _Machine:
             right = right.at(node.groups, 0)
         a = self.read(node.left.at(len(node.shape) - 1, 0)).reshape(groups, -1, depth)
         b = self.read(right).reshape(groups, columns, depth)
+        if node.is_integer:  # float64 holds every partial sum exactly
+            a, b = (np.ascontiguousarray(x).view(byte).astype(np.float64) for x, byte in ((a, np.uint8), (b, np.int8)))
+            return (a @ b.transpose(0, 2, 1)).astype(np.int64).astype(np.int32).reshape(node.shape)
         if self.real == np.float64:  # the yardstick has no order to keep
             return (a @ b.transpose(0, 2, 1)).reshape(node.shape)
         total = np.zeros((groups, a.shape[1], columns), np.float32)

@@ -64,11 +64,18 @@ class Contraction(Loop):
     The products form fma chains of CHAIN, each starting from zero, and the chains are added in order to zero.
     `shape` is `groups` axes, then rows, then one axis of columns. `left` is broadcast along the columns, and
     `right` along the rows.
+
+    With an int32 on the right, each factor is a word of four bytes, unsigned on the left and signed on the right.
+    A word's four products are all added, and the sum is an int32 that wraps around, so it has no order.
     """
 
     left: Tensor
     right: Tensor
     groups: int
+
+    @property
+    def is_integer(self) -> bool:
+        return self.right.dtype.kind == "i"
 
     def reads(self) -> list[Tensor]:
         return [self.left, self.right, *super().reads()]

@@ -226,19 +226,21 @@ def fold(
 def contract(
     left: Tensor, right: Tensor, groups: int, axes: int, shape: Shape, place: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """Sums left * right over the last `axes` axes into the view `place` of a new tensor; see `Contraction`."""
+    """Sums left * right over the last `axes` axes into the view `place` of a new tensor; see `Contraction`.
+
+    A uint32 on the left and an int32 on the right are words of four bytes each.
+    """
     if 0 in left.shape:
-        return full(shape, 0, left.dtype)
-    if left.dtype != FLOAT32:  # the tuned kernels are float32's alone, so these products are added one by one
+        return full(shape, 0, right.dtype)
+    if left.dtype == right.dtype != FLOAT32:  # these have no tuned kernel, so their products are added one by one
         sums = fold(lambda total, a, b: [total + a * b], [0], left, right, axes=axes, dtype=left.dtype)
         return assemble(shape, sums, [place])
     if not all(lies_inside(t.value.shape, t.shape, t.axis_steps, t.origin) for t in (left, right)):
         raise ValueError("a contraction's factors must be padded by copying")
     outer, depth = left.shape[: left.ndim - axes], left.shape[left.ndim - axes :]
-    product = Contraction(
-        shape=outer, depth=depth, left=left, right=right, groups=groups, operands=(), results=(state(0),)
-    )
-    result = Value(shape, product).whole()
+    results = (state(0, KINDS[right.dtype]),)
+    product = Contraction(shape=outer, depth=depth, left=left, right=right, groups=groups, operands=(), results=results)
+    result = Value(shape, product, right.dtype).whole()
     product.targets = (place(result),)
     return result
 

@@ -98,6 +98,10 @@ class Matmul(NamedTuple):
     depth: int
     width: int
 
+    @property
+    def is_integer(self) -> bool:
+        return self.right.region.dtype.kind == "i"
+
 
 class Slices(NamedTuple):
     """Marks a kernel as slice 0 of `number`. The arguments of slice i are first + i * (second - first)."""

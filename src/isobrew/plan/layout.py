@@ -11,7 +11,7 @@ from collections.abc import Callable
 from isobrew.ir import primitives
 from isobrew.ir.extent import hint, hints, never_broadcast, stays_equal, stays_multiple
 from isobrew.ir.nodes import Assembly, Contraction, Loop, Reshape, values_read, values_written
-from isobrew.ir.scalar import load
+from isobrew.ir.scalar import Scalar, bits, rewrite, state
 from isobrew.ir.tensor import BROADCAST, INTEGERS, Node, Shape, Tensor, Value, row_major_strides
 
 from .program import Program, same_strides
@@ -35,6 +35,11 @@ def offset_through(tensor: Tensor, strides: Shape) -> int:
     return sum(map(operator.mul, tensor.origin, strides))
 
 
+def _sum_from_bits(node: Scalar) -> Scalar:
+    """A kernel hands an integer contraction's sum to its epilogue as the bits of a float."""
+    return bits(state(0)) if node.op == "state" else node
+
+
 class Layouts:
     def __init__(self, nodes: list[Node], program: Program, panel_width: PanelWidth) -> None:
         self.strides = {value: placed.strides for value, placed in program.inputs.items()}
@@ -47,7 +52,8 @@ class Layouts:
         self._readers.update(tensor.value for tensor in (*program.outputs, *program.updates.values()))
         for node in nodes:
             if isinstance(node, Contraction):
-                self._add(dataclasses.replace(node, right=self._packed(node)), len(node.shape) - 1)
+                results = rewrite(node.results, _sum_from_bits) if node.is_integer else node.results
+                self._add(dataclasses.replace(node, right=self._packed(node), results=results), len(node.shape) - 1)
             elif isinstance(node, Loop):
                 self._add(node, self._contiguous_axis(node.shape, node.reads()) if node.inner is None else node.inner)
                 if node.is_map and len(node.targets) == 1 and node.targets[0].is_whole:
@@ -118,8 +124,8 @@ class Layouts:
             operands = tuple(operand.through(source) for operand in maker.operands)
             pack = Loop(shape=shape, operands=operands, results=maker.results, serial=node.serial)
         else:
-            pack = Loop(shape=shape, operands=(source,), results=(load(0),), serial=node.serial)
-        (packed,) = primitives.produce(pack, shape)
+            pack = Loop(shape=shape, operands=(source,), results=(*primitives.loads([source]),), serial=node.serial)
+        (packed,) = primitives.produce(pack, shape, 1, right.dtype)
         self._add(pack, None)
         self.pinned.add(packed.value)
         return packed.view(right.shape, group_steps + [BROADCAST] * (right.ndim - groups))

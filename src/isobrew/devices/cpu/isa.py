@@ -17,14 +17,16 @@ class InstructionSet(NamedTuple):
     tile_rows: tuple[int, ...]  # the rows of a contraction's tile that fit in registers, for 1, 2, ... vectors a row
     has_fma: bool = True
     tile_steps: tuple[int, ...] = ()  # factors by which a tile's loop may be unrolled; with 16 registers they spill
+    has_vnni: bool = False  # one instruction adds four products of bytes to each lane
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
 
-def avx512(triple: str) -> InstructionSet:
-    return InstructionSet("avx512", triple, "x86-64-v4", "+prfchw", 16, (8, 8, 8, 6), tile_steps=(2, 3))
+def avx512(triple: str, has_vnni: bool = False) -> InstructionSet:
+    features = "+prfchw" + ",+avx512vnni" * has_vnni
+    return InstructionSet("avx512", triple, "x86-64-v4", features, 16, (8, 8, 8, 6), True, (2, 3), has_vnni)
 
 
 def avx2(triple: str) -> InstructionSet:
@@ -45,7 +47,7 @@ def choose(cap: str) -> InstructionSet:
         return neon(triple)
     has = llvm.get_host_cpu_features() if triple.startswith("x86_64") else {}
     if cap == "native" and all(has.get(f"avx512{part}") for part in ("f", "vl", "dq", "bw")):
-        return avx512(triple)
+        return avx512(triple, bool(has.get("avx512vnni")))
     if cap != "generic" and has.get("avx2") and has.get("fma"):
         return avx2(triple)
     return InstructionSet("generic", triple, "", "", 4, (4, 2), has_fma=False)
