@@ -81,8 +81,8 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     prefetches = -(-4 * width * unroll // (LINE * hint(tiles // row_parts))) if is_large else 1
     return Schedule(
         Specialization(not stays_multiple(isa.lanes, kernel.extents[2]), vectors),
-        RegisterTile(height, vectors, unroll, prefetches),
-        RegisterTile(height + less(0, taller), vectors, unroll, prefetches),
+        RegisterTile(height, vectors, unroll, prefetches, kernel.matmul.is_integer),
+        RegisterTile(height + less(0, taller), vectors, unroll, prefetches, kernel.matmul.is_integer),
         [depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands],
         groups * row_parts * panel_parts,
     )

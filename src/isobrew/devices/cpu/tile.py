@@ -11,6 +11,7 @@ from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Matmul
 
 from .builder import Int, IrBuilder
+from .byte_products import add_products, add_sums
 from .expressions import fma
 from .isa import InstructionSet
 
@@ -27,6 +28,7 @@ class RegisterTile(NamedTuple):
     vectors: int
     unroll: int  # products in an iteration of its loop, whose left factors lie side by side
     prefetches: int  # cache lines of the next chain's right factor to ask for in each iteration
+    is_integer: bool = False
 
 
 def unroll_factor(matmul: Matmul, isa: InstructionSet) -> int:
@@ -42,6 +44,7 @@ def tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
     """after = before + one chain of `count` products. For each product it prefetches `pace` bytes from `ahead` on."""
     f, width = IrBuilder(isa, _TILE_PARAMETERS), tile.vectors * isa.lanes
     rows = [f.at("%left", f.table("%rows", row)) for row in range(tile.rows)]
+    multiply_add = add_products if tile.is_integer else fma
     chains = [[f.variable(f.floats) for _ in range(tile.vectors)] for _ in rows]
     for line in chains:
         for chain in line:
@@ -54,9 +57,10 @@ def tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
             for row, line in zip(rows, chains, strict=True):
                 left = f.splat("float", f.load("float", f.at(f.at(row, offset), step)))
                 for right, chain in zip(rights, line, strict=True):
-                    f.store(f.floats, fma(f, left, right, f.load(f.floats, chain)), chain)
+                    f.store(f.floats, multiply_add(f, left, right, f.load(f.floats, chain)), chain)
     for i, chain in enumerate(chain for line in chains for chain in line):
-        total = f.let(f"fadd {f.floats} {f.load(f.floats, f.at('%before', i * isa.lanes))}, {f.load(f.floats, chain)}")
+        before, more = f.load(f.floats, f.at("%before", i * isa.lanes)), f.load(f.floats, chain)
+        total = add_sums(f, before, more) if tile.is_integer else f.let(f"fadd {f.floats} {before}, {more}")
         f.store(f.floats, total, f.at("%after", i * isa.lanes))
     return f.text()
 

@@ -6,6 +6,6 @@ KERNEL(THREADS, 1) run($parameters) {
   const bool live = true;
   if (at >= size || column >= columns) return;
   float s0[1] = {0.0f};
-  _Pragma("unroll 8") for (int chain = 0; chain < chains; chain++) s0[0] += partial[chain * size + at];
+  _Pragma("unroll 8") for (int chain = 0; chain < chains; chain++) s0[0] = ADD(s0[0], partial[chain * size + at]);
   $finish
 }

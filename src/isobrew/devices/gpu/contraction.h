@@ -102,12 +102,12 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
         const float4 four = *(IN_SHARED float4*)&rights[side][step][my_column + 8 * j];
         UNPACK(b + j, four);
       }
-      UNROLL for (int i = 0; i < TM * TN; i++) chain[i] = FMA(a[i / TN], b[i % TN], chain[i]);
+      UNROLL for (int i = 0; i < TM * TN; i++) chain[i] = MULTIPLY_ADD(a[i / TN], b[i % TN], chain[i]);
     }
     if (k < stop) { STAGE(side ^ 1) }
 #if TOTALS != NOWHERE
     if (k % CHAIN == 0 && k < stop) {
-      UNROLL for (int i = 0; i < TM * TN; i++) total[i] = total[i] + chain[i], chain[i] = 0.0f;
+      UNROLL for (int i = 0; i < TM * TN; i++) total[i] = ADD(total[i], chain[i]), chain[i] = 0.0f;
     }
 #endif
     SYNC();
@@ -120,7 +120,7 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
 #if TOTALS != NOWHERE
       UNROLL for (int l = 0; l < 4; l++) sums[l] = total[i * TN + j + l];
 #endif
-      UNROLL for (int l = 0; l < 4; l++) sums[l] += chain[i * TN + j + l];
+      UNROLL for (int l = 0; l < 4; l++) sums[l] = ADD(sums[l], chain[i * TN + j + l]);
 #if SPLIT
       if (this_row < rows && this_column < width) STORE4(partial + (slice * rows + this_row) * width + this_column, sums);
 #else

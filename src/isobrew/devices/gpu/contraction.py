@@ -32,6 +32,7 @@ class Specialization(NamedTuple):
     ragged: bool
     several_chains: bool
     tabled: tuple[bool, ...]  # for each of _OFFSETS: a table, or else one stride
+    is_integer: bool = False
 
 
 def _along(left: Factor) -> str:
@@ -50,7 +51,7 @@ def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
     factor_axes: tuple[Axes, ...] = (left.groups, left.rows, left.depth, right.groups)
     tabled = tuple(len(axes) > 1 for axes in factor_axes)
     ragged, several_chains = not stays_multiple(tile.steps, depth), not (split or stays_less(depth, CHAIN + 1))
-    specialization = Specialization(tile, _along(left), ragged, several_chains, tabled)
+    specialization = Specialization(tile, _along(left), ragged, several_chains, tabled, kernel.matmul.is_integer)
     groups, rows, columns, depth = map(unsampled, (groups, rows, columns, depth))
     sizes: list[Argument] = [groups, rows, columns, width]
     factors: list[Argument] = [f.region._replace(start=f.region.start + f.offset) for f in (left, right)]
@@ -66,8 +67,19 @@ def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
         GpuDispatch(
             _source(specialization, None, 4), blocks * chains, tile.threads, [*factors, *sizes, depth, partial]
         ),
-        GpuDispatch(_finishing_source(kernel.spec), -(-size // FINISH_THREADS), FINISH_THREADS, finishing),
+        GpuDispatch(
+            _finishing_source(kernel.spec, kernel.matmul.is_integer),
+            -(-size // FINISH_THREADS),
+            FINISH_THREADS,
+            finishing,
+        ),
     ]
+
+
+def _operations(is_integer: bool) -> str:
+    if is_integer:
+        return template("byte_products.h").template
+    return defines(**{"MULTIPLY_ADD": "FMA", "ADD(a, b)": "((a) + (b))"})
 
 
 def _finish(spec: KernelSpec, lanes: int) -> str:
@@ -92,7 +104,7 @@ def _source(specialization: Specialization, spec: KernelSpec | None, lanes: int)
         signature.add_spec(spec)
     else:
         signature.pointer("partial", "float")
-    header = defines(
+    header = _operations(specialization.is_integer) + defines(
         **_CODES,
         **offsets,
         **dict(zip(("BM", "BN", "BK", "TM", "TN", "RESIDENT"), tile, strict=False)),
@@ -107,9 +119,10 @@ def _source(specialization: Specialization, spec: KernelSpec | None, lanes: int)
 
 
 @functools.cache
-def _finishing_source(spec: KernelSpec) -> str:
+def _finishing_source(spec: KernelSpec, is_integer: bool) -> str:
     signature = Signature()
     signature.integers("groups", "rows", "columns", "width", "chains")
     signature.pointer("partial")
     signature.add_spec(spec)
-    return signature.fill(template("chains.h"), defines(THREADS=FINISH_THREADS, LANES=1), finish=_finish(spec, 1))
+    header = _operations(is_integer) + defines(THREADS=FINISH_THREADS, LANES=1)
+    return signature.fill(template("chains.h"), header, finish=_finish(spec, 1))
