@@ -50,7 +50,7 @@ def in_blocks(parameter: Tensor, shape: Shape, axis: int, block: int) -> Tensor:
     blocks = replaced(shape, axis, -(-shape[axis] // block))
     require(
         parameter.shape == blocks,
-        f"blocks of {block} along axis {axis} of shape {shape} need parameters of shape {blocks}, not {parameter.shape}",
+        f"blocks of {block} along axis {axis} of shape {shape} need scales of shape {blocks}, not {parameter.shape}",
     )
     counts = replaced((1,) * len(shape), axis, min(block, max(shape[axis], 1)))
     return repeated(parameter, counts, each=True).part(axis, 0, shape[axis])
@@ -91,5 +91,7 @@ def dynamic_parameters(x: Tensor) -> tuple[Tensor, Tensor]:
     ends = _range_of_blocks(ends, 1, never_broadcast(ends[0].size // LANES))
     low, high = primitives.fold(_widen_range, [0, 0], *ends, axes=1)
     scale = primitives.map(lambda low, high: select(high > low, (high - low) / 255, 1.0), low, high)
-    zero = primitives.map(lambda low, scale: saturated(-low / scale, constant(0, "int"), UINT8), low, scale, dtype=UINT8)
+    zero = primitives.map(
+        lambda low, scale: saturated(-low / scale, constant(0, "int"), UINT8), low, scale, dtype=UINT8
+    )
     return scale, zero

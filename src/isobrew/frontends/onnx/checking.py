@@ -13,6 +13,7 @@ from isobrew.ir.types import Array
 from .file import TYPES, Type, read_model, read_tensor, type_name
 from .operator import OPERATORS, OnnxNode
 from .operators.shapes import IN_BRANCHES, Branch
+from .quantized_graphs import widen_4_bits, with_integer_sums
 from .schemas import STANDARD_DOMAINS, has_signature, operator_key, result_codes, schema_of
 
 FIRST_OPSET = 7  # before it, operators did not broadcast as NumPy does
@@ -61,13 +62,18 @@ class CheckedModel:
         with error_context(path):
             self.name = _text(model.graph.name)
             self._opset = self._standard_opset(model)
+            widen_4_bits(model.graph, path)
             self._read_sources(model.graph)
             self.outputs = list(dict.fromkeys(_text(output.name) for output in model.graph.output))
             read = {*self.outputs, *(name for proto in model.graph.node for name in proto.input)}
             for proto in model.graph.node:
                 if proto.op_type in ("Dropout", "MaxPool") and read.isdisjoint(proto.output[1:]):
                     del proto.output[1:]  # exporters name the mask and the indices even if nothing reads them
+                for k, name in enumerate(proto.output):
+                    if not name and any(proto.output[k:]):
+                        proto.output[k] = f"output {k} before {next(filter(None, proto.output[k:]))}"
             self._read_nodes(model.graph)
+            self.nodes = with_integer_sums(self.nodes, self.types, self.outputs)
             for name in self.outputs:
                 require(name in self._codes, f'no node writes its output "{name}"')
 

@@ -121,6 +121,8 @@ class Properties(TypedDict, total=False):
     is_pointwise: bool
     sign: Sign
     averages_windows: bool
+    dequantizes: bool  # `quantized_graphs.py` reads this and the next
+    takes_4_bits: bool
     flops: Callable[[Sequence[Shape], Shape], int]  # from the shapes of the operands and of the result
     power: Callable[[Constants], PowerFormula | None]
     statistics: Callable[[OnnxNode, Constants], Statistics | None]

@@ -18,6 +18,7 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 _KINDS = {int: "INT", float: "FLOAT", str: "STRING", list[int]: "INTS", list[float]: "FLOATS"}
 # The types that a signature's variable may stand for. A digit after the letter makes another variable of that sort.
 _VARIABLES = {"T": ("float", "float16", "double"), "Q": ("int8", "uint8"), "I": ("int32", "int64")}
+_VARIABLES["W"] = (*_VARIABLES["Q"], "int16", "uint16", "int32")
 
 
 class Formal(NamedTuple):

@@ -1,4 +1,21 @@
 """One file a family of operators. Importing this package registers them all."""
 
-from . import convolution, elementwise, indexing, matrices, normalization, reductions, resize, shapes  # noqa: F401
-from . import quantized  # noqa: F401
+from . import (  # noqa: F401
+    attention,
+    convolution,
+    elementwise,
+    indexing,
+    matrices,
+    microsoft,
+    microsoft_attention,
+    microsoft_blocks,
+    microsoft_decoders,
+    microsoft_normalization,
+    microsoft_quantized,
+    normalization,
+    qdq,
+    quantized,
+    reductions,
+    resize,
+    shapes,
+)

@@ -15,6 +15,7 @@ from isobrew.nn.quantization import dequantize, dynamic_parameters, in_blocks, q
 from isobrew.nn.shapes import axis_of, count
 
 from .convolution import AUTO_PAD, GEOMETRY, _check_groups, _windows
+from .operands import named, operand
 
 
 def zero_point(call: NodeCall, position: int) -> Tensor | None:
@@ -22,12 +23,6 @@ def zero_point(call: NodeCall, position: int) -> Tensor | None:
     zero = call.optional(position)
     known = call.known(position) if zero and not zero.is_symbolic else None
     return None if known is not None and known.dtype != object and not known.any() else zero
-
-
-def operand(call: NodeCall, position: int) -> Tensor:
-    tensor = call.optional(position)
-    assert tensor  # the schema requires it
-    return tensor
 
 
 def single(parameter: Tensor) -> Tensor:
@@ -56,9 +51,7 @@ def per_line(parameter: Tensor, factor: Tensor, axis: int) -> Tensor:
     """For the rows (axis -2) of a left factor or the columns (axis -1) of a right one, perhaps for each matrix."""
     if parameter.size == 1 or parameter.ndim == 1:
         return per_channel(parameter, factor, axis if factor.ndim > 1 else -2)
-    require(
-        parameter.shape[-3 - axis] == 1, f"a scale or zero point of shape {parameter.shape} varies along the sum"
-    )
+    require(parameter.shape[-3 - axis] == 1, f"a scale or zero point of shape {parameter.shape} varies along the sum")
     parameter.broadcast(factor.shape)  # which fails unless it fits
     return parameter
 
@@ -79,7 +72,7 @@ def quantize_linear(call: NodeCall) -> Tensor:
     return quantize(x, _fitted(call, scale), zero and _fitted(call, zero), call.node.result_type)
 
 
-@operator("DequantizeLinear", "axis block_size output_dtype")
+@operator("DequantizeLinear", "axis block_size output_dtype", dequantizes=True, takes_4_bits=True)
 def dequantize_linear(call: NodeCall) -> Tensor:
     (x, scale), zero = call.tensors[:2], zero_point(call, 2)
     return dequantize(x, _fitted(call, scale), zero and _fitted(call, zero))
@@ -87,7 +80,7 @@ def dequantize_linear(call: NodeCall) -> Tensor:
 
 @operator("DynamicQuantizeLinear", outputs=3)
 def dynamic_quantize_linear(call: NodeCall) -> list[Tensor]:
-    return list(dynamically_quantized(call.tensors[0]))
+    return named(call, dynamically_quantized(call.tensors[0]))
 
 
 def dynamically_quantized(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
