@@ -51,6 +51,7 @@ def _attended(
     if mask:
         biases.append(as_bias(_kept_keys(mask, q.shape[0], k.shape[2]), q.dtype, call["mask_filter_value"]))
     if call["unidirectional"] and q.shape[2] > 1:
+        require(k.shape[2] == start + q.shape[2], "unidirectional needs as many new keys as queries")
         biases.append(band(q.shape[2], k.shape[2], start, -1, 0))
     return joined_heads(attend(q, k, v, biases, call["scale"] or None, call.arithmetic.onnx_tree).y)
 

@@ -8,7 +8,7 @@ from isobrew.ir.casts import converted
 from isobrew.ir.primitives import coordinate, integers, reshape
 from isobrew.ir.scalar import Scalar, select
 from isobrew.ir.tensor import Tensor
-from isobrew.ir.types import INT32, INT64
+from isobrew.ir.types import INT32
 from isobrew.nn.attention import (
     attend,
     band,
@@ -74,8 +74,7 @@ def group_query_attention(call: NodeCall) -> list[Tensor]:
     length, is_prompt = total if total >= room else room, queries == total
     least, lasts = integers((), (), 0 if is_prompt else queries - 1), operand(call, 5)
     flagged = primitives.map(lambda n, least: select(n < least, -1, n), lasts, least, dtype=INT32)
-    given = dict(zip(filter(None, call.node.operands), call.tensors, strict=True))
-    call.inside(call.node, given | {call.node.operands[5]: flagged}).require_below(5, total)
+    _require_below(call, 5, flagged, total)
     counts = primitives.map(lambda n: n + 1, for_each_sample(lasts, batch), dtype=INT32)
     starts = primitives.map(
         lambda n, new: n * 0 if is_prompt else n - new, counts, integers((), (), queries), dtype=INT32
@@ -91,15 +90,30 @@ def group_query_attention(call: NodeCall) -> list[Tensor]:
     return named(call, [joined_heads(y), k, v])
 
 
+def _require_below(call: NodeCall, position: int, derived: Tensor, limit: int) -> None:
+    """Bounds numbers that are derived from an operand, in that operand's name."""
+    given = dict(zip(filter(None, call.node.operands), call.tensors, strict=True))
+    call.inside(call.node, given | {call.node.operands[position]: derived}).require_below(position, limit)
+
+
+def _counted_from(first: Tensor, count: int) -> Tensor:
+    return primitives.map(Scalar.__add__, first, converted(coordinate((1, count), 1), first.dtype), dtype=first.dtype)
+
+
 def _group_angles(call: NodeCall, starts: Tensor, queries: int, total: int) -> list[Tensor]:
     cosines, sines, given = map(call.optional, (7, 8, 9))
     require(cosines and sines and cosines.ndim == 2, "do_rotary needs cos_cache and sin_cache, as matrices")
     assert cosines and sines
-    if given:
+    if given and queries == total:  # a first prompt counts on from the very first position
+        require(given.size and queries <= cosines.shape[0], f"its caches or its position_ids lack {queries} positions")
+        first = reshape(given.crop((0,) * given.ndim, (1,) * given.ndim), (1, 1))
+        _require_below(call, 9, first, cosines.shape[0] - queries + 1)
+        places = _counted_from(first, queries)
+    elif given:
         places = bounded(call, 9, cosines.shape[0])
     else:
         require(total <= cosines.shape[0], f"its caches have {cosines.shape[0]} positions, but it needs {total}")
-        places = primitives.map(Scalar.__add__, starts, coordinate((queries,), 0), dtype=INT32)
+        places = _counted_from(starts, queries)
     return [rows_at(cache, places) for cache in (cosines, sines)]
 
 
@@ -124,10 +138,7 @@ def cached_rotary_embedding(call: NodeCall) -> Tensor:
     )
     heads = x if x.ndim == 4 else split_heads(x, call["num_heads"] or x.shape[2] // (2 * cosines.shape[1]))
     if places.ndim < 2 and places.size == 1:
-        first = bounded(call, 1, cosines.shape[0] - heads.shape[2] + 1)
-        places = primitives.map(
-            Scalar.__add__, first, converted(coordinate((1, heads.shape[2]), 1), INT64), dtype=INT64
-        )
+        places = _counted_from(bounded(call, 1, cosines.shape[0] - heads.shape[2] + 1), heads.shape[2])
     else:
         call.require_below(1, cosines.shape[0])
     return rotated_heads(call, heads, rows_at(cosines, places), rows_at(sines, places))

@@ -1,5 +1,7 @@
 """ONNX Runtime's normalizations, with the sums or the embeddings that come before them."""
 
+from collections.abc import Callable
+
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.frontends.onnx.schemas import signature
@@ -11,10 +13,12 @@ from isobrew.ir.tensor import Tensor
 from isobrew.ir.types import INT32
 from isobrew.nn.attention import rows_at
 from isobrew.nn.normalization import layer_norm
+from isobrew.nn.quantization import dequantize
 from isobrew.nn.rms_norm import rms_norm
 from isobrew.nn.shapes import axis_of
 
 from .operands import biased, bounded, named, operand
+from .quantized import single, single_zero
 
 # It writes these two in the standard domain, and the first under opsets that do not have it yet.
 signature(
@@ -74,32 +78,48 @@ def skip_simplified_normalization(call: NodeCall) -> list[Tensor]:
     return named(call, [y, primitives.full(factor.shape, 0), factor, x])
 
 
-def _embedded(call: NodeCall, ids: int, position: int) -> Tensor:
-    table, given = operand(call, position), operand(call, ids)
-    require(table.ndim == given.ndim == 2, f"ids of shape {given.shape} do not fit a table of shape {table.shape}")
-    return rows_at(table, bounded(call, ids, table.shape[0]))
+def _embedded(call: NodeCall, real: Callable[[int, Tensor], Tensor], position_ids: int | None) -> list[Tensor]:
+    """`real` turns entries of the operand at a position into floats. The mask's index counts each sample's ones."""
+    require(bool(call.optional(1)) == bool(call.optional(4)), "it needs both segment_ids and their table, or neither")
+
+    def looked_up(ids: int, position: int) -> Tensor:
+        table = operand(call, position)
+        require(table.ndim == 2, f"a table of embeddings cannot have shape {table.shape}")
+        return real(position, rows_at(table, bounded(call, ids, table.shape[0])))
+
+    x, table, mask = looked_up(0, 2), operand(call, 3), call.optional(7)
+    if position_ids is None:
+        fits = table.ndim == 2 and x.shape[1] <= table.shape[0]
+        require(fits, f"a table of shape {table.shape} lacks {x.shape[1]} positions")
+        terms = [real(3, table.part(0, 0, x.shape[1]))]
+    else:
+        terms = [looked_up(position_ids, 3)]
+    terms += [looked_up(1, 4)] if call.optional(1) else []
+    x = primitives.add(x, *(term.broadcast(x.shape) for term in terms))
+    counts = primitives.full(x.shape[:1], 0, INT32)
+    if mask:
+        require(mask.shape == x.shape[:2], f"its mask has shape {mask.shape}, but its ids have {x.shape[:2]}")
+        ones = sum_of(lambda flag: select(flag.equals(1), constant(1, "int"), 0), mask, axes=[1])
+        counts = reshape(ones, counts.shape)
+    return named(call, [_normalized(call, x, *(real(k, operand(call, k)) for k in (5, 6)))[0], counts, x])
 
 
 @operator("com.microsoft.EmbedLayerNormalization", "epsilon", choices={"mask_index_type": (0, 1)}, outputs=3)
 def embedding_normalization(call: NodeCall) -> list[Tensor]:
-    """The mask's index counts each sample's ones."""
-    require(bool(call.optional(1)) == bool(call.optional(4)), "it needs both segment_ids and their table, or neither")
-    x, positions, mask = _embedded(call, 0, 2), operand(call, 3), call.optional(7)
-    if call.optional(8):
-        positions = _embedded(call, 8, 3)
-    else:
-        require(
-            positions.ndim == 2 and x.shape[1] <= positions.shape[0],
-            f"a table of shape {positions.shape} lacks {x.shape[1]} positions",
-        )
-        positions = positions.part(0, 0, x.shape[1])
-    x = primitives.add(
-        x, *(term.broadcast(x.shape) for term in (positions, call.optional(1) and _embedded(call, 1, 4)) if term)
-    )
-    counts = primitives.full(x.shape[:1], 0, INT32)
-    if mask:
-        require(mask.shape == x.shape[:2], f"its mask has shape {mask.shape}, but its ids have {x.shape[:2]}")
-        counts = reshape(
-            sum_of(lambda flag: select(flag.equals(1), constant(1, "int"), 0), mask, axes=[1]), counts.shape
-        )
-    return named(call, [_normalized(call, x, operand(call, 5), call.optional(6))[0], counts, x])
+    return _embedded(call, lambda _, entries: entries, 8 if call.optional(8) else None)
+
+
+signature(
+    "com.microsoft.QEmbedLayerNormalization",
+    "input_ids:int32 segment_ids:int32? word:Q position:Q segment:Q? gamma:Q beta:Q mask:int32?"
+    " word_scale:float position_scale:float segment_scale:float? gamma_scale:float beta_scale:float"
+    " word_zero_point:Q position_zero_point:Q segment_zero_point:Q? gamma_zero_point:Q beta_zero_point:Q"
+    " -> output:float mask_index:int32",
+    epsilon=1e-12,
+)
+
+
+@operator("com.microsoft.QEmbedLayerNormalization", "epsilon", outputs=2)
+def quantized_embedding_normalization(call: NodeCall) -> list[Tensor]:
+    require(bool(call.optional(4)) == bool(call.optional(10)), "it needs both the segments' table and its scale")
+    return _embedded(call, lambda k, x: dequantize(x, single(operand(call, k + 6)), single_zero(call, k + 11)), None)
