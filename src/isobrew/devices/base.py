@@ -234,6 +234,7 @@ class _Kernels(Executable):
             kind = "contract" if kernel.matmul else "fold" if kernel.spec.depth else "map"
             operations = 2 * kernel.outputs * kernel.steps if kernel.matmul else 0
             over = "" if kind == "map" else f" over {kernel.steps}"
+            kind = "rows" if kernel.spec.merges else kind
             sliced = f", {kernel.slices.number} slices" if kernel.slices else ""
             timings.append(KernelTiming(work.serial, f"{kind} {shape}{over}{sliced}", taken, operations, work.bytes))
         return timings

@@ -32,6 +32,7 @@ class Loop(Node):
     steps: tuple[Scalar, ...] = ()
     lookups: dict[int, int] = field(default_factory=dict)  # operand -> the axis of its value that data indexes
     inner: int | None = None  # the axis that readers would like contiguous; it changes no result
+    whole: "Loop | None" = None  # for the last fold of a tree: one node that gives the same values as all its folds
     serial: int = field(default_factory=lambda: next(SERIAL_NUMBERS))  # when it was traced, to find its layer
 
     def __post_init__(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from .nodes import Assembly, Contraction, LateLiteral, Literal, Loop, Reshape, Scatter, values_written
+from .rows import Rows
 from .scalar import Scalar, constant, ordered
 from .tensor import INTEGERS, Node, Shape, Tensor, Value
 from .types import FLOAT32, KINDS
@@ -172,7 +173,7 @@ class Printer:
         def load(operand: int, index: str | None = None) -> str:
             return self.element(loop.operands[operand], names, (loop.lookups[operand], index) if index else None)
 
-        kind, body = "fold" if loop.steps else "map", Formulas(load)
+        kind, body = "rows" if isinstance(loop, Rows) else "fold" if loop.steps else "map", Formulas(load)
         if isinstance(loop, Scatter):
             body.repeat_while(loop.steps[2:3])
             kind, (index, update) = "scatter", body.texts(loop.steps[:2])

@@ -15,6 +15,7 @@ from .kernels import Region
 from .layout import Layouts, PanelWidth, offset_through, strides_through
 from .printing import PlanPrinter
 from .program import LateBuffer, Placed, Program
+from .rows import with_whole_reductions
 from .slicing import Cores
 from .stages import Arena, Stage, StageBuilder, touched
 
@@ -40,6 +41,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     printer = PlanPrinter(program)
     printer.nodes("traced", nodes)
     if program.fuse:
+        nodes = prune(with_whole_reductions(nodes), wanted)
         nodes = prune(inline(nodes, wanted), wanted)
         printer.nodes("inlining", nodes)
         nodes = prune(fuse(nodes, program.parameters), wanted)

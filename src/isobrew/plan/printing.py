@@ -26,10 +26,14 @@ from .slicing import Pipeline
 
 
 def kernel_title(kernel: Kernel) -> str:
-    return f"{_kind(kernel)} {shape_text(tuple(kernel.extents))}" + f" over {kernel.steps}" * (_kind(kernel) != "map")
+    return f"{_kind(kernel)} {shape_text(tuple(kernel.extents))}" + f" over {kernel.steps}" * (
+        _kind(kernel) not in ("map", "rows")
+    )
 
 
 def _kind(kernel: Kernel) -> str:
+    if kernel.spec.merges:
+        return "rows"
     return (
         "contract" if kernel.matmul else "scatter" if kernel.spec.scatter else "fold" if kernel.spec.states else "map"
     )

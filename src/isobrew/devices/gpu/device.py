@@ -17,7 +17,7 @@ from isobrew.ir.types import FLOAT32, INT32, Array
 from isobrew.plan.kernels import Kernel, Region, offset_table
 from isobrew.plan.program import Placed
 
-from . import contraction, loop, tiles
+from . import contraction, loop, rows, tiles
 from .source import Argument, GpuDispatch, Scratch, Table
 
 SIZE_SPREAD = 4  # how far a contraction's rows may lie from those that its tile was chosen for
@@ -81,6 +81,8 @@ class GpuDevice(KernelDevice):
         out[...] = strided(span, placed._replace(offset=behind))
 
     def dispatches(self, kernel: Kernel) -> list[GpuDispatch]:
+        if kernel.spec.merges:
+            return [rows.dispatch(kernel)]
         return contraction.dispatches(kernel, self.choose_tile(kernel)) if kernel.matmul else [loop.dispatch(kernel)]
 
     def sources(self, kernel: Kernel) -> list[str]:
