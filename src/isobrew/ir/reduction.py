@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from . import primitives
 from .extent import divisor_from, is_symbolic, never_broadcast, stays_multiple
+from .nodes import Loop
 from .primitives import ScalarFunction, ScalarFunctions, common_shape, coordinate, fold, integers
-from .scalar import Scalar, constant, select, to_float
+from .rows import BLOCK, LANES, MAX_LENGTH, Rows
+from .scalar import Scalar, constant, select, state, to_float
 from .tensor import Shape, Tensor
-from .types import DTYPES
+from .types import DTYPES, FLOAT32
 
 FAN_IN = 64  # terms in one fold of the tree
-LANES = 16  # folds that share a block of the fixed tree
+MIN_ROW = 8  # terms; a shorter row would leave most of its lanes idle
 MIN_BLOCK = 1024  # pixels whose products one contraction of a weight gradient sums, at least
 PARTIAL_SUMS = 2**23  # elements; with this many, a GPU is busy without cutting the batch any finer
 Combine = Callable[[Scalar, Scalar], Scalar]
@@ -49,12 +51,23 @@ def reduce(
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
     tensors = [tensor.broadcast(shape).transpose(*kept, *reduced) for tensor in tensors]
     level = _fixed_level if tree is Tree.FIXED and reduced else _balanced_level
-    while True:
-        tensors = level(_Folding(combine, identity, terms), tensors, len(kept))
-        terms = _same
-        if tensors[0].ndim == len(kept):
-            result_shape = [1 if axis in reduced else extent for axis, extent in enumerate(shape)]
-            return [primitives.reshape(tensor, result_shape) for tensor in tensors]
+    results = level(folding := _Folding(combine, identity, terms), tensors, len(kept))
+    while results[0].ndim > len(kept):
+        results = level(folding._replace(terms=_same), results, len(kept))
+    if tree is Tree.FIXED and reduced == [len(shape) - 1] and _suits_rows(tensors, results):
+        root = results[0].value.node
+        assert isinstance(root, Loop)
+        root.whole = folding.whole(tensors, results)
+    result_shape = [1 if axis in reduced else extent for axis, extent in enumerate(shape)]
+    return [primitives.reshape(tensor, result_shape) for tensor in results]
+
+
+def _suits_rows(tensors: Sequence[Tensor], results: Sequence[Tensor]) -> bool:
+    length = tensors[0].shape[-1]
+    if results[0].dtype != FLOAT32 or 0 in tensors[0].shape or any(t.out_of_bounds_axes() for t in tensors):
+        return False
+    is_short = length == 1 if is_symbolic(length) else length < MIN_ROW
+    return not is_short and (length <= BLOCK or length <= MAX_LENGTH)  # the tree has guarded the first already
 
 
 class _Folding(NamedTuple):
@@ -73,6 +86,24 @@ class _Folding(NamedTuple):
             return [select(args[-1] < 0, *pair) for pair in zip(new, totals, strict=True)] if past_end else new
 
         return fold(step, [self.identity] * count, *tensors, *filter(None, [past_end]), axes=axes, dtype=dtype)
+
+    def whole(self, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> Rows:
+        """The fixed tree over the last axis, as one node that writes the results' values."""
+        *outer, length = tensors[0].shape
+        axes = [axis for axis, extent in enumerate(outer) if extent != 1]
+        spanned, states = (*(outer[axis] for axis in axes), length), tuple(map(state, range(len(results))))
+        terms = map(constant, self.terms(*primitives.loads(tensors)))
+        return Rows(
+            shape=spanned[:-1],
+            depth=(length,),
+            operands=tuple(tensor.arranged(spanned, [*axes, len(outer)]) for tensor in tensors),
+            initial=(self.identity,) * len(states),
+            steps=tuple(map(self.combine, states, terms)),
+            merges=(self.combine(state(0), state(1)),) * len(states),
+            targets=tuple(result.arranged(spanned, [*axes, None]) for result in results),
+            results=states,
+            inner=len(axes),
+        )
 
     def interleaved(self, tensors: Sequence[Tensor], extents: Shape, steps: Shape, is_even: bool) -> list[Tensor]:
         """Views the last axis as several, and folds the last of those. What it reads past the end is safe to load."""
@@ -98,16 +129,16 @@ def _fixed_level(folding: _Folding, tensors: Sequence[Tensor], kept: int) -> lis
 
     A shorter axis skips steps that would only combine a result with the identity.
     """
-    length, block = tensors[0].shape[-1], LANES * FAN_IN
+    length = tensors[0].shape[-1]
     if not is_symbolic(length) and length <= LANES:
         return folding.over(tensors, 1)
-    if length <= block:
+    if length <= BLOCK:
         lanes = folding.interleaved(
             tensors, (LANES, never_broadcast(-(-length // LANES))), (1, LANES), stays_multiple(LANES, length)
         )
     else:
-        extents = -(-length // block), LANES, FAN_IN
-        lanes = folding.interleaved(tensors, extents, (block, 1, LANES), stays_multiple(block, length))
+        extents = -(-length // BLOCK), LANES, BLOCK // LANES
+        lanes = folding.interleaved(tensors, extents, (BLOCK, 1, LANES), stays_multiple(BLOCK, length))
     return folding._replace(terms=_same).over(lanes, 1)
 
 

@@ -4,14 +4,17 @@ import dataclasses
 from collections.abc import Iterable
 
 from isobrew.ir.nodes import Contraction, Loop, Scatter, values_read, values_written
+from isobrew.ir.rows import Rows
 from isobrew.ir.scalar import Scalar
 from isobrew.ir.tensor import Node, Shape, Tensor, Value
 
 from .operands import Operands, substitute
+from .rows import join_rows
 
 # Bounds on a fused kernel, for compile time and for the size of a GPU kernel's arguments.
 MAX_OPERANDS = 128
 MAX_FUSED = 12
+MAX_FUSED_IN_ROWS = 24
 MAX_STATES = 8
 
 
@@ -56,7 +59,7 @@ def fuse(nodes: list[Node], parameters: set[Value]) -> list[Node]:
             joined = _side_by_side(fused[position], node) if position > producer else None
         else:
             keys, position = [], producer
-            joined = _join(fused[position], node) if position >= 0 and sizes[position] < MAX_FUSED else None
+            joined = _join_any(fused[position], node, sizes[position]) if position >= 0 else None
 
         if joined:
             fused[position] = joined
@@ -68,6 +71,13 @@ def fuse(nodes: list[Node], parameters: set[Value]) -> list[Node]:
         last_fold.update(dict.fromkeys(keys, position))
         writer.update(dict.fromkeys(values_written(node), position))
     return _dependencies_first(fused)
+
+
+def _join_any(producer: Node, consumer: Node, size: int) -> Loop | None:
+    if not (isinstance(producer, Rows) or isinstance(consumer, Rows)):
+        return _join(producer, consumer) if size < MAX_FUSED else None
+    joined = join_rows(producer, consumer) if size < MAX_FUSED_IN_ROWS else None
+    return joined if joined and len(joined.operands) <= MAX_OPERANDS and len(joined.steps) <= MAX_STATES else None
 
 
 def _join(producer: Node, consumer: Node) -> Loop | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from isobrew.ir.extent import hint
 from isobrew.ir.functions import DEFINITIONS
 from isobrew.ir.nodes import Contraction, Loop, values_read
+from isobrew.ir.rows import Rows
 from isobrew.ir.scalar import Scalar, ordered
 from isobrew.ir.tensor import INTEGERS, Node, Value
 
@@ -33,7 +34,7 @@ def inline(nodes: list[Node], wanted: Iterable[Value]) -> list[Node]:
                 node = _substituted(node, inlined)
             value = node.targets[0].value
             users = [] if value in stored else readers.get(value, [])
-            has_fold = any(type(user) is Loop and user.depth for user in users)
+            has_fold = any(isinstance(user, Rows) or (type(user) is Loop and user.depth) for user in users)
             if has_fold and _is_cheap(node) and all(_reads_once(user, value) for user in users):
                 inlined[value] = node
         result.append(node)

@@ -80,6 +80,7 @@ class KernelSpec(NamedTuple):
     number_count: int
     region_types: tuple[DType, ...]
     table_count: int
+    merges: tuple[Scalar, ...] = ()  # one for each state, if those are reductions along the last extent as in `Rows`
 
 
 class Factor(NamedTuple):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from isobrew.errors import ModelError
 from isobrew.ir.extent import greatest, hint, hints, stays_equal
 from isobrew.ir.nodes import Contraction, Loop, Scatter, While
+from isobrew.ir.rows import Rows
 from isobrew.ir.scalar import constant, leaves
 from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value
 from isobrew.ir.types import KINDS
@@ -139,6 +140,8 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         matmul, spanned = None, loop.shape + loop.depth
         outer = _merge(_loop_order(loop.shape, builder.traffic), spanned, list(builder.stride_sets)) or [(1, None)]
         inner = _merge(list(range(len(loop.shape), len(spanned))), spanned, list(builder.stride_sets))
+        if isinstance(loop, Rows):
+            outer, inner = outer + inner, []
         extents, depth = [extent for extent, _ in outer], [extent for extent, _ in inner]
         stride_sets = [
             tuple(
@@ -164,6 +167,7 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         number_count=len(builder.numbers),
         region_types=tuple([region.dtype for region in builder.regions]),
         table_count=len(builder.tables),
+        merges=tuple([loop.merges[i] for i in live_states]) if isinstance(loop, Rows) else (),
     )
     return Kernel(spec, tuple(builder.numbers), tuple(builder.regions), tuple(builder.tables), matmul)
 

@@ -5,6 +5,7 @@ import functools
 import math
 
 from isobrew.ir.extent import greatest, least, stays_multiple, unsampled
+from isobrew.ir.rows import LANES
 from isobrew.ir.scalar import Scalar
 from isobrew.plan.kernels import Kernel, KernelSpec
 
@@ -12,6 +13,7 @@ from .access import PARAMETERS, STRIP, Arguments, Position
 from .builder import ELEMENTS, Int, IrBuilder
 from .expressions import literal
 from .isa import InstructionSet
+from .rows import row_source
 
 TASK_ACCESSES = 6000  # vector loads and stores that make a task worth handing to another thread
 SHARE_ACCESSES = 500  # and a thread's first task, which finds the data in that core's cache if the last kernel did
@@ -23,6 +25,9 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> tuple[bool, l
     spec, (*outer, middle, last) = kernel.spec, [1, *map(unsampled, kernel.extents)]
     sizes = [math.prod(outer), middle, -(-last // isa.lanes)]
     accesses = math.prod(sizes) * (kernel.steps * len(spec.loads) + len(spec.stores))
+    if spec.merges:  # a row is read once for each state, and is never cut
+        accesses = (accesses + math.prod(sizes[:2]) * LANES) * (len(spec.states) + 1)
+        del sizes[2]
     wanted = 1 if threads == 1 else least(accesses // TASK_ACCESSES, threads * TASKS_PER_THREAD)
     wanted = greatest(wanted, least(accesses // SHARE_ACCESSES, threads))
     wanted = greatest(wanted - wanted % threads, least(wanted, threads), 1)
@@ -34,6 +39,8 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> tuple[bool, l
 
 
 def source(spec: KernelSpec, has_tail: bool, isa: InstructionSet) -> str:
+    if spec.merges:
+        return row_source(spec, has_tail, isa)
     f = IrBuilder(isa, PARAMETERS)
     arguments, last = Arguments(f, spec), len(spec.extents) - 1
     extents = [arguments[extent] for extent in spec.extents]

@@ -1,0 +1,62 @@
+"""The GPU's kernel for reductions along rows with their maps: a team of threads takes a row through all passes."""
+
+import functools
+import math
+
+from isobrew.ir.extent import hint, unsampled
+from isobrew.ir.rows import BLOCK, LANES
+from isobrew.ir.scalar import Scalar
+from isobrew.plan.kernels import Kernel, KernelSpec
+from isobrew.plan.row_passes import Reduction, passes, split_stores
+
+from .loop import THREADS, divider
+from .source import Body, GpuDispatch, Signature, defines, literal, spec_arguments, spelled, statements, template
+
+MIN_THREADS = 2**16  # with fewer in all, a row is worth a larger team
+
+
+def dispatch(kernel: Kernel) -> GpuDispatch:
+    *outer, length = map(unsampled, kernel.extents)
+    rows, team = math.prod(outer), LANES
+    while team < THREADS and hint(rows) * team < MIN_THREADS and 2 * team < hint(length):
+        team *= 2
+    arguments = [*spec_arguments(kernel), rows, *(number for extent in outer[1:] for number in divider(extent))]
+    return GpuDispatch(source(kernel.spec, team), -(-rows // (THREADS // team)), THREADS, arguments)
+
+
+@functools.cache
+def source(spec: KernelSpec, team: int) -> str:
+    last, signature = len(spec.extents) - 1, Signature()
+    signature.add_spec(spec)
+    signature.integers("rows", *(f"{name}{axis}" for axis in range(1, last) for name in ("magic", "shift")))
+    lines, indices = [], [*(f"i{axis}" for axis in range(last)), "at"]
+    for axis in reversed(range(1, last)):
+        lines.append(f"quotient = DIVIDE(rest, magic{axis}, shift{axis});")
+        lines.append(f"const int i{axis} = rest - quotient * {spelled(spec.extents[axis])}; rest = quotient;")
+    lines.append(f"const int i0 = rest, length = {spelled(spec.extents[-1])};")
+    for reduction in (reduction for reductions in passes(spec) for reduction in reductions):
+        lines.append(_reduce(reduction, Body(spec, 1, indices)))
+    along_rows, once = split_stores(spec)
+    for stores, head in (along_rows, "EACH(at, 0, length)"), (once, "for (int at = member; at < 1; at++)"):
+        lines += [f"{head} {{ {Body(spec._replace(stores=tuple(stores)), 1, indices).finish()} }}"] * bool(stores)
+    header = defines(THREADS=THREADS, TEAM=team, FOLDS=LANES, TERMS=BLOCK, LANES=1)
+    return signature.fill(template("rows.h"), header, body="\n".join(lines))
+
+
+def _reduce(reduction: Reduction, body: Body) -> str:
+    def merged_into(total: str, other: str) -> str:
+        def leaf(node: Scalar) -> str:
+            return other if node.detail else total
+
+        lines, (result,) = statements((reduction.merge,), leaf)
+        return f"{{ {' '.join(lines)} {total} = {result}; }}"
+
+    state = f"s{reduction.number}"
+    return template("reduction.h").substitute(
+        state=state,
+        initial=literal(reduction.initial),
+        step=body.assign((reduction.step,), [state]),
+        merge_term=merged_into(f"{state}[0]", "terms[team][k]"),
+        merge_fold=merged_into("block", "folds[team][k]"),
+        merge_block=merged_into("total", "block"),
+    )
