@@ -105,6 +105,7 @@ class Slices(NamedTuple):
     number: int
     second: "Kernel"
     follows: bool  # whether it continues the pipeline of the kernel before it
+    strand: int | None = None  # if the slices are a scan's steps, which run in order. Strands are independent.
 
 
 class Kernel(NamedTuple):
@@ -113,7 +114,7 @@ class Kernel(NamedTuple):
     regions: tuple[Region, ...]
     tables: tuple[Axes, ...]
     matmul: Matmul | None
-    slices: Slices | None = None  # only for a device that has `Cores`
+    slices: Slices | None = None  # but for a scan's, only for a device that has `Cores`
 
     def value(self, number: Number) -> int:
         return number if isinstance(number, int) else self.numbers[number.position]
