@@ -101,6 +101,14 @@ class NodeCall:
         self._check_indices(self.node.operands[position], indices, extent)
         return indices
 
+    def require_below(self, position: int, limit: int) -> None:
+        """An element of the operand that is negative or not below the limit fails, now or in the pass."""
+        given = self.optional(position)
+        assert given
+        self._check_indices(self.node.operands[position], given, limit)
+        if not given.is_symbolic and (known := self.known(position)) is not None:
+            require(all(n >= 0 for n in known.flat), f'"{self.node.operands[position]}" holds a negative number')
+
 
 Rule = Callable[[NodeCall], Tensor | Sequence[Tensor]]
 FloatsOnly = Callable[[Mapping[str, Any]], str | bool]  # names the attribute's value, if any, that integers cannot take
