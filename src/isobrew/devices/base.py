@@ -13,13 +13,15 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from isobrew.ir.dump import dump, requested_dumps
+from isobrew.ir.extent import hint
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.types import FLOAT32, Array, DType, Real, held_as
 from isobrew.locks import ProcessLock
 from isobrew.plan.kernels import Kernel, Region, at_present_sizes, in_pipelines
 from isobrew.plan.planner import make_plan
-from isobrew.plan.printing import kernel_title
+from isobrew.plan.printing import kernel_title, slices_text
 from isobrew.plan.program import Placed, Program
+from isobrew.plan.scans import in_scan
 from isobrew.plan.slicing import Cores
 from isobrew.plan.stages import Arena, Stage
 
@@ -228,14 +230,21 @@ class _Kernels(Executable):
         self._launch()
 
     def _timings(self, kernels: Sequence[Kernel], resolve: Resolve, repeats: int) -> list[KernelTiming]:
+        """A scan's kernel is timed at its first step, which counts for all."""
+        planned = self._stage.kernels
+        kernels = [kernel._replace(slices=None) if in_scan(kernel) else kernel for kernel in kernels]
         seconds, timings = self._device.time_kernels(kernels, resolve, repeats), []
-        for kernel, work, taken in zip(kernels, self._stage.work, seconds, strict=True):
+        if any(map(in_scan, planned)):
+            self._launch()  # since the outputs are now those of one step
+        for kernel, whole, work, taken in zip(kernels, planned, self._stage.work, seconds, strict=True):
+            steps = hint(whole.slices.number) if whole.slices and in_scan(whole) else 1
             shape = "x".join(map(str, kernel.extents))
             kind = "contract" if kernel.matmul else "fold" if kernel.spec.depth else "map"
-            operations = 2 * kernel.outputs * kernel.steps if kernel.matmul else 0
+            operations = 2 * steps * kernel.outputs * kernel.steps if kernel.matmul else 0
             over = "" if kind == "map" else f" over {kernel.steps}"
-            sliced = f", {kernel.slices.number} slices" if kernel.slices else ""
-            timings.append(KernelTiming(work.serial, f"{kind} {shape}{over}{sliced}", taken, operations, work.bytes))
+            sliced = f", {slices_text(whole.slices)}" if whole.slices else ""
+            title = f"{kind} {shape}{over}{sliced}"
+            timings.append(KernelTiming(work.serial, title, steps * taken, operations, steps * work.bytes))
         return timings
 
 

@@ -23,6 +23,7 @@ from isobrew.ir.nodes import (
     nodes_behind,
 )
 from isobrew.ir.scalar import Scalar, constant
+from isobrew.ir.scan import Scan
 from isobrew.ir.tensor import INTEGERS, Node, Shape, Tensor, Value
 from isobrew.ir.types import FLOAT16, KINDS, Array, Real, held_as
 from isobrew.plan.printing import PlanPrinter
@@ -129,6 +130,8 @@ class _Machine:
             results = [self.read(node.source).reshape(node.targets[0].shape)]
         elif isinstance(node, Assembly):
             results = [self.read(piece) for piece in node.pieces]
+        elif isinstance(node, Scan):
+            return self.scan(node)
         elif isinstance(node, While):
             return self.repeat(node)
         elif isinstance(node, Scatter):
@@ -172,6 +175,18 @@ class _Machine:
         while np.any((states := self.evaluate(node, node.steps, states))[2]):
             coordinates[node.axis] = states[0]
             self.store(node.targets[0], coordinates, states[1], add=True)
+
+    def scan(self, node: Scan) -> None:
+        histories = [self.arrays[target.value] for target in node.targets]
+        sources = [*histories, *map(self.read, node.sequences)]
+        for history, initial in zip(histories, node.initial, strict=True):
+            history[0] = self.read(initial)
+        for t in range(node.count):
+            self.arrays.update(zip(node.states + node.elements, (source[t, ...] for source in sources), strict=True))
+            for inner in node.body:
+                self.execute(inner)
+            for history, result in zip(histories, node.results, strict=True):
+                history[t + 1] = self.read(result)
 
     def contract(self, node: Contraction) -> Array:
         groups, columns, depth = math.prod(node.shape[: node.groups]), node.shape[-1], math.prod(node.depth)

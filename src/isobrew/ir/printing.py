@@ -8,6 +8,7 @@ import numpy as np
 
 from .nodes import Assembly, Contraction, LateLiteral, Literal, Loop, Reshape, Scatter, values_written
 from .scalar import Scalar, constant, ordered
+from .scan import Scan
 from .tensor import INTEGERS, Node, Shape, Tensor, Value
 from .types import FLOAT32, KINDS
 
@@ -152,6 +153,9 @@ class Printer:
             kind, body = "assemble", [self._piece(*pair) for pair in zip(node.targets, node.pieces, strict=True)]
         elif isinstance(node, Reshape):
             kind, body = f"reshape {self.view(node.source)}", []
+        elif isinstance(node, Scan):
+            kind, body = f"scan for t<{node.count}", self.scan_inputs(node)
+            body += [*(line for inner in node.body for line in self.node(inner, note)), *self.scan_results(node)]
         elif isinstance(node, LateLiteral):
             kind, body = f"literal of the sizes {', '.join(map(str, node.sizes))}", []
         else:
@@ -159,6 +163,21 @@ class Printer:
             shown = [*map(str, node.array.flat[:MAX_LITERAL]), *["..."] * (node.array.size > MAX_LITERAL)]
             kind, body = f"literal {', '.join(shown)}", []
         return [f"{head} = {kind}", *(f"  {line}" for line in body)]
+
+    def scan_inputs(self, scan: Scan) -> list[str]:
+        states = zip(scan.states, scan.targets, scan.initial, strict=True)
+        lines = [
+            f"{self.declared(v)} = {self.view(history)}[t], from {self.view(first)}" for v, history, first in states
+        ]
+        for value, sequence in zip(scan.elements, scan.sequences, strict=True):
+            names = index_names("i", value.shape)
+            element = self.element(sequence, ["t", *names]) + ranges_text("for", value.shape, names)
+            lines.append(f"{self.declared(value)} = {element}")
+        return lines
+
+    def scan_results(self, scan: Scan) -> list[str]:
+        pairs = zip(scan.targets, scan.results, strict=True)
+        return [f"{self.view(history)}[t + 1] = {self.view(result)}" for history, result in pairs]
 
     def _piece(self, target: Tensor, piece: Tensor) -> str:
         names = index_names("i", piece.shape)

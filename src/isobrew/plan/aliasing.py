@@ -6,11 +6,13 @@ from isobrew.ir.extent import stays_equal
 from isobrew.ir.nodes import Assembly, Literal, Loop, Scatter, values_read, values_written
 from isobrew.ir.primitives import loads
 from isobrew.ir.scalar import constant
+from isobrew.ir.scan import Scan
 from isobrew.ir.tensor import Node, Shape, Tensor, Value
 from isobrew.ir.types import KINDS
 
 from .layout import Layouts, offset_through, strides_through
 from .program import Program
+from .scans import ScanEnd
 
 
 class Alias(NamedTuple):
@@ -47,11 +49,16 @@ class Aliasing:
         self._position = {value: i for i, node in enumerate(nodes) for value in values_written(node)}
         self._embedded: dict[Value, tuple[Tensor, Tensor]] = {}  # value -> (a view of it, where that lies)
         self._found: dict[Value, Alias] = {}
+        self._moving: dict[Value, Tensor] = {}  # at a scan's step t, the value lies at the tensor's entry t
+        self.scans: dict[Loop, Scan] = {}  # for the loops of their bodies
         self.literals = {node.targets[0].value: node.array for node in nodes if isinstance(node, Literal)}
         slots: list[list[Loop]] = [[node] if isinstance(node, Loop) else [] for node in nodes]
         for position, node in enumerate(nodes):
             if isinstance(node, Assembly):
                 self._assemble(node, position, slots)
+        for position, node in enumerate(nodes):
+            if isinstance(node, ScanEnd):
+                self._scan(node.start.scan, nodes.index(node.start), position, slots)
         self.loops = [loop for slot in slots for loop in slot]
         self._update(program)
 
@@ -86,6 +93,38 @@ class Aliasing:
                 serial=whole.serial,
             )
             slots[first].insert(0, zeros)
+
+    def _scan(self, scan: Scan, start: int, end: int, slots: list[list[Loop]]) -> None:
+        """The body reads its sequences, and reads and writes its histories, where they lie."""
+        sources = [*scan.targets, *scan.sequences]
+        for value, source in zip(scan.states + scan.elements, sources, strict=True):
+            if value in self._layouts.pinned:
+                slots[start + 1].insert(0, _copy(self._entry(source), value.whole()))
+            else:
+                self._embedded[value] = value.whole(), self._entry(source)
+        for initial, result, history in zip(scan.initial, scan.results, scan.targets, strict=True):
+            if not self._embed(initial, history.at(0, 0)):
+                slots[start].append(_copy(initial, history.at(0, 0)))
+            made_at, entry = self._position.get(result.value, start), self._entry(history.part(0, 1, scan.count))
+            # An assembly is copied, since it may hold pieces that are written before the first step alone.
+            if not (made_at > start and isinstance(self._nodes[made_at], Loop) and self._embed(result, entry)):
+                slots[end].append(_copy(result, entry))
+        self.scans |= {loop: scan for slot in slots[start + 1 : end + 1] for loop in slot}
+
+    def _entry(self, sequence: Tensor) -> Tensor:
+        """Stands for the sequence's entry at each step."""
+        entry = Value(sequence.shape[1:], dtype=sequence.dtype)
+        self._embedded[entry], self._moving[entry] = (entry.whole(), sequence.at(0, 0)), sequence
+        return entry.whole()
+
+    def step_stride(self, value: Value) -> int:
+        """How far a value moves from one step of its scan to the next."""
+        while value not in self._moving:
+            if not (parent := self._parent(value)):
+                return 0
+            value = parent
+        sequence = self._moving[value]
+        return strides_through(sequence, self[sequence.value].strides)[0]
 
     def _update(self, program: Program) -> None:
         """A new value goes straight into its input's memory if by then nothing needs the old one."""

@@ -15,6 +15,7 @@ from .kernels import Region
 from .layout import Layouts, PanelWidth, offset_through, strides_through
 from .printing import PlanPrinter
 from .program import LateBuffer, Placed, Program
+from .scans import ScanStart, hoisted, opened
 from .slicing import Cores
 from .stages import Arena, Stage, StageBuilder, touched
 
@@ -39,13 +40,18 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     nodes = prune(nodes_behind(results, program.inputs), wanted)
     printer = PlanPrinter(program)
     printer.nodes("traced", nodes)
-    if program.fuse:
-        nodes = prune(inline(nodes, wanted), wanted)
-        printer.nodes("inlining", nodes)
-        nodes = prune(fuse(nodes, program.parameters), wanted)
-        printer.nodes("fusion", nodes)
+
+    def simplified(nodes: list[Node], wanted: list[Value]) -> list[Node]:
+        if program.fuse:
+            nodes = prune(inline(nodes, wanted), wanted)
+            printer.nodes("inlining", nodes)
+            nodes = prune(fuse(nodes, program.parameters), wanted)
+            printer.nodes("fusion", nodes)
+        return nodes
+
+    nodes = opened(simplified(nodes, wanted), simplified)
     layouts = Layouts(nodes, program, panel_width)
-    nodes = prune(layouts.nodes, wanted)
+    nodes = hoisted(prune(layouts.nodes, wanted))
     printer.layout(nodes, layouts)
     constants = _constants(nodes, program)
     aliasing = Aliasing(nodes, layouts, program, constants)
@@ -82,6 +88,8 @@ def _detached(tensor: Tensor, program: Program) -> Tensor:
 def _constants(nodes: list[Node], program: Program) -> set[Value]:
     constants = program.parameters - program.updates.keys() if program.parameters_are_constant else set()
     for node in nodes:
+        if isinstance(node, ScanStart):  # or a part of its body might count as constant
+            continue
         if (reads := values_read(node)) and constants.issuperset(reads) and not (program.sizes and node.is_symbolic):
             constants.update(values_written(node))
     return constants

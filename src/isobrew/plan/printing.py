@@ -19,14 +19,19 @@ from isobrew.ir.printing import (
 from isobrew.ir.tensor import Node, Value
 
 from .aliasing import Aliasing
-from .kernels import Access, Axes, Factor, Kernel, Number, Region, TableRef
+from .kernels import Access, Axes, Factor, Kernel, Number, Region, Slices, TableRef
 from .layout import Layouts
 from .program import Program
+from .scans import ScanEnd, ScanStart
 from .slicing import Pipeline
 
 
 def kernel_title(kernel: Kernel) -> str:
     return f"{_kind(kernel)} {shape_text(tuple(kernel.extents))}" + f" over {kernel.steps}" * (_kind(kernel) != "map")
+
+
+def slices_text(slices: Slices) -> str:
+    return f"{slices.number} {'slices' if slices.strand is None else 'steps'}"
 
 
 def _kind(kernel: Kernel) -> str:
@@ -88,7 +93,14 @@ class PlanPrinter:
         return [f"{self._role(value)} {self._printer.declared(value, note)}" for value in self._program.inputs]
 
     def _body(self, nodes: Iterable[Node], note: Note | None = None) -> list[str]:
-        return [line for node in nodes for line in self._printer.node(node, note)]
+        return [line for node in nodes for line in self._node(node, note)]
+
+    def _node(self, node: Node, note: Note | None) -> list[str]:
+        if isinstance(node, ScanStart):
+            return [f"scan for t<{node.scan.count}", *self._printer.scan_inputs(node.scan)]
+        if isinstance(node, ScanEnd):
+            return [*self._printer.scan_results(node.start.scan), "end of scan"]
+        return self._printer.node(node, note)
 
     def _results(self) -> list[str]:
         name, view = self._printer.name, self._printer.view
@@ -98,6 +110,8 @@ class PlanPrinter:
     def _pipeline(self, pipeline: Pipeline) -> list[str]:
         if pipeline.count == 1:
             return self._body(pipeline.axes)
+        if pipeline.strands:
+            return [f"scan for t<{pipeline.count}", *(f"  {line}" for line in self._body(pipeline.axes))]
         private = ", ".join(map(self._printer.name, pipeline.private))
         lines = [f"pipeline of {pipeline.count} slices" + f", with {private} in scratch" * bool(private)]
         for loop, axis in pipeline.axes.items():
@@ -161,7 +175,7 @@ class PlanPrinter:
         body.fold(spec.states)
         body.store([element(access, store=True) for access, _ in spec.stores], [result for _, result in spec.stores])
         head = _kind(kernel) + ranges_text("for", kernel.extents, outer) + ranges_text("over", depth, inner)
-        return [head + (f", the first of {kernel.slices.number} slices" if kernel.slices else ""), *body.lines]
+        return [head + (f", the first of {slices_text(kernel.slices)}" if kernel.slices else ""), *body.lines]
 
 
 def _term(axes: Axes, name: str | None) -> tuple[int, str | None]:

@@ -40,6 +40,9 @@ class Pipeline:
     axes: dict[Loop, int]  # the loops in order, and along which axis each is cut
     count: int = 1
     private: dict[Value, SliceBuffer] = dataclasses.field(default_factory=dict)
+    strands: dict[Loop, int] = dataclasses.field(
+        default_factory=dict
+    )  # if no loop is cut, and slices are a scan's steps
 
     def slice(self, loop: Loop, index: int) -> Loop:
         """All slices lower to one spec, and to numbers that are linear in the index."""

@@ -1,6 +1,7 @@
 """Makes stages: loops in their final order, with a place for each value, lowered to kernels."""
 
 import enum
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from .layout import PanelWidth
 from .lowering import Location, lower
 from .memory import allocate
 from .printing import PlanPrinter
+from .scans import strands
 from .slicing import Cores, Pipeline, Slicer
 from .unrolling import unrolled
 
@@ -66,13 +68,23 @@ class StageBuilder:
         return Location(self._regions[root], offset, strides)
 
     def stage(self, loops: list[Loop], arena: Arena, cores: Cores | None, slices: bool = False) -> Stage:
-        loops = [unrolled(loop, self._aliasing[loop.targets[0].value].strides) for loop in loops]
+        runs = [
+            (scan, [unrolled(loop, self._aliasing[loop.targets[0].value].strides) for loop in run])
+            for scan, run in itertools.groupby(loops, self._aliasing.scans.get)
+        ]
+        loops = [loop for _, run in runs for loop in run]
         self._printer.unrolling(arena.value, loops)
+        pipelines: list[Pipeline] = []
+        for scan, run in runs:
+            if scan:
+                pipelines.append(self._steps(run, scan.count))
+            elif cores and slices:
+                others = {self._root(value) for loop in set(loops).difference(run) for value in touched(loop)}
+                pipelines += Slicer(run, self._aliasing, cores, self._kept | self._regions.keys() | others).pipelines()
+            else:
+                pipelines += [Pipeline({loop: 0}) for loop in run]
         if cores and slices:
-            pipelines = Slicer(loops, self._aliasing, cores, self._kept | self._regions.keys()).pipelines()
             self._printer.slicing(arena.value, pipelines)
-        else:
-            pipelines = [Pipeline({loop: 0}) for loop in loops]
         offsets, size = allocate(
             [self._unplaced(pipeline) for pipeline in pipelines], self._kept, bool(cores and cores.threads > 1)
         )
@@ -86,6 +98,18 @@ class StageBuilder:
         kernels = tuple([self._kernel(loop, pipeline) for loop, pipeline in running])
         self._printer.kernels(arena.value, kernels, size, scratch_size)
         return Stage(kernels, work, size, scratch_size)
+
+    def _root(self, value: Value) -> Value:
+        return self._aliasing[value].root
+
+    def _steps(self, body: list[Loop], count: int) -> Pipeline:
+        parts = strands(list(filter(_has_work, body)), self._root)
+        numbers = {loop: number for number, part in enumerate(parts) for loop in part}
+        return Pipeline(dict.fromkeys([*numbers, *body], 0), count, strands=numbers)
+
+    def _at_second_step(self, value: Value) -> Location:
+        first = self.locate(value)
+        return first._replace(offset=first.offset + self._aliasing.step_stride(value))
 
     def _unplaced(self, pipeline: Pipeline) -> list[Value]:
         """Slices overlap in time, so all of these are in use for the whole pipeline."""
@@ -105,9 +129,13 @@ class StageBuilder:
     def _kernel(self, loop: Loop, pipeline: Pipeline) -> Kernel:
         if pipeline.count == 1:
             return lower(loop, self.locate, self._panel_width)
-        first, second = (lower(pipeline.slice(loop, index), self.locate, self._panel_width) for index in (0, 1))
+        if pipeline.strands:
+            first, second = (lower(loop, locate, self._panel_width) for locate in (self.locate, self._at_second_step))
+        else:
+            first, second = (lower(pipeline.slice(loop, index), self.locate, self._panel_width) for index in (0, 1))
         assert first.spec == second.spec
-        return first._replace(slices=Slices(pipeline.count, second, follows=loop is not next(iter(pipeline.axes))))
+        follows = loop is not next(iter(pipeline.axes))
+        return first._replace(slices=Slices(pipeline.count, second, follows, pipeline.strands.get(loop)))
 
 
 def _region(arena: Arena, offset: int, value: Value) -> Region:

@@ -10,19 +10,21 @@ from typing import Any, NamedTuple
 from isobrew.devices.base import Resolve
 from isobrew.devices.late_binding import Evaluator, LateBinding, LateLaunch, is_late, varies
 from isobrew.devices.memory import Buffer
-from isobrew.ir.extent import equal, greatest, is_symbolic, unsampled
+from isobrew.ir.extent import equal, greatest, hint, is_symbolic, least, unsampled
 from isobrew.ir.size_trace import Phase, Size, indices_of
 from isobrew.ir.types import Array
 from isobrew.plan.kernels import Axes, Kernel, Region, in_pipelines, offset_table
+from isobrew.plan.scans import in_scan
 from isobrew.plan.stages import Arena
 
-from . import contraction, loop, slices, threads
+from . import contraction, loop, scans, slices, threads
 from .isa import InstructionSet
 from .jit import address_of
 from .tile import RegisterTile, tile_source
 
 INTERRUPT_INTERVAL = 2**33  # a thread's products, or a few tenths of a second, between two checks for Ctrl-C
 ACCESS = 16  # products that take as long as a map's load or store
+RESIDENT = 2**17  # elements of weights that stay in a core's cache from one step of a scan to the next
 
 
 class CpuDispatch(NamedTuple):
@@ -112,6 +114,25 @@ class _Binding:
             _compiled(contraction.source, kernel.spec, plan.specialization, self._isa), words, plan.tasks
         )
 
+    def _whole(self, pipeline: Sequence[Kernel]) -> CpuDispatch:
+        """For a lone kernel, or a scan's."""
+        return self._scan(pipeline) if in_scan(pipeline[0]) else self._dispatch(pipeline[0], self._thread_count)
+
+    def _scan(self, kernels: Sequence[Kernel]) -> CpuDispatch:
+        """Strands run side by side, unless a strand's weights need the caches of all the cores."""
+        strands: dict[int | None, list[scans.Entry]] = {}
+        count, weights = self._thread_count, 0
+        for kernel in kernels:
+            assert kernel.slices
+            (function, first, tasks), second = (self._dispatch(k, count) for k in (kernel, kernel.slices.second))
+            strands.setdefault(kernel.slices.strand, []).append(scans.Entry(function, tasks, first, second.words))
+            weights += hint(kernel.matmul.depth) * hint(kernel.extents[-1]) if kernel.matmul else 0
+            steps = kernel.slices.number
+        most = count if weights > RESIDENT * len(strands) else max(count // len(strands), 1)
+        workers = least(most, greatest(*(entry.tasks for strand in strands.values() for entry in strand)))
+        words = scans.record(list(strands.values()), steps, workers, count)
+        return CpuDispatch(_compiled(scans.source, self._isa), words, workers * len(strands))
+
 
 class Bound(_Binding):
     def __init__(self, isa: InstructionSet, thread_count: int, kernels: Sequence[Kernel], resolve: Resolve) -> None:
@@ -119,9 +140,8 @@ class Bound(_Binding):
         self._arguments, self._records = array("q"), []
         pipelines, steps = in_pipelines(kernels), []
         for pipeline in pipelines:
-            function, words, tasks = (
-                self._sliced(pipeline) if pipeline[0].slices else self._dispatch(pipeline[0], thread_count)
-            )
+            is_sliced = pipeline[0].slices and not in_scan(pipeline[0])
+            function, words, tasks = self._sliced(pipeline) if is_sliced else self._whole(pipeline)
             steps.append((function, 8 * len(self._arguments), tasks))
             self._records.append((len(self._arguments), len(pipeline)))
             self._arguments.extend(words)
@@ -156,14 +176,15 @@ class BoundLate(_Binding, LateLaunch):
         super().__init__(isa, thread_count, resolve)
         self._late = late
         self._bases: dict[Hashable, Size] = {}
-        dispatches = [self._dispatch(kernel, thread_count) for kernel in kernels]
+        pipelines = in_pipelines(kernels)
+        dispatches = list(map(self._whole, pipelines))
         dispatches[:0] = [self._dispatch(kernel, thread_count) for kernel in late.table_kernels]
         first = late.sizes.track([word for dispatch in dispatches for word in dispatch.words]).ctypes.data
         steps = []
         for function, words, tasks in dispatches:
             steps += [function, first, tasks]
             first += 8 * len(words)
-        work = _work_before_updates([[kernel] for kernel in (*late.table_kernels, *kernels)])
+        work = _work_before_updates([*([kernel] for kernel in late.table_kernels), *pipelines])
         self._steps, self._work = late.sizes.track(steps), late.sizes.track(work)
         self._totals = late.sizes.track([greatest(1, *{tasks: None for *_, tasks in dispatches}), sum(work)])
         self._base_inputs = indices_of(list(self._bases.values()))

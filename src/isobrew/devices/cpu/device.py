@@ -9,6 +9,7 @@ from isobrew.devices.base import HostDevice, KernelDevice, Launch, Resolve
 from isobrew.devices.late_binding import LateBinding, LateLaunch
 from isobrew.ir.extent import hint
 from isobrew.plan.kernels import Kernel
+from isobrew.plan.scans import in_scan
 from isobrew.plan.slicing import Cores
 
 from . import contraction, loop
@@ -40,7 +41,7 @@ class CpuDevice(HostDevice, KernelDevice):
         return BoundLate(self.isa, self.threads, kernels, resolve, late)
 
     def sources(self, kernel: Kernel) -> list[str]:
-        thread_count = 1 if kernel.slices else self.threads
+        thread_count = 1 if kernel.slices and not in_scan(kernel) else self.threads
         if not kernel.matmul:
             return [loop.source(kernel.spec, loop.schedule(kernel, self.isa, thread_count)[0], self.isa)]
         plan = contraction.schedule(kernel, self.isa, thread_count)

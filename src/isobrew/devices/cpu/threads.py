@@ -43,6 +43,30 @@ def _default_float_mode(f: IrBuilder) -> Iterator[None]:
         yield
 
 
+def peek(f: IrBuilder, pointer: str) -> str:
+    return f.let(f"load atomic i64, ptr {pointer} acquire, align 8")
+
+
+@contextlib.contextmanager
+def repeat_while(f: IrBuilder, condition: Callable[[], str]) -> Iterator[None]:
+    top = f.name()
+    f.do(f"br label %{top}")
+    f.label(top)
+    with f.when(condition()):
+        yield
+        f.do(f"br label %{top}")
+        f.label(f.name())
+
+
+def spin(f: IrBuilder, spins: str, yield_core: str) -> None:
+    """One round of waiting, which the variable `spins` counts."""
+    f.store("i64", f.add(f.load("i64", spins), 1), spins)
+    if f.isa.is_x86:
+        f.call("void", "llvm.x86.sse2.pause")
+    with f.when(f.compare("sgt", f.load("i64", spins), SPINS_BEFORE_YIELD)):
+        f.let(f"call i32 {yield_core}()")
+
+
 def source(isa: InstructionSet) -> str:
     """`steps` holds (function, arguments, tasks).
 
@@ -59,29 +83,9 @@ def source(isa: InstructionSet) -> str:
     def counter(row: Int, step: Int) -> str:
         return f.at("%counters", f.add(f.multiply(row, "%row"), step), "i64")
 
-    def peek(pointer: str) -> str:
-        return f.let(f"load atomic i64, ptr {pointer} acquire, align 8")
-
-    @contextlib.contextmanager
-    def repeat_while(condition: Callable[[], str]) -> Iterator[None]:
-        top = f.name()
-        f.do(f"br label %{top}")
-        f.label(top)
-        with f.when(condition()):
-            yield
-            f.do(f"br label %{top}")
-            f.label(f.name())
-
-    def spin() -> None:
-        f.store("i64", f.add(f.load("i64", spins), 1), spins)
-        if isa.is_x86:
-            f.call("void", "llvm.x86.sse2.pause")
-        with f.when(f.compare("sgt", f.load("i64", spins), SPINS_BEFORE_YIELD)):
-            f.let("call i32 %yield()")
-
     def awaits_next_run() -> str:
         is_latest, is_early = (
-            f.compare("eq", peek("%latest_run"), "%run_id"),
+            f.compare("eq", peek(f, "%latest_run"), "%run_id"),
             f.compare("slt", f.load("i64", spins), SPINS_BEFORE_SLEEP),
         )
         return f.let(f"and i1 {is_latest}, {is_early}")
@@ -102,30 +106,35 @@ def source(isa: InstructionSet) -> str:
             owner = f.integer("urem", f.add("%me", visit), "%threads")
             start, stop = f.share(tasks, owner, "%threads")
             claims, share = counter(owner, step), f.integer("sub", stop, start)
-            with repeat_while(lambda: f.compare("slt", peek(claims), share)):
+            with repeat_while(f, lambda: f.compare("slt", peek(f, claims), share)):
                 claim = f.let(f"atomicrmw add ptr {claims}, i64 1 monotonic")
                 with f.when(f.compare("slt", claim, share)):
                     f.do(f"call void {kernel}(ptr {arguments}, i64 {f.add(start, claim)}, i64 %me)")
                     f.store("i64", f.add(f.load("i64", finished), 1), finished)
         f.let(f"atomicrmw add ptr {done}, i64 {f.load('i64', finished)} acq_rel")
-        with repeat_while(lambda: f.compare("slt", peek(done), tasks)):
-            spin()
+        with repeat_while(f, lambda: f.compare("slt", peek(f, done), tasks)):
+            spin(f, spins, "%yield")
         with f.when(f.compare("eq", "%me", 0)):
             stamp(f.add(step, 1))
-    with f.when(f.compare("ne", "%me", 0)), repeat_while(awaits_next_run):
-        spin()
+    with f.when(f.compare("ne", "%me", 0)), repeat_while(f, awaits_next_run):
+        spin(f, spins, "%yield")
     return f.text()
 
 
 @functools.cache
-def _runner(isa: InstructionSet) -> tuple[Callable[..., None], int | None]:
-    """The compiled `source`, and the address of the system's function that yields a core."""
+def yield_address() -> int:
+    """Of the system's function that yields a core."""
     if sys.platform == "win32":
         yield_core = ctypes.windll.kernel32.SwitchToThread
     else:
         yield_core = ctypes.CDLL(None).sched_yield
-    runner = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(address_of(source(isa), isa))
-    return runner, ctypes.cast(yield_core, ctypes.c_void_p).value
+    return ctypes.cast(yield_core, ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def _runner(isa: InstructionSet) -> tuple[Callable[..., None], int]:
+    """The compiled `source`, and its last argument."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(address_of(source(isa), isa)), yield_address()
 
 
 def run(steps: "array[int]", isa: InstructionSet, threads: int) -> Sequence[int]:

@@ -22,8 +22,9 @@ from isobrew.locks import cached_property
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Placed
 
-from .device import BoundDispatch, GpuDevice, LateStart
+from .device import BoundDispatch, GpuDevice
 from .process import ADVICE, claim_driver
+from .scans import LateStart
 from .staging import PIECE, Staging
 
 # NVRTC is called directly because CuPy's own compile path turns on flush-to-zero.
@@ -182,6 +183,7 @@ class CudaDevice(GpuDevice):
                         blocks=grid, arguments=[buffers[a].handle if is_late(a) else a for a in each.arguments]
                     )
                     for each, grid in zip(dispatches, grids.tolist(), strict=True)
+                    if grid
                 ]
                 with self.current():
                     graph = self.capture(resolved)

@@ -1,6 +1,7 @@
 """What the CUDA and OpenCL devices share: everything but the calls into their drivers."""
 
 import abc
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +17,10 @@ from isobrew.ir.nodes import CHAIN
 from isobrew.ir.types import FLOAT32, INT32, Array
 from isobrew.plan.kernels import Kernel, Region, offset_table
 from isobrew.plan.program import Placed
+from isobrew.plan.scans import in_scan
 
-from . import contraction, loop, tiles
+from . import contraction, loop, scans, tiles
+from .scans import LateStart
 from .source import Argument, GpuDispatch, Scratch, Table
 
 SIZE_SPREAD = 4  # how far a contraction's rows may lie from those that its tile was chosen for
@@ -30,7 +33,32 @@ class BoundDispatch(NamedTuple):
     arguments: list[Any]  # buffers' handles, and NumPy integers
 
 
-LateStart = Callable[[Mapping[Hashable, Buffer], Array], Launch]
+Resize = Callable[[Mapping[Hashable, Buffer]], Launch]  # for the present sizes
+Track = Callable[[list[int]], Array]
+
+
+class _Memory(NamedTuple):
+    """Where the arguments lie, for dispatches that read their integers from a buffer."""
+
+    tables: Mapping[Argument, Region]
+    scratch: Region
+    resolve: Resolve
+    is_late: Callable[[Hashable], bool] = lambda _: False
+
+    def _given(self, dispatch: GpuDispatch) -> list[int | Region]:
+        return [
+            self.scratch if isinstance(a, Scratch) else self.tables[a] if isinstance(a, Table) else a
+            for a in dispatch.arguments
+        ]
+
+    def buffers(self, dispatch: GpuDispatch) -> list[Any]:
+        regions = (a for a in self._given(dispatch) if isinstance(a, Region))
+        return [region.buffer if self.is_late(region.buffer) else self.resolve(region).handle for region in regions]
+
+    def words(self, dispatches: list[GpuDispatch]) -> list[int]:
+        """Each dispatch's blocks, and then its integers."""
+        given = (a for dispatch in dispatches for a in (dispatch.blocks, *self._given(dispatch)))
+        return [a.start if isinstance(a, Region) else a for a in given]
 
 
 class GpuDevice(KernelDevice):
@@ -50,7 +78,7 @@ class GpuDevice(KernelDevice):
 
     @abc.abstractmethod
     def late_launcher(self, dispatches: list[BoundDispatch]) -> LateStart:
-        """Some arguments stand for buffers. It is given those, and each dispatch's blocks, for each size."""
+        """Some arguments stand for buffers. It is given those, and each dispatch's blocks (perhaps 0), for each size."""
 
     @abc.abstractmethod
     def read_span(self, buffer: Buffer, start: int, out: Array) -> None:
@@ -88,9 +116,22 @@ class GpuDevice(KernelDevice):
 
     def bind(self, kernels: Sequence[Kernel], resolve: Resolve) -> Launch:
         self.dump_sources(kernels)
-        return self.launcher(
-            self.bind_dispatches([dispatch for kernel in kernels for dispatch in self.dispatches(kernel)], resolve)
-        )
+        launches = []
+        for run in scans.in_runs(kernels):
+            dispatches = self._dispatches_of(run)
+            if any(map(in_scan, run)):
+                scratch = Region(self.allocate(4 * max(_scratch_sizes(dispatches), default=0)), 0)
+                memory = _Memory(self._constant_tables(dispatches), scratch, resolve)
+                launches.append(self._bind_scan(run, dispatches, memory, lambda words: np.array(words, np.int64))({}))
+            else:
+                launches.append(self.launcher(self.bind_dispatches(dispatches, resolve)))
+        return _in_turn(launches)
+
+    def _dispatches_of(self, run: Sequence[Kernel]) -> list[GpuDispatch]:
+        """For a scan, those of its first two periods."""
+        if any(map(in_scan, run)):
+            run = [scans.at_step(kernel, step) for step in range(2 * scans.PERIOD) for kernel in run]
+        return [dispatch for kernel in run for dispatch in self.dispatches(kernel)]
 
     def bind_dispatches(self, dispatches: list[GpuDispatch], resolve: Resolve) -> list[BoundDispatch]:
         scratch = self.allocate(4 * max(_scratch_sizes(dispatches), default=0))
@@ -105,24 +146,54 @@ class GpuDevice(KernelDevice):
 
     def bind_late(self, kernels: Sequence[Kernel], resolve: Resolve, late: LateBinding) -> LateLaunch:
         self.dump_sources(kernels)
-        dispatches = [dispatch for kernel in kernels for dispatch in self.dispatches(kernel)]
+        runs = [(run, self._dispatches_of(run)) for run in scans.in_runs(kernels)]
+        dispatches = [dispatch for _, own in runs for dispatch in own]
         scratch = late.reserve(greatest(0, *_scratch_sizes(dispatches)), FLOAT32)
         regions = self._constant_tables(dispatches)
         regions |= {table: late.table(table.axes) for table in _tables(dispatches) if varies(table.axes)}
-        dispatches[:0] = map(loop.dispatch, late.table_kernels)
-        sizes = self.allocate(8 * sum(1 + len(dispatch.arguments) for dispatch in dispatches))
-        programs = self._built([f"#define SIZES_IN_MEMORY\n{dispatch.source}" for dispatch in dispatches])
-        bound, words = [], list[int]()
-        for program, dispatch in zip(programs, dispatches, strict=True):
-            given = [
-                scratch if isinstance(a, Scratch) else regions[a] if isinstance(a, Table) else a
-                for a in dispatch.arguments
+        runs[0][1][:0] = map(loop.dispatch, late.table_kernels)
+        memory, track = _Memory(regions, scratch, resolve, is_late), late.sizes.track
+        return _LateLaunch(
+            [
+                self._bind_scan(run, own, memory, track)
+                if any(map(in_scan, run))
+                else self._bind_run(own, memory, track)
+                for run, own in runs
             ]
-            buffers = [a.buffer if is_late(a.buffer) else resolve(a).handle for a in given if isinstance(a, Region)]
-            bound.append(BoundDispatch(program, 0, dispatch.threads, [*buffers, sizes.handle, np.int32(len(words))]))
-            words += [dispatch.blocks, *(a.start if isinstance(a, Region) else a for a in given)]
-        blocks = late.sizes.track([dispatch.blocks for dispatch in dispatches])
-        return _LateLaunch(self, self.late_launcher(bound), sizes, late.sizes.track(words), blocks)
+        )
+
+    def _bind_run(self, dispatches: list[GpuDispatch], memory: _Memory, track: Track) -> Resize:
+        bound, sizes = self._with_sizes_in_memory(dispatches, memory)
+        start, words = self.late_launcher(bound), track(memory.words(dispatches))
+        blocks = track([dispatch.blocks for dispatch in dispatches])
+
+        def resize(buffers: Mapping[Hashable, Buffer]) -> Launch:
+            self.write(sizes, words)
+            return start(buffers, blocks)
+
+        return resize
+
+    def _bind_scan(self, run: list[Kernel], dispatches: list[GpuDispatch], memory: _Memory, track: Track) -> Resize:
+        assert run[0].slices
+        period = dispatches[: len(dispatches) // 2]
+        assert [each.source for each in dispatches] == [each.source for each in 2 * period]
+        bound, sizes = self._with_sizes_in_memory(scans.ROUNDS * period, memory)
+        places = [int(each.arguments[-1]) for each in bound[: len(period)]]
+        steps = [k * scans.PERIOD // len(period) for k in range(len(period))]
+        words = track([run[0].slices.number, *memory.words(dispatches)])
+        return scans.Chunks(self.late_launcher(bound), functools.partial(self.write, sizes), words, places, steps)
+
+    def _with_sizes_in_memory(
+        self, dispatches: list[GpuDispatch], memory: _Memory
+    ) -> tuple[list[BoundDispatch], Buffer]:
+        """And the buffer that their `words` go in."""
+        starts = list(itertools.accumulate((1 + len(dispatch.arguments) for dispatch in dispatches), initial=0))
+        sizes = self.allocate(8 * starts[-1])
+        programs = self._built([f"#define SIZES_IN_MEMORY\n{dispatch.source}" for dispatch in dispatches])
+        return [
+            BoundDispatch(program, 0, dispatch.threads, [*memory.buffers(dispatch), sizes.handle, np.int32(start)])
+            for program, dispatch, start in zip(programs, dispatches, starts, strict=False)
+        ], sizes
 
     def _built(self, sources: list[str]) -> list[Any]:
         if new := list({source: None for source in sources if source not in self._programs}):
@@ -148,15 +219,22 @@ def _scratch_sizes(dispatches: list[GpuDispatch]) -> list[int]:
     return [a.size for dispatch in dispatches for a in dispatch.arguments if isinstance(a, Scratch)]
 
 
+def _in_turn(launches: list[Launch]) -> Launch:
+    def launch() -> None:
+        for each in launches:
+            each()
+
+    return launch if len(launches) > 1 else launches[0]
+
+
 class _LateLaunch(LateLaunch):
     _launch: Launch
 
-    def __init__(self, device: GpuDevice, start: LateStart, sizes: Buffer, words: Array, blocks: Array) -> None:
-        self._device, self._start, self._sizes, self._words, self._blocks = device, start, sizes, words, blocks
+    def __init__(self, runs: list[Resize]) -> None:
+        self._runs = runs
 
     def resize(self, sizes: Evaluator, buffers: Mapping[Hashable, Buffer]) -> None:
-        self._device.write(self._sizes, self._words)
-        self._launch = self._start(buffers, self._blocks)
+        self._launch = _in_turn([resize(buffers) for resize in self._runs])
 
     def __call__(self) -> None:
         self._launch()

@@ -20,8 +20,9 @@ from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Program, uses_doubles
 
 from . import tiles
-from .device import BoundDispatch, GpuDevice, LateStart
+from .device import BoundDispatch, GpuDevice
 from .process import claim_driver
+from .scans import LateStart
 
 OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt", "-w"]  # PoCL prints its warnings on standard error
 MAX_QUEUED = 64  # programs started and not known to have finished
@@ -133,6 +134,7 @@ class OpenClDevice(GpuDevice):
             calls = [
                 (cl.enqueue_nd_range_kernel, self._queue, kernel, (count * each.threads,), (each.threads,))
                 for kernel, each, count in sizes
+                if count
             ]
             return functools.partial(self._enqueue, calls, dispatches)
 
