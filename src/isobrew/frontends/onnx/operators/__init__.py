@@ -1,3 +1,3 @@
 """One file a family of operators. Importing this package registers them all."""
 
-from . import convolution, elementwise, indexing, matrices, normalization, reductions, resize, shapes  # noqa: F401
+from . import convolution, elementwise, indexing, matrices, normalization, recurrent, reductions, resize, shapes  # noqa: F401
