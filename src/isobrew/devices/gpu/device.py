@@ -78,7 +78,7 @@ class GpuDevice(KernelDevice):
 
     @abc.abstractmethod
     def late_launcher(self, dispatches: list[BoundDispatch]) -> LateStart:
-        """Some arguments stand for buffers. It is given those, and each dispatch's blocks (perhaps 0), for each size."""
+        """Some arguments stand for buffers. It is given those, and each dispatch's blocks or 0, for each size."""
 
     @abc.abstractmethod
     def read_span(self, buffer: Buffer, start: int, out: Array) -> None:
