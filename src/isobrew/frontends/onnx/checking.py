@@ -113,7 +113,10 @@ class CheckedModel:
 
     def _read_nodes(self, graph: onnx.GraphProto) -> None:
         for proto in graph.node:
-            name = _text(proto.name or next(iter(proto.output), ""))
+            name = _text(proto.name or next(filter(None, proto.output), ""))
+            for k, output in enumerate(proto.output):  # rules give outputs by position, so one in a gap gets a name
+                if not output and any(proto.output[k:]):
+                    proto.output[k] = f"{next(filter(None, proto.output[k:]))} (unused output {k})"
             with error_context(label := f'node "{name}" ({_text(proto.op_type)})'):
                 self._read_node(proto, name, f"{self.path}: {label}")
 
