@@ -69,9 +69,6 @@ class CheckedModel:
             for proto in model.graph.node:
                 if proto.op_type in ("Dropout", "MaxPool") and read.isdisjoint(proto.output[1:]):
                     del proto.output[1:]  # exporters name the mask and the indices even if nothing reads them
-                for k, name in enumerate(proto.output):
-                    if not name and any(proto.output[k:]):
-                        proto.output[k] = f"output {k} before {next(filter(None, proto.output[k:]))}"
             self._read_nodes(model.graph)
             self.nodes = with_integer_sums(self.nodes, self.types, self.outputs)
             for name in self.outputs:
@@ -119,7 +116,10 @@ class CheckedModel:
 
     def _read_nodes(self, graph: onnx.GraphProto) -> None:
         for proto in graph.node:
-            name = _text(proto.name or next(iter(proto.output), ""))
+            name = _text(proto.name or next(filter(None, proto.output), ""))
+            for k, output in enumerate(proto.output):  # rules give outputs by position, so one in a gap gets a name
+                if not output and any(proto.output[k:]):
+                    proto.output[k] = f"{next(filter(None, proto.output[k:]))} (unused output {k})"
             with error_context(label := f'node "{name}" ({_text(proto.op_type)})'):
                 self._read_node(proto, name, f"{self.path}: {label}")
 

@@ -15,6 +15,7 @@ from . import (  # noqa: F401
     normalization,
     qdq,
     quantized,
+    recurrent,
     reductions,
     resize,
     shapes,
