@@ -5,8 +5,8 @@ import numpy as np
 from isobrew.errors import require
 from isobrew.ir import primitives
 from isobrew.ir.casts import cast
-from isobrew.ir.extent import never_broadcast
 from isobrew.ir.primitives import integers, reshape
+from isobrew.ir.reduction import Tree, reduce
 from isobrew.ir.scalar import Scalar, bits, constant, select, to_float
 from isobrew.ir.tensor import Shape, Tensor, replaced
 from isobrew.ir.types import FLOAT32, INT32, DType, limits
@@ -15,8 +15,6 @@ from .indexing import repeated
 
 UINT8 = np.dtype("u1")
 ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # adding it rounds to a whole number, which the low bits then hold
-LANES, BLOCK = 16, 1024  # of the search for the least and the greatest element
-LAST_BLOCK = 16 * BLOCK
 
 
 def saturated(x: Scalar, zero: Scalar, dtype: DType) -> Scalar:
@@ -68,30 +66,20 @@ def unpacked(packed: Tensor, width: int) -> Tensor:
     return primitives.merged(numbers, last, 2)
 
 
-def _widen_range(low: Scalar, high: Scalar, a: Scalar, b: Scalar) -> list[Scalar]:
-    return [select(a < low, a, low), select(b > high, b, high)]
-
-
-def _range_of_blocks(ends: list[Tensor], blocks: int, steps: int) -> list[Tensor]:
-    """Each block of the vectors becomes LANES numbers. Zeros may pad them, since the range holds 0 anyway."""
-    axis_steps = [(0, LANES * steps), (0, 1), (0, LANES)]
-    views = [primitives.window(end, (blocks, LANES, steps), axis_steps, [0]) for end in ends]
-    return [reshape(end, (end.size,)) for end in primitives.fold(_widen_range, [0, 0], *views, axes=1, inner=1)]
+def _greatest(terms: primitives.ScalarFunctions, tensors: list[Tensor]) -> list[Tensor]:
+    """Of 0 and each term along the last axis, passing over NaN."""
+    return reduce(lambda best, x: select(x > best, x, best), 0, terms, tensors, [tensors[0].ndim - 1], Tree.FIXED)
 
 
 def dynamic_parameters(x: Tensor) -> tuple[Tensor, Tensor]:
     """The scale and the zero point that map the range of 0 and all of x, passing over NaN, to uint8."""
     if not x.size:
         return primitives.full((), 1), primitives.full((), 0, UINT8)
-    ends = [reshape(x, (x.size,))] * 2
-    while True:
-        ends = _range_of_blocks(ends, never_broadcast(-(-ends[0].size // BLOCK)), BLOCK // LANES)
-        if ends[0].size <= LAST_BLOCK:
-            break
-    ends = _range_of_blocks(ends, 1, never_broadcast(ends[0].size // LANES))
-    low, high = primitives.fold(_widen_range, [0, 0], *ends, axes=1)
-    scale = primitives.map(lambda low, high: select(high > low, (high - low) / 255, 1.0), low, high)
-    zero = primitives.map(
-        lambda low, scale: saturated(-low / scale, constant(0, "int"), UINT8), low, scale, dtype=UINT8
+    # Each row first, which can join the kernel that normalized it.
+    ends = _greatest(lambda x: [-x, x], [x if x.ndim else reshape(x, (1,))])
+    below, above = (
+        reshape(end, ()) for end in _greatest(lambda *ends: ends, [reshape(end, (end.size,)) for end in ends])
     )
-    return scale, zero
+    scale = primitives.map(lambda below, above: select(above + below > 0, (above + below) / 255, 1.0), below, above)
+    zero = constant(0, "int")
+    return scale, primitives.map(lambda below, scale: saturated(below / scale, zero, UINT8), below, scale, dtype=UINT8)
