@@ -43,6 +43,11 @@ def all_nodes(body: Body) -> Iterator[OnnxNode]:
         yield node
 
 
+def read_in_bodies(body: Body) -> Iterator[str]:
+    for inner in (inner for node in body.nodes for inner in bodies_of(node).values()):
+        yield from (*inner.outputs, *(name for node in inner.nodes for name in node.inputs), *read_in_bodies(inner))
+
+
 def identity(source: str, target: str, node: OnnxNode, position: int) -> OnnxNode:
     """Gives an output of the node the value of another name."""
     dtype = (node.result_type, *node.later_types)[position]

@@ -12,12 +12,13 @@ from isobrew.errors import ModelError, error_context, require
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_LAYERS, MAX_NESTING, within
 
-from .bodies import Axes, Body, Types, argument_types, result_types, stated_axes
+from .bodies import Axes, Body, Types, argument_types, read_in_bodies, result_types, stated_axes
 from .checking import attributes_of, checked_node, constant_of, lacking, text
 from .file import TYPES, Metadata, Source, Type, read_model, read_sparse_tensor, read_tensor
 from .functions import Opsets, bound, defining_schema, domain_of, opsets_of, standard_body
 from .operator import OPERATORS
 from .ordering import defined_names, in_order, names_read
+from .quantized_graphs import widen_4_bits, with_integer_sums
 from .schemas import operator_key, schema_of
 from .value_types import ValueType, ValueTypes
 
@@ -103,6 +104,7 @@ class _Reader:
 
     def _graph(self, graph: onnx.GraphProto, scope: _Scope, arguments: Types | None) -> Body:
         body = scope.body
+        widen_4_bits(graph, self._file)
         for stored in *graph.initializer, *graph.sparse_initializer:
             tensor = stored if isinstance(stored, onnx.TensorProto) else stored.values
             name, place = self._define(scope, tensor.name), f'initializer "{tensor.name}"'
@@ -128,6 +130,7 @@ class _Reader:
             require(scope.names.get(text(value.name)), f'no node writes its output "{value.name}"')
             body.outputs.append(scope.names[value.name])
             body.output_axes.append(stated_axes(value.type))
+        body.nodes = with_integer_sums(body.nodes, self.dtypes, {*body.outputs, *read_in_bodies(body)})
         return body
 
     def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope, outputs: Iterable[str]) -> None:
