@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from .float_mode import default_float_mode
 from .functions import expanded
+from .half import NAN
 from .scalar import Operand, Scalar, constant, load, ordered
 from .types import DTYPES, Array, Kind
 
@@ -55,7 +56,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "truncate": np.trunc,
     "convert": lambda a: a,
     "from_bits": lambda a: a.view(f"f{a.itemsize}"),
-    # Only the float64 device reaches these four.
+    # Only the float64 device reaches these.
+    "from_half": lambda a: a.astype(np.uint16).view(np.float16),
+    "to_half": lambda a: np.where(a == a, a.astype(np.float32).astype(np.float16).view(np.uint16), NAN),
     "exp": np.exp,
     "log": np.log,
     "pow": np.power,

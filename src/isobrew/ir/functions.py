@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from .formats import ERFC_FIT, ERFC_FIT_64, FORMATS
+from .half import CONVERSIONS
 from .scalar import (
     Operand,
     Scalar,
@@ -247,8 +248,10 @@ def _tanh(x: Scalar) -> Scalar:
 
 
 DEFINITIONS: dict[str, Callable[..., Scalar]] = {"exp": _exp, "log": _log, "pow": _pow, "tanh": _tanh}
+DEFINITIONS |= CONVERSIONS
 
 
 @functools.lru_cache(maxsize=1024)
-def expanded(roots: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
-    return rewrite(roots, lambda n: DEFINITIONS[n.op](*n.args) if n.op in DEFINITIONS else n)
+def expanded(roots: tuple[Scalar, ...], native: tuple[str, ...] = ()) -> tuple[Scalar, ...]:
+    """The `native` operations stay, since the device has an instruction with their bits."""
+    return rewrite(roots, lambda n: DEFINITIONS[n.op](*n.args) if n.op in DEFINITIONS and n.op not in native else n)

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable
 
 from isobrew.ir.functions import expanded
+from isobrew.ir.half import CONVERSIONS, NAN
 from isobrew.ir.scalar import REAL_KINDS, Scalar, ordered
 from isobrew.ir.types import DTYPES, Kind
 
@@ -38,7 +39,7 @@ def _conversion(old: Kind, new: Kind) -> str:
 def emit(f: IrBuilder, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> list[str]:
     """`leaf(node, *arguments)` supplies operands and states."""
     types = {kind: f.vector(element) for kind, element in ELEMENTS.items()}
-    roots = expanded(roots)
+    roots = expanded(roots, tuple(CONVERSIONS) if f.isa.converts_halves else ())
     names: dict[Scalar, str] = {}
     for node in ordered(roots):
         op, kind, args = node.op, types[node.kind], [names[arg] for arg in node.args]
@@ -50,6 +51,8 @@ def emit(f: IrBuilder, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> l
             name = f.let(f"select {f.bools} {args[0]}, {kind} {args[1]}, {kind} {args[2]}")
         elif op == "fma":
             name = fma(f, *args)
+        elif op in CONVERSIONS:
+            name = (_from_half if op == "from_half" else _to_half)(f, *args)
         elif op == "neg":
             name = f.let(f"fneg {kind} {args[0]}")
         elif op in ("abs", "sqrt"):
@@ -69,6 +72,19 @@ def emit(f: IrBuilder, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> l
             name = f.let(f"{instruction} {types[given]} {args[0]}, {args[1]}")
         names[node] = name
     return [names[root] for root in roots]
+
+
+def _from_half(f: IrBuilder, bits: str) -> str:
+    shorts, halves = f.vector("i16"), f.vector("half")
+    half = f.let(f"bitcast {shorts} {f.let(f'trunc {f.ints} {bits} to {shorts}')} to {halves}")
+    return f.let(f"fpext {halves} {half} to {f.floats}")
+
+
+def _to_half(f: IrBuilder, x: str) -> str:
+    shorts, halves = f.vector("i16"), f.vector("half")
+    short = f.let(f"bitcast {halves} {f.let(f'fptrunc {f.floats} {x} to {halves}')} to {shorts}")
+    bits, is_nan = f.let(f"zext {shorts} {short} to {f.ints}"), f.let(f"fcmp uno {f.floats} {x}, {x}")
+    return f.let(f"select {f.bools} {is_nan}, {f.ints} splat (i32 {NAN}), {f.ints} {bits}")
 
 
 def fma(f: IrBuilder, a: str, b: str, c: str) -> str:

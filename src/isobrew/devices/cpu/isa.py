@@ -18,6 +18,7 @@ class InstructionSet(NamedTuple):
     has_fma: bool = True
     tile_steps: tuple[int, ...] = ()  # factors by which a tile's loop may be unrolled; with 16 registers they spill
     has_vnni: bool = False  # one instruction adds four products of bytes to each lane
+    converts_halves: bool = False  # between float16 and float32, in one instruction
 
     @property
     def is_x86(self) -> bool:
@@ -26,15 +27,16 @@ class InstructionSet(NamedTuple):
 
 def avx512(triple: str, has_vnni: bool = False) -> InstructionSet:
     features = "+prfchw" + ",+avx512vnni" * has_vnni
-    return InstructionSet("avx512", triple, "x86-64-v4", features, 16, (8, 8, 8, 6), True, (2, 3), has_vnni)
+    return InstructionSet("avx512", triple, "x86-64-v4", features, 16, (8, 8, 8, 6), True, (2, 3), has_vnni, True)
 
 
 def avx2(triple: str) -> InstructionSet:
-    return InstructionSet("avx2", triple, "x86-64", "+avx2,+fma,+fast-gather,+prfchw", 8, (8, 6, 4))
+    features = "+avx2,+fma,+f16c,+fast-gather,+prfchw"
+    return InstructionSet("avx2", triple, "x86-64", features, 8, (8, 6, 4), converts_halves=True)
 
 
 def neon(triple: str) -> InstructionSet:
-    return InstructionSet("neon", triple, "generic", "+neon", 4, (8, 8, 8, 6))
+    return InstructionSet("neon", triple, "generic", "+neon", 4, (8, 8, 8, 6), converts_halves=True)
 
 
 @functools.cache
@@ -48,6 +50,6 @@ def choose(cap: str) -> InstructionSet:
     has = llvm.get_host_cpu_features() if triple.startswith("x86_64") else {}
     if cap == "native" and all(has.get(f"avx512{part}") for part in ("f", "vl", "dq", "bw")):
         return avx512(triple, bool(has.get("avx512vnni")))
-    if cap != "generic" and has.get("avx2") and has.get("fma"):
+    if cap != "generic" and all(map(has.get, ("avx2", "fma", "f16c"))):
         return avx2(triple)
     return InstructionSet("generic", triple, "", "", 4, (4, 2), has_fma=False)
