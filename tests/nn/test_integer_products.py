@@ -8,6 +8,8 @@ from support import run
 
 from isobrew.devices.cpu.device import CpuDevice
 from isobrew.devices.cpu.isa import avx512, choose
+from isobrew.devices.gpu.device import GpuDevice
+from isobrew.devices.gpu.tiles import SMALL, Choice
 from isobrew.nn.integer_products import integer_convolution, integer_product
 from isobrew.nn.sliding import Sliding
 
@@ -41,8 +43,9 @@ def test_instruction_sets(name):
     check_product(CpuDevice(avx512(choose("native").triple) if " " in name else choose(name), 2), "u1", "i1")
 
 
-def test_long_sums_on_each_device(device):
-    """A GPU splits these along their chains."""
+@pytest.mark.parametrize("split", [False, True])
+def test_sums_of_several_chains_on_each_device(device, split, monkeypatch):
+    monkeypatch.setattr(GpuDevice, "choose_tile", lambda *_: Choice(SMALL, split))
     rng = np.random.default_rng(1)
     a, b = extreme_bytes(rng, (3, 8200), "u1"), extreme_bytes(rng, (8200, 5), "i1")
     (found,) = run(device, lambda a, b: [integer_product(a, None, b, None)], a, b, typed=True)

@@ -4,6 +4,7 @@ Masked keys add exact zeros at the end of each sum, so neither right padding nor
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from isobrew.errors import require
@@ -41,7 +42,10 @@ def after_past(past: Tensor | None, new: Tensor) -> Tensor:
 def written_at(past: Tensor | None, new: Tensor, starts: Tensor, length: int) -> Tensor:
     """A cache of that length: each sample's past up to its start, then the new entries, then zeros."""
     places = primitives.map(Scalar.__sub__, coordinate((1, 1, length, 1), 2), starts, dtype=starts.dtype)
-    moved = primitives.gather(new, 2, places)
+    if new.shape[2] == 1:  # a decoder's usual step needs no lookups
+        moved = primitives.map(lambda new, place: select(place.equals(0), new, 0.0), new, places)
+    else:
+        moved = primitives.gather(new, 2, places)
     if not past or not past.size:
         return moved
     require(
@@ -140,16 +144,20 @@ def rotated(x: Tensor, cosines: Tensor, sines: Tensor, is_interleaved: bool) -> 
     A pair is two neighbours if interleaved, and otherwise one feature from each half.
     """
     require(
-        x.ndim == 4 and cosines.ndim == 3 and cosines.shape == sines.shape and 2 * cosines.shape[2] <= x.shape[3],
+        cosines.ndim == 3
+        and cosines.shape == sines.shape
+        and cosines.shape[1] == x.shape[2]
+        and 2 * cosines.shape[2] <= x.shape[3],
         f"cosines of shape {cosines.shape} and sines of shape {sines.shape} do not fit heads of shape {x.shape}",
     )
     pairs = cosines.shape[2]
     shape, steps = (*x.shape[:3], pairs), [(0, 1), (1, 1), (2, 1), (3, 2 if is_interleaved else 1)]
-    places = [
+    places: list[Callable[[Tensor], Tensor]] = [
         lambda y: y.view(shape, steps),
         lambda y: y.view(shape, steps, (0, 0, 0, 1 if is_interleaved else pairs)),
         lambda y: y.part(3, 2 * pairs, x.shape[3] - 2 * pairs),
-    ][: 2 + (2 * pairs < x.shape[3])]
+    ]
+    del places[2 + (2 * pairs < x.shape[3]) :]
     a, b, *rest = (place(x) for place in places)
     angles = (reshape(each, (each.shape[0], 1, *each.shape[1:])).broadcast(shape) for each in (cosines, sines))
     turned = primitives.map_many(lambda a, b, cos, sin: [a * cos - b * sin, a * sin + b * cos], a, b, *angles)

@@ -39,6 +39,8 @@ def _paired_products(f: IrBuilder, a: str, b: str) -> str:
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[f.lanes]
         return f.call(f.ints, f"llvm.x86.{name}", (shorts, a), (shorts, b))
     products = f.let(f"mul {shorts} {a}, {b}")  # at most 255 * 128 in size, which fits
+    if f.isa.name == "neon":
+        return f.call(f.ints, "llvm.aarch64.neon.saddlp.v4i32.v8i16", (shorts, products))
     wide = f.let(f"sext {shorts} {products} to <{2 * f.lanes} x i32>")
     picks = (", ".join(f"i32 {2 * lane + first}" for lane in range(f.lanes)) for first in (0, 1))
     kind = f"<{2 * f.lanes} x i32>"

@@ -75,7 +75,7 @@ def attention(call: NodeCall) -> list[Tensor]:
     start: Tensor | int = past_k.shape[2] if past_k else 0
     biases = [_padded_mask(mask, q, keys)] if mask else []
     if counts:
-        counts = for_each_sample(counts, q.shape[0])
+        counts = for_each_sample(bounded(call, 6, keys + 1), q.shape[0])
         start = primitives.map(lambda count, n: count - n, counts, primitives.integers((), (), queries), dtype=INT32)
         biases.append(first_keys(keys, counts))
     before, after = (-1 if (n := call[f"{side}_window_size"]) is None else n for side in ("left", "right"))

@@ -81,7 +81,7 @@ def _activated(call: NodeCall, y: Tensor, given: Mapping[str, float | None]) -> 
         return y
     stated = defs.get_schema(name).attributes
     settings = {key: stated[key].default_value.f if value is None else value for key, value in given.items()}
-    return standard(call, name, y, **settings)
+    return standard(call, name, y, version=1, **settings)
 
 
 signature(

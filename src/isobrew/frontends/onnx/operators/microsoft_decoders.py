@@ -50,17 +50,11 @@ signature(
 )
 def group_query_attention(call: NodeCall) -> list[Tensor]:
     """Each sample's new entries go where its past ends. A first prompt has no past, and may be padded on the right."""
-    query, (key, value, past_k, past_v), heads, groups = (
-        call.tensors[0],
-        map(call.optional, range(1, 5)),
-        call["num_heads"],
-        call["kv_num_heads"],
-    )
+    query, (key, value, past_k, past_v) = call.tensors[0], map(call.optional, range(1, 5))
+    heads, groups, window = call["num_heads"], call["kv_num_heads"], call["local_window_size"]
     require(bool(key) == bool(value) and bool(past_k) == bool(past_v), "its keys and values must come in pairs")
     require(heads > 0 and groups > 0, "num_heads and kv_num_heads must be positive")
-    require(
-        call["local_window_size"] > 0 or call["local_window_size"] == -1, "local_window_size must be positive, or -1"
-    )
+    require(window > 0 or window == -1, "local_window_size must be positive, or -1")
     if key and value:
         q, k, v = split_heads(query, heads), split_heads(key, groups), split_heads(value, groups)
     else:
@@ -83,7 +77,7 @@ def group_query_attention(call: NodeCall) -> list[Tensor]:
         cosines, sines = _group_angles(call, reshape(starts, (batch, 1)), queries, total)
         q, k = (rotated(x, cosines, sines, bool(call["rotary_interleaved"])) for x in (q, k))
     k, v = written_at(past_k, k, starts, length), written_at(past_v, v, starts, length)
-    biases = [band(queries, total, starts, max(call["local_window_size"] - 1, -1), 0), first_keys(total, counts)]
+    biases = [band(queries, total, starts, max(window - 1, -1), 0), first_keys(total, counts)]
     biases += filter(None, [call.optional(10)])
     seen = k.part(2, 0, total), v.part(2, 0, total)
     y = attend(q, *seen, biases, call["scale"] or None, call.arithmetic.onnx_tree, call["softcap"]).y

@@ -93,7 +93,9 @@ def product_sums(a: Tensor, a_zero: Tensor | None, b: Tensor, b_zero: Tensor | N
 
 
 def product_scale(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Tensor:
-    return primitives.map(Scalar.__mul__, per_line(a_scale, a, -2), per_line(b_scale, b, -1))
+    scale = primitives.map(Scalar.__mul__, per_line(a_scale, a, -2), per_line(b_scale, b, -1))
+    require(min(a.ndim, b.ndim) > 1 or scale.ndim < 2, "a product with a vector cannot have a matrix of scales")
+    return scale
 
 
 def convolution_sums(call: NodeCall, x: Tensor, x_zero: Tensor | None, w: Tensor, w_zero: Tensor | None) -> Tensor:
