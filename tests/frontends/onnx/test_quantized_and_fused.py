@@ -8,7 +8,25 @@ import isobrew
 
 onnx = pytest.importorskip("onnx")
 
-from quant_cases import ANGLES, CASES, I32, MATRIX, MS, U8, F, X, case, feeds, i7, real, saved, scales, u8, weights  # noqa: E402
+from quant_cases import (  # noqa: E402
+    ANGLES,
+    CASES,
+    I32,
+    MATRIX,
+    MS,
+    U8,
+    F,
+    X,
+    case,
+    feeds,
+    i7,
+    nibbles,
+    real,
+    saved,
+    scales,
+    u8,
+    weights,
+)
 
 BY_NAME = {each.name: each for each in CASES}
 
@@ -106,6 +124,12 @@ def test_a_cache_changes_no_bit(is_standard, tmp_path):
         assert_same_bits(y, whole[:, start:stop])
 
 
+def test_inputs_left_out_at_the_end_do_not_count(tmp_path):
+    x = real(3)("x")
+    plain, padded = (load(case(MS + "Gelu", real(3), *[None] * n), tmp_path, device="reference")(x) for n in (0, 2))
+    assert_same_bits(padded["y"], plain["y"])
+
+
 def changed(name, position=None, source=None, **attributes):
     subject = BY_NAME[name]
     inputs = [source if k == position else old for k, old in enumerate([*subject.inputs, None])]
@@ -130,6 +154,7 @@ def changed(name, position=None, source=None, **attributes):
         (changed(MS + "QLinearAdd", 1, None), "lacks its input A_scale"),
         (case(MS + "QLinearConcat", *X, u8(3), *X), 'lacks the attribute "axis"'),
         (case(MS + "Unheard", real(3)), "operator Unheard of the domain com.microsoft"),
+        (case("QuantizeLinear", real(3), F(1), nibbles(onnx.TensorProto.INT4)), "tensors of type int4"),
         (changed("QuantizeLinear/axis", 1, scales(5)), "does not fit axis 1"),
         (changed("QuantizeLinear/blocks", block_size=2), "blocks of 2"),
         (changed("MatMulInteger", 3, MATRIX), "varies along the sum"),

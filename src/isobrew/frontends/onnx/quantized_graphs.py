@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -15,14 +15,21 @@ from .operator import OPERATORS, OnnxNode
 from .schemas import operator_key
 
 
+def _not_dequantized(graph: onnx.GraphProto) -> Iterator[str]:
+    """The names that the graph, or one inside it, reads in any other way."""
+    yield from (output.name for output in graph.output)
+    for proto in graph.node:
+        known = OPERATORS.get(operator_key(proto))
+        if not (known and known.properties.get("takes_4_bits")):
+            yield from proto.input
+        for attribute in proto.attribute:
+            yield from _not_dequantized(attribute.g)
+
+
 def widen_4_bits(graph: onnx.GraphProto, path: str | None) -> None:
     """Turns an int4 or uint4 initializer into int8, if it is only ever dequantized."""
     narrow = [tensor for tensor in graph.initializer if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4)]
-    needed_as_is = {output.name for output in graph.output}
-    for proto in graph.node if narrow else ():
-        known = OPERATORS.get(operator_key(proto))
-        if not (known and known.properties.get("takes_4_bits")):
-            needed_as_is.update(proto.input)
+    needed_as_is = set(_not_dequantized(graph) if narrow else ())
     for tensor in (tensor for tensor in narrow if tensor.name not in needed_as_is):
         with error_context(f'initializer "{tensor.name}"'):
             shape, sign = tuple(tensor.dims), 8 * (tensor.data_type == TensorProto.INT4)

@@ -40,6 +40,7 @@ def signature(key: str, formals: str, **attributes: Any) -> None:
     """Defines an operator such as "com.microsoft.BiasGelu" by formals such as "x:T bias:T? -> y:T".
 
     An attribute is given by its default, by its type if it is required, or by a list of its type if it is optional.
+    An input of the type `unsupported` is refused by its name.
     """
     domain, _, name = key.rpartition(".")
     inputs, outputs = (
@@ -103,15 +104,18 @@ def _by_signature(stated: Signature, proto: onnx.NodeProto, codes: Mapping[str, 
     for name, attribute in stated.schema.attributes.items():
         is_given = any(given.name == name for given in proto.attribute)
         require(is_given or not attribute.required, f'it lacks the attribute "{name}"')
-    formals = list(stated.inputs)
+    formals, inputs = list(stated.inputs), list(proto.input)
+    while inputs and not inputs[-1]:
+        inputs.pop()
     repeated = next((formals[k:] for k, formal in enumerate(formals) if formal.mark == "*"), [])
-    while repeated and len(formals) < len(proto.input):
+    while repeated and len(formals) < len(inputs):
         formals += repeated
-    require(len(proto.input) <= len(formals), f"it takes at most {len(formals)} inputs")
+    require(len(inputs) <= len(formals), f"it takes at most {len(formals)} inputs")
     require(len(proto.output) <= len(stated.outputs), f"it gives at most {len(stated.outputs)} outputs")
     bound: dict[str, str] = {}
-    for formal, name in zip(formals, [*proto.input, *[""] * len(formals)], strict=False):
+    for formal, name in zip(formals, [*inputs, *[""] * len(formals)], strict=False):
         require(name or formal.mark == "?", f"it lacks its input {formal.name}")
+        require(not name or formal.types != ("unsupported",), f"its input {formal.name} is not supported")
         if name:
             found, first = type_name(codes[name] or 0), formal.types[0]
             allowed = [bound[first]] if first in bound else _VARIABLES.get(first[0], formal.types)

@@ -79,7 +79,8 @@ def _self_attention(
 
 signature(
     "com.microsoft.Attention",
-    "input:T weights:T bias:T? mask_index:int32? past:T? attention_bias:T? -> output:T present:T?",
+    "input:T weights:T bias:T? mask_index:int32? past:T? attention_bias:T? past_sequence_length:unsupported?"
+    " -> output:T present:T?",
     **PACKED_SETTINGS,
     qkv_hidden_sizes=[list[int]],
     rotary_embedding_dim=0,
@@ -110,6 +111,7 @@ def quantized_attention(call: NodeCall) -> list[Tensor]:
 signature(
     "com.microsoft.MultiHeadAttention",
     "query:T key:T? value:T? bias:T? key_padding_mask:int32? attention_bias:T? past_key:T? past_value:T?"
+    " past_sequence_length:unsupported? cache_indirection:unsupported?"
     " -> output:T present_key:T? present_value:T? qk:T?",
     **SETTINGS,
 )

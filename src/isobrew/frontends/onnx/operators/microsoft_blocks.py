@@ -18,7 +18,7 @@ BLOCKS = {"bits": (2, 4, 8), "block_size": range(1, 2**31)}
 
 signature(
     "com.microsoft.MatMulNBits",
-    "A:T B:uint8 scales:T zero_points:uint8|float|float16? g_idx:int32? bias:T? -> Y:T",
+    "A:T B:uint8 scales:T zero_points:uint8|float|float16? g_idx:unsupported? bias:T? -> Y:T",
     K=int,
     N=int,
     bits=4,
@@ -39,7 +39,6 @@ def block_matmul(call: NodeCall) -> Tensor:
     """A ((B - zero_points) scales)^T + bias. Without zero points, each is half of the range."""
     (a, packed, scales), zeros = call.tensors[:3], call.optional(3)
     depth, columns, bits, block = (call[name] for name in ("K", "N", "bits", "block_size"))
-    require(not call.optional(4), "its input g_idx is not supported")
     require(min(depth, columns) > 0 and block * bits % 8 == 0, "K and N must be positive, and a block whole bytes")
     blocks = -(-depth // block)
     weights = unpacked(reshape(packed, (columns, blocks, block * bits // 8)), bits)

@@ -27,7 +27,9 @@ from .operands import bounded, named, operand
 signature(
     "com.microsoft.GroupQueryAttention",
     "query:T key:T? value:T? past_key:T? past_value:T? seqlens_k:int32 total_sequence_length:int32 cos_cache:T?"
-    " sin_cache:T? position_ids:int64? attention_bias:T? -> output:T present_key:T? present_value:T? output_qk:T?",
+    " sin_cache:T? position_ids:int64? attention_bias:T? head_sink:unsupported? k_scale:unsupported?"
+    " v_scale:unsupported? q_norm_weight:unsupported? k_norm_weight:unsupported? query_seqlens:unsupported?"
+    " -> output:T present_key:T? present_value:T? output_qk:T?",
     num_heads=int,
     kv_num_heads=int,
     scale=0.0,
@@ -38,6 +40,11 @@ signature(
     smooth_softmax=-1,
     qk_output=0,
     causal=1,
+    sliding_window_cache=0,
+    k_quant_type="NONE",
+    v_quant_type="NONE",
+    kv_cache_bit_width=0,
+    qk_norm_epsilon=1e-6,
 )
 
 
