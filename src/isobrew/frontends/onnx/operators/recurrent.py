@@ -49,20 +49,12 @@ def _activation(name: str | bytes, alphas: Iterator[float], betas: Iterator[floa
 
 def _activations(call: NodeCall, defaults: Sequence[str], directions: int) -> list[list[Activation]]:
     """Those of each direction."""
-    each, alphas, betas = len(defaults), call["activation_alpha"] or [], call["activation_beta"] or []
-    names = call["activations"] or [*defaults] * directions
+    each, names = len(defaults), call["activations"] or [*defaults] * directions
+    alphas, betas = iter(call["activation_alpha"] or ()), iter(call["activation_beta"] or ())
     if each == 1 and len(names) == 2:  # as RNN's default has two, even for one direction
         names = names[:directions]
     require(len(names) == each * directions, f"it takes {each * directions} activations, but has {len(names)}")
-    numbers = iter(alphas), iter(betas)
-    found = []
-    for k, name in enumerate(names):
-        # An RNN with a number for each direction means them by position, even where one direction takes none.
-        own = [
-            iter(a[k:]) if each == 1 and len(a) == len(names) else rest
-            for a, rest in zip((alphas, betas), numbers, strict=True)
-        ]
-        found.append(_activation(name, *own))
+    found = [_activation(name, alphas, betas) for name in names]
     return [found[k * each : (k + 1) * each] for k in range(directions)]
 
 
