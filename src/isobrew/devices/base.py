@@ -243,7 +243,7 @@ class _Kernels(Executable):
             operations = 2 * steps * kernel.outputs * kernel.steps if kernel.matmul else 0
             over = "" if kind == "map" else f" over {kernel.steps}"
             sliced = f", {slices_text(whole.slices)}" if whole.slices else ""
-            title = f"{kind} {shape}{over}{sliced}"
+            title = f"{'rows' if kernel.spec.merges else kind} {shape}{over}{sliced}"
             timings.append(KernelTiming(work.serial, title, steps * taken, operations, steps * work.bytes))
         return timings
 

@@ -19,7 +19,7 @@ from isobrew.plan.kernels import Kernel, Region, offset_table
 from isobrew.plan.program import Placed
 from isobrew.plan.scans import in_scan
 
-from . import contraction, loop, scans, tiles
+from . import contraction, loop, rows, scans, tiles
 from .scans import LateStart
 from .source import Argument, GpuDispatch, Scratch, Table
 
@@ -109,6 +109,8 @@ class GpuDevice(KernelDevice):
         out[...] = strided(span, placed._replace(offset=behind))
 
     def dispatches(self, kernel: Kernel) -> list[GpuDispatch]:
+        if kernel.spec.merges:
+            return [rows.dispatch(kernel)]
         return contraction.dispatches(kernel, self.choose_tile(kernel)) if kernel.matmul else [loop.dispatch(kernel)]
 
     def sources(self, kernel: Kernel) -> list[str]:
