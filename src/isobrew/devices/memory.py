@@ -15,12 +15,16 @@ SLACK = 256  # bytes after every buffer's end, which a vector load may touch but
 BYTE = np.dtype(np.uint8)
 
 
-def host_zeros(size: int, dtype: DType = BYTE) -> Array:
+def address_of_array(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+def host_zeros(size: int, dtype: DType = BYTE, zeroed: bool = True) -> Array:
     """Host memory that the CPU's kernels can work in: aligned, and followed by slack."""
     require_memory(size * dtype.itemsize)
     with explaining_memory():
-        room = np.zeros(size + 2 * SLACK // dtype.itemsize, dtype)
-    start = -room.ctypes.data % 128 // room.itemsize
+        room = (np.zeros if zeroed else np.empty)(size + 2 * SLACK // dtype.itemsize, dtype)
+    start = -address_of_array(room) % 128 // room.itemsize
     return room[start : start + size]
 
 
@@ -39,7 +43,7 @@ class Buffer:
     @cached_property
     def address(self) -> int:
         """Of host memory. NumPy takes microseconds to tell it."""
-        return int(self.handle.ctypes.data)
+        return address_of_array(self.handle)
 
     def row_major(self, shape: Shape, dtype: DType = FLOAT32) -> Placed:
         return Placed(self, 0, shape, row_major_strides(shape), dtype)

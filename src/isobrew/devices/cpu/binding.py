@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from isobrew.devices.base import Resolve
 from isobrew.devices.late_binding import Evaluator, LateBinding, LateLaunch, is_late, varies
 from isobrew.devices.memory import Buffer
+from isobrew.devices.movable import MovableBuffer
 from isobrew.ir.extent import equal, greatest, is_symbolic, unsampled
 from isobrew.ir.size_trace import Phase, Size, indices_of
 from isobrew.ir.types import Array
@@ -19,6 +20,7 @@ from isobrew.plan.stages import Arena
 from . import contraction, loop, slices, threads
 from .isa import InstructionSet
 from .jit import address_of
+from .relocation import Address, LateRelocations, Relocations
 from .tile import RegisterTile, tile_source
 
 INTERRUPT_INTERVAL = 2**33  # a thread's products, or a few tenths of a second, between two checks for Ctrl-C
@@ -46,7 +48,7 @@ def _work_before_updates(pipelines: Sequence[Sequence[Kernel]]) -> list[int]:
         for kernel in pipeline:
             spec = kernel.spec
             stored = [spec.scatter[0]] if spec.scatter else [access for access, _ in spec.stores]
-            if any(not isinstance(kernel.regions[access.region or 0].buffer, Arena) for access in stored):
+            if any(not isinstance(kernel.regions[a.region or 0].buffer, Arena | MovableBuffer) for a in stored):
                 return found
             each = kernel.steps if kernel.matmul else ACCESS * (kernel.steps * len(spec.loads) + len(stored))
             found[-1] += unsampled(kernel.outputs) * each
@@ -68,6 +70,7 @@ class _Binding:
 
     _segments: list["array[int]"]
     _threads: int
+    _relocate: Callable[[], None]
 
     def __init__(self, isa: InstructionSet, thread_count: int, resolve: Resolve) -> None:
         self._isa, self._resolve, self._thread_count = isa, resolve, thread_count
@@ -76,6 +79,7 @@ class _Binding:
 
     def __call__(self) -> None:
         for steps in self._segments:
+            self._relocate()
             threads.run(steps, self._isa, self._threads)
 
     def _address(self, region: Region, thread: int, offset: int = 0) -> int:
@@ -85,7 +89,8 @@ class _Binding:
         start = memory.address
         if region.buffer is Arena.SCRATCH:
             start += thread * memory.nbytes // self._thread_count
-        return start + region.dtype.itemsize * (region.start + offset)
+        start += region.dtype.itemsize * (region.start + offset)
+        return Address(start, memory) if isinstance(memory, MovableBuffer) else start
 
     def _table(self, axes: Axes) -> int:
         if axes not in self._tables:
@@ -117,6 +122,7 @@ class Bound(_Binding):
     def __init__(self, isa: InstructionSet, thread_count: int, kernels: Sequence[Kernel], resolve: Resolve) -> None:
         super().__init__(isa, thread_count, resolve)
         self._arguments, self._records = array("q"), []
+        self._relocate = relocations = Relocations(self._arguments)
         pipelines, steps = in_pipelines(kernels), []
         for pipeline in pipelines:
             function, words, tasks = (
@@ -124,13 +130,14 @@ class Bound(_Binding):
             )
             steps.append((function, 8 * len(self._arguments), tasks))
             self._records.append((len(self._arguments), len(pipeline)))
-            self._arguments.extend(words)
+            relocations.extend(words)
         first = self._arguments.buffer_info()[0]
         self._steps = array("q", [word for function, at, tasks in steps for word in (function, first + at, tasks)])
         self._threads = min(thread_count, max((tasks for *_, tasks in steps), default=1))
         self._segments = _segments(self._steps, _work_before_updates(pipelines), thread_count)
 
     def run(self) -> Sequence[int]:
+        self._relocate()
         return threads.run(self._steps, self._isa, self._threads)
 
     def shares(self) -> list[list[float]]:
@@ -169,8 +176,7 @@ class BoundLate(_Binding, LateLaunch):
         self._base_inputs = indices_of(list(self._bases.values()))
 
     def resize(self, sizes: Evaluator, buffers: Mapping[Hashable, Buffer]) -> None:
-        holds = sizes.evaluate(Phase.ADDRESSES, self._base_inputs, [buffers[key].address for key in self._bases])
-        assert holds
+        self._relocate = LateRelocations(sizes, self._base_inputs, [buffers.get(key, key) for key in self._bases])
         # A copy, since a helper thread that wakes late must find the steps that it was called for.
         steps, (tasks, work) = array("q", self._steps.tobytes()), self._totals.tolist()
         self._threads = min(self._thread_count, tasks)
@@ -178,7 +184,7 @@ class BoundLate(_Binding, LateLaunch):
 
     def _address(self, region: Region, thread: int, offset: int = 0) -> int:
         start = region.dtype.itemsize * unsampled(region.start + offset)
-        if not is_late(region.buffer):
+        if not (is_late(region.buffer) or isinstance(region.buffer, MovableBuffer)):
             return super()._address(region._replace(start=0), thread) + start
         if region.buffer not in self._bases:
             self._bases[region.buffer] = self._late.sizes.unknown(Phase.ADDRESSES)
