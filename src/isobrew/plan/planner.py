@@ -9,6 +9,7 @@ from isobrew.ir.tensor import Node, Tensor, Value
 from isobrew.ir.types import Array
 
 from .aliasing import Aliasing
+from .destinations import destinations
 from .fusion import fuse, prune
 from .inlining import inline
 from .kernels import Region
@@ -57,6 +58,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     given |= {value: Region(value, 0, value.dtype) for value in aliasing.literals}
     late = {node.targets[0].value: node for node in nodes if isinstance(node, LateLiteral)}
     given |= {value: Region(LateBuffer(value), 0, value.dtype) for value in late}
+    given |= destinations(program, aliasing, given, constants)
     kept = {aliasing[tensor.value].root for tensor in program.outputs}
     kept |= constants & {aliasing[value].root for loop in main for value in touched(loop)}
     builder = StageBuilder(aliasing, given, kept, panel_width, printer)

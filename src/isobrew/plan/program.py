@@ -45,6 +45,7 @@ class Program:
     parameters_are_constant: bool = False  # then what depends on them alone is computed only when they change
     fuse: bool = True
     sizes: SizeTrace | None = None  # if extents are symbolic. Inputs may then lie in a `LateBuffer`.
+    destinations: dict[int, Hashable] = field(default_factory=dict)  # buffers that outputs may take, by position
 
 
 def uses_doubles(program: Program) -> bool:
