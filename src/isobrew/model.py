@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import pickle
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -26,10 +27,12 @@ from .ir.arithmetic import choose_arithmetic
 from .ir.float_mode import default_float_mode
 from .ir.types import Array, DType
 from .locks import ProcessLock, cached_property
+from .runtime.ports import Ports
 from .runtime.variable import Variable
 from .version import __version__
 
 EXACT_IN_FLOAT64 = 2**53
+_NOT_PICKLED = "_net", "_keep", "_ports", "_lock"
 
 
 class TensorType(NamedTuple):
@@ -85,6 +88,13 @@ class Model:
     def _keep(self) -> frozenset[Variable]:
         return frozenset(self._net.variables[name] for name in self._outputs)
 
+    @cached_property
+    def _ports(self) -> Ports | None:
+        net = self._net
+        writers = Counter(variable.storage for step in net.steps if not step.is_input for variable in step.outputs)
+        inputs, outputs = ({name: net.variables[name] for name in names} for names in (self._declared, self._outputs))
+        return Ports.on(net.device(), inputs, outputs, writers)
+
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
         """Each input's name, and the shape that the definition gives it, with a guess for what ONNX leaves open."""
@@ -114,7 +124,7 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock.own():
-            state = {name: value for name, value in vars(self).items() if name not in ("_net", "_keep", "_lock")}
+            state = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
             if "_net" in vars(self):
                 state |= {"_recipe": pickle.dumps(self._net.recipe(), pickle.HIGHEST_PROTOCOL), "_version": __version__}
             return state
@@ -122,40 +132,45 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=ProcessLock())
 
-    @explaining_memory()
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
-        net, given = self._net, dict(zip(self._declared, arrays, strict=False)) | named
+        net, given = self._net, dict(zip(self._declared, arrays, strict=False)) | named if arrays else named
         if len(arrays) + len(named) != len(self._declared) or given.keys() != self._declared.keys():
             got = ", ".join([f"{len(arrays)} by position"] * bool(arrays) + list(named)) or "none"
             raise InputError(f"{net.path} takes the input(s) {', '.join(self._declared) or 'none'}, but got {got}")
-        inputs = {name: self._as_input(name, array) for name, array in given.items()}
-        with self._lock.own():
-            self._calls = call = self._calls + 1
-            for name, array in inputs.items():
-                net.variables[name].reshape(*array.shape)
-                net.variables[name].storage.send(net.device(), array)
-            if all(isinstance(array, np.ndarray) for array in inputs.values()):
-                outputs = self._forward(inputs, on_host=True)
-            else:
-                with net.device().reading(given.values()):
-                    outputs = self._forward(inputs, on_host=False)
-            if self._calls != call:
-                raise Error(f"{net.path} was called again within this call, by a Python layer or a signal's handler")
+        try:
+            inputs = {name: self._as_input(name, array) for name, array in given.items()}
+            with self._lock.own():
+                self._calls = call = self._calls + 1
+                ports = self._ports
+                outputs = ports.call(self._forward, inputs) if ports else self._call_with_copies(inputs, given)
+                if self._calls != call:
+                    raise Error(
+                        f"{net.path} was called again within this call, by a Python layer or a signal's handler"
+                    )
+        except MemoryError:
+            with explaining_memory():  # entering it would be a tenth of a small model's call
+                raise
         return outputs
 
-    def _forward(self, inputs: Mapping[str, Any], on_host: bool) -> dict[str, Any]:
+    def _call_with_copies(self, inputs: Mapping[str, Any], given: Mapping[str, ArrayLike]) -> dict[str, Any]:
+        variables, device = self._net.variables, self._net.device()
+        for name, array in inputs.items():
+            variables[name].reshape(*array.shape)
+            variables[name].storage.send(device, array)
+        outputs = {name: variables[name] for name in self._outputs}
+        if all(isinstance(array, np.ndarray) for array in inputs.values()):
+            self._forward(inputs)
+            return {name: y.storage.copy(y.shape) for name, y in outputs.items()}
+        with device.reading(given.values()):
+            self._forward(inputs)
+            return {k: device.export(y.storage.place(device, y.shape)).reshape(y.shape) for k, y in outputs.items()}
+
+    def _forward(self, inputs: Mapping[str, Any]) -> None:
         try:
             self._net.forward(keep=self._keep)
         except ModelError as error:
             shapes = ", ".join(f'"{name}" of shape {array.shape}' for name, array in inputs.items())
             raise InputError(f"the net cannot take {shapes}: {error}") from None
-        return {name: self._output(name, on_host) for name in self._outputs}
-
-    def _output(self, name: str, on_host: bool) -> Any:
-        blob, device = self._net.variables[name], self._net.device()
-        if on_host:
-            return blob.storage.copy(blob.shape)
-        return device.export(blob.storage.place(device, blob.shape)).reshape(blob.shape)
 
     def _as_input(self, name: str, given: ArrayLike) -> Any:
         # Kernels evict the interpreter from the CPU's cache, so each skipped check saves microseconds.

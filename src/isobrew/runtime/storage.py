@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from isobrew.devices.base import Device
 from isobrew.devices.memory import Buffer, host_zeros
+from isobrew.devices.movable import InputBuffer, OutputBuffer
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.tensor import Shape, row_major_strides
 from isobrew.ir.types import FLOAT32, Array, DType, Real, held_as
@@ -41,6 +42,7 @@ class Storage:
         """With `changes` it holds a parameter."""
         self.real, self.changes, self.dtype, self.held = real, changes, dtype, held_as(dtype, real)
         self.version = 0
+        self.destination: OutputBuffer | None = None  # where programs are to write it, if they can
         self._pending: tuple[Producer, int] | None = None  # has the contents, for when they are first needed
         self._host: Array = np.zeros(0, self.held)
         self._host_is_current = True
@@ -92,6 +94,10 @@ class Storage:
 
     def place(self, device: Device, shape: Shape) -> Placed:
         """The contents on a device: as the program that made them left them, or else row-major in that shape."""
+        placed = self._placed
+        # Kernels evict the interpreter from the CPU's cache, so each call saved is microseconds.
+        if placed and placed.shape == shape and self._device is device and not (self._pending or self._lease):
+            return placed
         self._settle()
         if self._lease is not None:
             self._take_back()
@@ -123,7 +129,9 @@ class Storage:
     def adopt(self, device: Device, placed: Placed) -> None:
         """A program has written the contents there."""
         self._pending, self._device, self._placed, self._host_is_current = None, device, placed, False
-        self._changed()
+        self.version, self._seen = self.version + 1, None
+        if self.changes:
+            self.changes.total += 1
         if self._lease is not None:
             if self.is_leased:
                 self._fetch(0)
@@ -132,7 +140,12 @@ class Storage:
 
     def owns(self, placed: Placed) -> bool:
         """Whether that is this storage's own buffer, rather than a place in a program's memory."""
-        return self._own is not None and placed.buffer is self._own[1]
+        return type(placed.buffer) is InputBuffer or (self._own is not None and placed.buffer is self._own[1])
+
+    @property
+    def placed(self) -> Placed | None:
+        """Where a program left the contents, unless they have changed since or may have."""
+        return None if self._pending or self._lease else self._placed
 
     def defer(self, producer: Producer, index: int) -> None:
         """The contents are out of date, and that result will replace them if anyone asks."""

@@ -1,6 +1,7 @@
 """A trace, planned and bound to memory, with the guards under which it may run again."""
 
 import bisect
+import math
 from collections.abc import Generator, Sequence
 
 from isobrew.devices.base import KernelTiming
@@ -30,8 +31,14 @@ class Variant:
                 parameters_are_constant=parameters_are_constant,
                 fuse=fuse,
                 sizes=tracer.shapes.sizes if tracer.shapes.sizes.is_symbolic else None,
+                destinations={k: s.destination for k, s in enumerate(outputs) if s.destination},
             )
         )
+        self._destinations = [
+            (k, storage.destination)
+            for k, (storage, placed) in enumerate(zip(outputs, self.executable.outputs, strict=True))
+            if storage.destination and placed.buffer is storage.destination
+        ]
         self._updated = {storage: tracer.inputs[value].placed for storage, value in updated.items()}
         self._written = [*zip(outputs, self.executable.outputs, strict=True), *self._updated.items()]
         self._new_shapes, self._labels = list(tracer.new_shapes.items()), tracer.labels
@@ -73,6 +80,9 @@ class Variant:
         return True
 
     def run(self) -> None:
+        for position, buffer in self._destinations:
+            placed = self._written[position][1]
+            buffer.renew(math.prod(placed.shape) * placed.dtype.itemsize)
         try:
             self.executable.run(self._stamp)
             self._finish()
