@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     matrices,
     normalization,
     ordering,
+    quantized,
     random,
     reductions,
     resize,
