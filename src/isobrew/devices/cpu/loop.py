@@ -20,11 +20,11 @@ SHARE_ACCESSES = 500  # and a thread's first task, which finds the data in that 
 TASKS_PER_THREAD = 6
 
 
-def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> tuple[bool, list[int]]:
+def schedule(kernel: Kernel, isa: InstructionSet, threads: int, weight: int = 1) -> tuple[bool, list[int]]:
     """Whether the last extent may be ragged, and into how many parts to cut the outer, middle and last ones."""
     spec, (*outer, middle, last) = kernel.spec, [1, *map(unsampled, kernel.extents)]
     sizes = [math.prod(outer), middle, -(-last // isa.lanes)]
-    accesses = math.prod(sizes) * (kernel.steps * len(spec.loads) + len(spec.stores))
+    accesses = weight * math.prod(sizes) * (kernel.steps * len(spec.loads) + len(spec.stores))
     if spec.merges:  # a row is read once for each state, and is never cut
         accesses = (accesses + math.prod(sizes[:2]) * LANES) * (len(spec.states) + 1)
         del sizes[2]
