@@ -5,6 +5,7 @@ import importlib.util
 import os
 import pickle
 import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,21 +24,21 @@ from .frontends.caffe.net.net import Net
 from .frontends.caffe.net.weights import load_weights
 from .frontends.caffe.net.wiring import select_layers
 from .frontends.graph import Container, Graph
-from .frontends.inputs import converted, exactly
+from .frontends.inputs import as_array, as_contents, converted
 from .identify import HEAD_SIZE, Kind, identify
 from .ir.arithmetic import choose_arithmetic
 from .ir.float_mode import default_float_mode
 from .ir.types import Array, DType
 from .locks import ProcessLock, cached_property
+from .runtime.ports import Ports
 from .runtime.variable import Variable
 from .version import __version__
 
 if TYPE_CHECKING:
     from .frontends.onnx.file import Source
 
-EXACT_IN_FLOAT64 = 2**53
 MAX_OVERRIDING = 4  # graphs kept for the sets of initializers that calls override
-_REBUILT = "_net", "_keep", "_lock", "_overriding"
+_NOT_PICKLED = "_net", "_keep", "_ports", "_lock", "_overriding"
 
 
 class TensorType(NamedTuple):
@@ -60,7 +61,6 @@ class Model:
         self._path, self._device, self._threads = net.path, net.device().name, threads
         self._arithmetic = net.arithmetic.name
         self._declared = {name: net.variables[name].shape for name in net.inputs}
-        self._containers = frozenset(name for name, each in net.variables.items() if isinstance(each, Container))
         self._outputs = tuple([outputs] if isinstance(outputs, str) else net.outputs if outputs is None else outputs)
         if not self._outputs:
             raise ModelError(f"{net.path} has no outputs: name the blobs to return")
@@ -98,6 +98,15 @@ class Model:
     def _overriding(self) -> dict[frozenset[str], "Model"]:
         return {}
 
+    @cached_property
+    def _ports(self) -> Ports | None:
+        net = self._net
+        writers = Counter(variable.storage for step in net.steps if not step.is_input for variable in step.outputs)
+        inputs, outputs = ({name: net.variables[name] for name in names} for names in (self._declared, self._outputs))
+        if any(isinstance(variable, Container) for variable in (*inputs.values(), *outputs.values())):
+            return None
+        return Ports.on(net.device(), inputs, outputs, writers)
+
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
         """Each input's name, and the shape that the definition gives it, with a guess for what ONNX leaves open."""
@@ -127,7 +136,7 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         with self._lock.own():
-            state = {name: value for name, value in vars(self).items() if name not in _REBUILT}
+            state = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
             if "_net" in vars(self):
                 state |= {"_recipe": pickle.dumps(self._net.recipe(), pickle.HIGHEST_PROTOCOL), "_version": __version__}
             return state
@@ -135,36 +144,32 @@ class Model:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=ProcessLock())
 
-    @explaining_memory()
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
-        net, given = self._net, dict(zip(self._declared, arrays, strict=False)) | named
+        net, given = self._net, dict(zip(self._declared, arrays, strict=False)) | named if arrays else named
         if len(arrays) + len(named) != len(self._declared) or given.keys() != self._declared.keys():
             return self._call_with_other_inputs(arrays, named)
-        held = {name: self._as_contents(name, given.pop(name)) for name in self._containers if name in given}
-        inputs = {name: self._as_input(name, array) for name, array in given.items()}
-        with self._lock.own():
-            self._calls = call = self._calls + 1
-            for name, value in held.items():
-                self._container(name).value = value
-            for name, array in inputs.items():
-                net.variables[name].reshape(*array.shape)
-                net.variables[name].storage.send(net.device(), array)
-            if all(isinstance(array, np.ndarray) for array in inputs.values()):
-                outputs = self._forward(inputs, on_host=True)
-            else:
-                with net.device().reading(given.values()):
-                    outputs = self._forward(inputs, on_host=False)
-            if self._calls != call:
-                raise Error(f"{net.path} was called again within this call, by a Python layer or a signal's handler")
+        try:
+            inputs = {name: self._as_input(name, array) for name, array in given.items()}
+            with self._lock.own():
+                self._calls = call = self._calls + 1
+                ports = self._ports
+                outputs = ports.call(self._forward, inputs) if ports else self._call_with_copies(inputs, given)
+                if self._calls != call:
+                    raise Error(
+                        f"{net.path} was called again within this call, by a Python layer or a signal's handler"
+                    )
+        except MemoryError:
+            with explaining_memory():  # entering it would be a tenth of a small model's call
+                raise
         return outputs
 
     def _call_with_other_inputs(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Array]:
         """An ONNX model's optional input may be left out, and an initializer that it lists as an input may be given."""
         net, rest = self._net, list(self._declared)[len(arrays) :]
-        if absent := [name for name in rest if name in self._containers and name not in named]:
-            if all(self._container(name).is_optional for name in absent):
-                return self(*arrays, **named, **dict.fromkeys(absent))
-        elif overridden := frozenset(net.overridable.keys() & named.keys()):
+        optional = [name for name in rest if isinstance(x := net.variables[name], Container) and x.is_optional]
+        if absent := [name for name in optional if name not in named]:
+            return self(*arrays, **named, **dict.fromkeys(absent))
+        if overridden := frozenset(net.overridable.keys() & named.keys()):
             with self._lock.own(), default_float_mode():
                 models = self._overriding
                 models[overridden] = other = models.pop(overridden, None) or self._overridden(overridden)
@@ -177,45 +182,39 @@ class Model:
     def _overridden(self, names: frozenset[str]) -> "Model":
         return Model(self._net.overriding(names), self._outputs, self._threads)
 
-    def _container(self, name: str) -> Container:
-        variable = self._net.variables[name]
-        assert isinstance(variable, Container)
-        return variable
+    def _call_with_copies(self, inputs: Mapping[str, Any], given: Mapping[str, ArrayLike]) -> dict[str, Any]:
+        variables, device, tensors = self._net.variables, self._net.device(), {}
+        for name, array in inputs.items():
+            if isinstance(variable := variables[name], Container):
+                variable.value = array
+            else:
+                variable.reshape(*array.shape)
+                variable.storage.send(device, tensors.setdefault(name, array))
+        if all(isinstance(array, np.ndarray) for array in tensors.values()):
+            self._forward(tensors)
+            return {name: self._output(name, on_host=True) for name in self._outputs}
+        with device.reading([given[name] for name in tensors]):
+            self._forward(tensors)
+            return {name: self._output(name, on_host=False) for name in self._outputs}
 
-    def _as_contents(self, name: str, given: Any) -> Array | list[Array] | None:
-        def on_host(each: Any) -> Array:
-            array = self._converted(name, each)
-            if not isinstance(array, np.ndarray):
-                raise InputError(f'input "{name}" is a sequence or an optional, so it takes arrays on the host')
-            return array
+    def _output(self, name: str, on_host: bool) -> Any:
+        y, device = self._net.variables[name], self._net.device()
+        if isinstance(y, Container):
+            return [each.copy() for each in y.value] if isinstance(y.value, list) else copy.copy(y.value)
+        return y.storage.copy(y.shape) if on_host else device.export(y.storage.place(device, y.shape)).reshape(y.shape)
 
-        if given is None and self._container(name).is_optional:
-            return None
-        if not self._container(name).is_sequence:
-            return on_host(given)
-        if not isinstance(given, list | tuple):
-            raise InputError(f'input "{name}" is a sequence, so it takes a list of arrays')
-        return [on_host(each) for each in given]
-
-    def _forward(self, inputs: Mapping[str, Any], on_host: bool) -> dict[str, Any]:
+    def _forward(self, inputs: Mapping[str, Any]) -> None:
         try:
             self._net.forward(keep=self._keep)
         except ModelError as error:
             shapes = ", ".join(f'"{name}" of shape {array.shape}' for name, array in inputs.items())
             raise InputError(f"the net cannot take {shapes}: {error}") from None
-        return {name: self._output(name, on_host) for name in self._outputs}
-
-    def _output(self, name: str, on_host: bool) -> Any:
-        blob, device = self._net.variables[name], self._net.device()
-        if isinstance(blob, Container):
-            return [each.copy() for each in blob.value] if isinstance(blob.value, list) else copy.copy(blob.value)
-        if on_host:
-            return blob.storage.copy(blob.shape)
-        return device.export(blob.storage.place(device, blob.shape)).reshape(blob.shape)
 
     def _as_input(self, name: str, given: ArrayLike) -> Any:
         # Kernels evict the interpreter from the CPU's cache, so each skipped check saves microseconds.
-        is_ready = type(given) is np.ndarray and given.dtype == self._net.variables[name].storage.held
+        if type(variable := self._net.variables[name]) is Container:
+            return as_contents(given, variable, name)
+        is_ready = type(given) is np.ndarray and given.dtype == variable.storage.held
         array: Any = given if is_ready else self._converted(name, given)
         if (declared := self._declared[name]) and array.ndim != len(declared):
             raise InputError(
@@ -225,22 +224,9 @@ class Model:
 
     @default_float_mode()
     def _converted(self, name: str, given: ArrayLike) -> Any:
-        if isinstance(given, Mapping):
-            raise InputError("give a dict of inputs as model(**inputs)")
-        if isinstance(given, str | os.PathLike):
-            raise InputError(f'input "{name}" must hold real numbers, not the name of a file')
         held = self._net.variables[name].storage.held
-        if (borrowed := self._net.device().borrow(given, lambda array: converted(array, held, name))) is not None:
-            return borrowed
-        try:
-            array = np.asarray(given)
-        except (TypeError, ValueError) as error:
-            raise InputError(f'input "{name}" is not an array: {error}') from None
-        # NumPy makes floats of a list that mixes signed and unsigned 64-bit integers, or integers and floats.
-        is_list_of_floats = isinstance(given, list | tuple) and array.dtype.kind == "f"
-        if is_list_of_floats and held.kind in "iu" and (abs(array) >= EXACT_IN_FLOAT64).any():
-            return exactly(np.asarray(given, object), held, name)
-        return converted(array, held, name)
+        borrowed = self._net.device().borrow(given, lambda array: converted(array, held, name))
+        return as_array(given, held, name) if borrowed is None else borrowed
 
 
 def is_onnx(model: "Source") -> bool:
