@@ -16,7 +16,7 @@ from isobrew.errors import ModelError, ModelWarning
 from isobrew.files import read_bytes
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights
-from isobrew.frontends.graph import Step
+from isobrew.frontends.graph import Container, Step
 from isobrew.model import is_onnx, open_net
 
 from . import auditing, options
@@ -35,14 +35,17 @@ def _load_weights(flow: Flow, path: Path) -> list[Step]:
     return [step for step in flow.steps if any(blob.storage.version == versions[blob] for blob in step.parameters)]
 
 
-def _has_shapes(flow: Flow) -> bool:
-    """An ONNX model may take none of the sizes that are guessed, or need an input's values to find its shapes."""
+def _shaped_steps(flow: Flow) -> set[Step]:
+    """An ONNX model may take none of the sizes that are guessed, or need data to find its shapes."""
     try:
         flow.net.reshape()
     except ModelError as error:
         click.echo(printable(f"Warning: shapes and FLOPs are left out, as they depend on the input: {error}"), err=True)
-        return False
-    return True
+        return {step for step in flow.steps if step.is_input}
+    if later := [step for step in flow.steps if step in flow.net.shaped_by_data]:
+        first = f'{len(later)} node(s), from "{later[0].name}" on'
+        click.echo(printable(f"Warning: shapes and FLOPs are left out for {first}: they depend on the input"), err=True)
+    return set(flow.steps) - set(later)
 
 
 def _print(report: dict[str, Any], is_caffe: bool) -> None:
@@ -83,18 +86,18 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
             raise ModelError("\n".join([str(error), *_fork_lines(forks)])) from None
         flow = Flow(net)
         missing = _load_weights(flow, weights) if weights else []
-    has_shapes = is_caffe or _has_shapes(flow)
+    shaped = set(flow.steps) if is_caffe else _shaped_steps(flow)
     layers = [
         {
             "name": step.name,
             "type": step.type,
             "tops": [
-                {"blob": name, "shape": top.shape if has_shapes or step.is_input else None}
+                {"blob": name, "shape": top.shape if step in shaped and not isinstance(top, Container) else None}
                 for name, top in zip(step.output_names, step.outputs, strict=True)
             ],
             "dtypes": [top.storage.dtype.name for top in step.outputs],
             "parameters": sum(blob.count for blob in step.parameters),
-            "flops": flops(step) if has_shapes else 0,
+            "flops": flops(step) if step in shaped else 0,
         }
         for step in flow.steps
     ]
@@ -102,7 +105,7 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
         "format_version": 1,
         "layers": layers,
         "parameters": sum(each.count for each in net.parameters),
-        "flops": sum(map(flops, flow.steps)) if has_shapes else 0,
+        "flops": sum(map(flops, shaped)),
         "forks": forks,
         "hazards": [each._asdict() for each in hazards(flow, missing, has_weights=bool(weights) or not is_caffe)],
     }

@@ -34,6 +34,7 @@ def load_model(
     """For the commands that take MODEL [WEIGHTS] and feed it inputs."""
     net = open_net(path, weights, open_device(device, threads), allow_python=allow_python, arithmetic=arithmetic)
     model = Model(net, blobs or None)
+    net.require_tensors([*net.inputs, *model.outputs], "this command")
     if not model.inputs:
         raise Error(f"{path} has no inputs: use its deploy version, or `isobrew test` for its own data layers")
     if not weights and not is_onnx(path) and net.parameters:

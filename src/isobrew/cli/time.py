@@ -85,6 +85,7 @@ def _fill_inputs(net: Graph, batch: int | None) -> None:
     """Numbers from 0 to 1, which are valid as labels and indices too."""
     if batch and not net.inputs:
         raise click.UsageError("--batch needs a net with Input layers; a data layer has its own batch_size.")
+    net.require_tensors(net.inputs, "this command")
     net.guess_shapes()
     rng = np.random.default_rng(0)
     for blob in (net.variables[name] for name in net.inputs):
