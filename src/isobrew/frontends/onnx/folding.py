@@ -83,6 +83,9 @@ class Folded:
             pairs = enumerate(zip(branch.outputs, node.outputs, strict=False))
             copies = [identity(source, target, node, k) for k, (source, target) in pairs]
             return self._divided(dataclasses.replace(branch, nodes=[*branch.nodes, *copies]), surely_runs)
+        for inner in (inner for body in bodies if node.type != "If" for inner in all_nodes(body)):
+            if OPERATORS[inner.type].properties.get("is_random"):
+                self._unsupported.setdefault(f"{inner.type} inside a {node.type}", []).append(f'node "{inner.name}"')
         self.on_data.update({body: self._divided(body, surely_runs=False) for body in bodies})
         read = [*node.inputs, *(name for body in bodies for name in body.outputs)]
         if node.type == "If" and all(name in self for name in read) and not any(self.on_data[each] for each in bodies):

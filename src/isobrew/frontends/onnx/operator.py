@@ -121,6 +121,7 @@ class Properties(TypedDict, total=False):
     is_pointwise: bool
     sign: Sign
     averages_windows: bool
+    is_random: bool  # with the same numbers in each call, which a loop's iterations must not have
     dequantizes: bool  # `quantized_graphs.py` reads this and the next
     takes_4_bits: bool
     flops: Callable[[Sequence[Shape], Shape], int]  # from the shapes of the operands and of the result

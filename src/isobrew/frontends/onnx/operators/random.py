@@ -28,8 +28,8 @@ def _shape(call: NodeCall) -> Shape:
     return call.tensors[0].shape if call.tensors else call.ints("shape")
 
 
-@operator("RandomNormal", "dtype mean scale seed shape")
-@operator("RandomNormalLike", "dtype mean scale seed")
+@operator("RandomNormal", "dtype mean scale seed shape", is_random=True)
+@operator("RandomNormalLike", "dtype mean scale seed", is_random=True)
 def random_normal(call: NodeCall) -> Tensor:
     return _drawn(call, lambda words: fma(normal(words), call["scale"], call["mean"]), _shape(call))
 
@@ -39,8 +39,8 @@ def _last_before(low: float, high: float, dtype: DType) -> float:
     return max(low, float(np.nextafter(real(high), real(-np.inf))))
 
 
-@operator("RandomUniform", "dtype high low seed shape", moves_data=True)
-@operator("RandomUniformLike", "dtype high low seed", moves_data=True)
+@operator("RandomUniform", "dtype high low seed shape", moves_data=True, is_random=True)
+@operator("RandomUniformLike", "dtype high low seed", moves_data=True, is_random=True)
 def random_uniform(call: NodeCall) -> Tensor:
     """In [low, high): a number that would round up to `high` is the one before it."""
     low, high = call["low"], call["high"]
@@ -49,12 +49,12 @@ def random_uniform(call: NodeCall) -> Tensor:
     return _drawn(call, lambda words: minimum(fma(uniform(words), high - low, low), last), _shape(call))
 
 
-@operator("Bernoulli", "dtype seed")
+@operator("Bernoulli", "dtype seed", is_random=True)
 def bernoulli(call: NodeCall) -> Tensor:
     return _drawn(call, lambda words, chance: to_float(uniform(words) < chance), _shape(call), *call.tensors)
 
 
-@operator("Multinomial", "dtype sample_size seed")
+@operator("Multinomial", "dtype sample_size seed", is_random=True)
 def multinomial(call: NodeCall) -> Tensor:
     """The first class at which the running sum of e^x passes a uniform share of the whole."""
     (x,) = call.tensors
