@@ -14,6 +14,7 @@ from .runtimes import Runtime
 
 def compare(ours: Flow, precise: Flow, inputs: Inputs, runtime: Runtime, runs: int, tolerance: float) -> Comparison:
     """`precise` is the same net in float64."""
+    ours.net.require_tensors(ours.net.variables, "a comparison")
     expected = ours.run(inputs)
     precise.feed(inputs)
     given = {value: expected[value] for value in ours.inputs}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from isobrew.errors import Error
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.graph import Step
 from isobrew.ir.tensor import Shape
@@ -45,12 +46,16 @@ def onnx_excerpt(flow: Flow, shapes: dict[Activation, Shape], outputs: Sequence[
     from onnx import TensorProto, helper, numpy_helper
 
     from isobrew.frontends.onnx.file import read_model, read_tensor
+    from isobrew.frontends.onnx.ordering import in_order, names_read
 
+    for value in *shapes, *outputs:
+        if not flow.net.is_in_file(value.blob):
+            raise Error(f'"{value.blob}" lies inside a function or a branch, so the model cannot be cut there')
     model, given = read_model(flow.net.path)[0], {value.blob: shape for value, shape in shapes.items()}
     needed, nodes = {value.blob for value in outputs}, []
-    for node in reversed(model.graph.node):
+    for node in reversed(in_order(model.graph.node)):
         if any(name in needed and name not in given for name in node.output):
-            needed.update(name for name in node.input if name)
+            needed.update(names_read(node))
             nodes.append(node)
     stored = [tensor for tensor in model.graph.initializer if tensor.name in needed]
     for tensor in *stored, *(attribute.t for node in nodes for attribute in node.attribute):
@@ -64,5 +69,7 @@ def onnx_excerpt(flow: Flow, shapes: dict[Activation, Shape], outputs: Sequence[
     inputs = [described(name, shape) for name, shape in given.items()]
     results = [described(value.blob, [None] * len(flow.net.variables[value.blob].shape)) for value in outputs]
     graph = helper.make_graph(nodes[::-1], model.graph.name or "net", inputs, results, stored)
+    graph.sparse_initializer.extend(each for each in model.graph.sparse_initializer if each.values.name in needed)
     origin = {"producer_name": model.producer_name, "producer_version": model.producer_version}  # OpenCV goes by it
-    return helper.make_model(graph, ir_version=max(model.ir_version, 4), opset_imports=model.opset_import, **origin)
+    version, opsets = max(model.ir_version, 4), model.opset_import
+    return helper.make_model(graph, ir_version=version, opset_imports=opsets, functions=model.functions, **origin)

@@ -9,7 +9,7 @@ import numpy as np
 from isobrew.errors import InputError, ModelError
 from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.net.step import LayerStep
-from isobrew.frontends.graph import Graph, Step
+from isobrew.frontends.graph import Container, Graph, Step
 from isobrew.ir.random import host_words, stream_of
 from isobrew.ir.types import Array, DType
 from isobrew.runtime.variable import Variable
@@ -28,6 +28,10 @@ Inputs: TypeAlias = dict[str, Array]
 
 
 def contents(blob: Variable) -> Array:
+    """Of a sequence or an optional, all its numbers in a row."""
+    if isinstance(blob, Container):
+        arrays = blob.value if isinstance(blob.value, list) else [] if blob.value is None else [blob.value]
+        return np.concatenate([np.zeros(0, blob.storage.held), *arrays], axis=None)
     return blob.storage.copy(blob.shape)
 
 
@@ -100,6 +104,7 @@ class Flow:
 
     def feed(self, inputs: Inputs) -> None:
         """Starts the net's first pass, whatever has run before."""
+        self.net.require_tensors(inputs, "an audit")
         for name, array in inputs.items():
             self._put(self.net.variables[name], array)
         self.net.restart()

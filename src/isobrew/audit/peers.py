@@ -68,7 +68,7 @@ def _exportable(flow: Flow) -> set[Activation]:
         if found == set(flow.inputs):
             raise Error(message)
         warnings.warn(message, ModelWarning, stacklevel=2)
-    return found - set(flow.inputs)
+    return {value for value in found - set(flow.inputs) if flow.net.is_in_file(value.blob)}
 
 
 class OnnxRuntime(Runtime):
@@ -125,7 +125,8 @@ class OpenCV(Runtime):
         self._has_types = int(cv2.__version__.partition(".")[0]) > 4  # before, it holds every tensor as float32
 
     def run(self) -> Arrays:
-        return self._run([value for value in self._flow.values if value not in self._flow.inputs], fused=False)
+        flow = self._flow
+        return self._run([v for v in flow.values if v not in flow.inputs and flow.net.is_in_file(v.blob)], fused=False)
 
     def run_fused(self, wanted: Sequence[Activation]) -> Arrays:
         return self._run(wanted, fused=True)
