@@ -66,13 +66,21 @@ def descending(x: Tensor, axis: int) -> Iterator[Tensor]:
 
 
 def arg_max(x: Tensor, axis: int, sign: int, takes_last: bool) -> Tensor:
-    """The first or last index of the largest sign * x, as an int64. NaN counts as minus infinity."""
+    """The first or last index of the largest sign * x, as an int64.
+
+    As in a scan that compares each element with the best so far, NaN is passed over, unless it comes first.
+    """
+    numbers = x
     if x.dtype.kind == "f":
-        x, sign = primitives.map(lambda x: select(x.equals(x), x * sign, -math.inf), x), 1
+        numbers = primitives.map(lambda x: select(x.equals(x), x, -sign * math.inf), x)
     combine, nowhere = (maximum, -1) if takes_last else (minimum, 2**31 - 1)
 
     def candidate(index: Scalar, key: Scalar, best: Scalar) -> list[Scalar]:
         return [select(key.equals(best), index, nowhere)]
 
-    (found,) = reduce(combine, nowhere, candidate, [coordinate(x.shape, axis), x, extreme(x, [axis], sign)], [axis])
-    return map_reduced(lambda index: convert(index, "long"), found, [axis], dtype=INT64)
+    def chosen(index: Scalar, first: Scalar) -> Scalar:
+        return convert(select(first.equals(first), index, 0), "long")
+
+    operands = [coordinate(x.shape, axis), x, extreme(numbers, [axis], sign)]
+    (found,) = reduce(combine, nowhere, candidate, operands, [axis])
+    return map_reduced(chosen, found, [axis], x.at(axis, 0), dtype=INT64)

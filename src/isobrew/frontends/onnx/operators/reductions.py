@@ -99,6 +99,8 @@ def hardmax(call: NodeCall) -> Tensor:
     """Before opset 13, the axis and all later ones count as one."""
     (x,) = call.tensors
     axis = axis_of(x.shape, call["axis"])
+    if not x.size:
+        return x
     rows = x if call.node.version >= 13 else primitives.reshape(x, (*x.shape[:axis], count(x.shape, axis)))
     operands = primitives.coordinate(rows.shape, axis), arg_max(rows, axis, 1, takes_last=False)
     marks = primitives.map(lambda own, best: convert(own, "long").equals(best), *operands, dtype=BOOL)
@@ -108,7 +110,6 @@ def hardmax(call: NodeCall) -> Tensor:
 @operator("ArgMax", "axis keepdims select_last_index")
 @operator("ArgMin", "axis keepdims select_last_index")
 def index_of_extreme(call: NodeCall) -> Tensor:
-    """NaN is passed over."""
     (x,) = call.tensors
     axis, sign = axis_of(x.shape, call["axis"]), 1 if call.node.type == "ArgMax" else -1
     require(x.shape[axis], f"axis {axis} of shape {x.shape} is empty")
