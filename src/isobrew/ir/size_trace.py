@@ -116,6 +116,7 @@ def indices_of(inputs: Sequence[Register]) -> Array:
 
 class SizeTrace:
     register_class: type[Register] = Register
+    expects_products = False  # then some samples multiply the extents, and so keep relations such as a = b * c
 
     def __init__(self) -> None:
         self.values: list[int] = []  # of each register, at the hints
@@ -169,6 +170,10 @@ class SizeTrace:
             size = self._extents.get(hint, hint)
             return self.expect(size, Phase.SHAPES), size
         samples = hint + (self._moves * self._random.choice([0, 1, 1, 2], self._moves.shape)).sum(axis=0)
+        if self.expects_products:
+            factors = 2 + np.abs(self._moves[0]) // [[2], [10]] % 5
+            scaled = hint * (factors ** self._random.integers(0, 2, factors.shape)).prod(axis=0)
+            samples = np.where(self._moves[0] % 2, scaled, samples)
         self._extents[hint] = self._new(hint, Phase.SHAPES, np.where(samples < 2, hint, samples))
         return self._extents[hint], self._extents[hint]
 
