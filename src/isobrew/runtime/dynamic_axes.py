@@ -20,9 +20,11 @@ class ShapeHistory:
 
     def __init__(self) -> None:
         self._extents: dict[Variable, list[int | None]] = {}
+        self.follows_data = False  # then extents arrive apart that one program would have derived from each other
 
     def dynamic_axes(self, variable: Variable) -> list[bool]:
         """Also notes the present shape."""
+        self.follows_data |= isinstance(variable, DynamicVariable)
         known = self._extents.get(variable, [])
         if len(known) != len(variable.shape):
             known = list(variable.shape)
@@ -52,6 +54,7 @@ class InputShapes:
         if not (self._may_vary and any(is_dynamic and n > 1 for n, is_dynamic in axes)):
             return variable.shape
         sizes = self.sizes
+        sizes.expects_products = self._history.follows_data
         found = [sizes.extent(n) if is_dynamic else (sizes.expect(n, Phase.SHAPES), n) for n, is_dynamic in axes]
         self._ranks.append((variable, len(axes)))
         self._inputs += [given for given, _ in found]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from isobrew.devices.base import Device
 
 from .dynamic_axes import InputShapes
+from .moving_inputs import MovingInputs
 from .tracer import Tracer
 from .variable import Variable
 from .variant import Variant
@@ -46,6 +47,7 @@ class _DeviceStage:
     def __init__(self, operations: Sequence[Operation], stored: Collection[Variable] | None) -> None:
         self.operations, self.stored = operations, stored
         self.variants: dict[Hashable, Variants] = {}
+        self.moving = MovingInputs()
 
     def trace(self, device: Device, arguments: tuple[Hashable, ...], shapes: InputShapes) -> Tracer:
         tracer = Tracer(device, shapes, arguments, keeps_all=self.stored is None)
@@ -55,6 +57,7 @@ class _DeviceStage:
         for storage in tracer.written:
             if self.stored is None or storage in needed:
                 tracer.store(storage)
+        self.moving.note(tracer)
         return tracer
 
 
@@ -111,6 +114,8 @@ class Function:
             yield stage if isinstance(stage, HostCall) else self._variant(stage, device, ())
 
     def _variant(self, stage: _DeviceStage, device: Device, arguments: tuple[Hashable, ...]) -> Variant:
+        if stage.moving.variables:
+            stage.moving.settle()
         known = stage.variants.get((device, arguments))
         if known is None:
             known = stage.variants[device, arguments] = Variants(device, *self._options)
