@@ -120,11 +120,11 @@ def check_integers(case, dtype, changed, folder):
     arrays = changed(lambda _, k: np.asarray(values[ranks[k].astype(int)]))
     if name == "Range":
         arrays = [np.array(n, dtype) for n in (np.iinfo(dtype).max, np.iinfo(dtype).min, np.iinfo(dtype).min // 3)]
-    if name == "Gemm" or case.attributes.get("mode") in ("linear", "cubic"):
-        with pytest.raises(isobrew.ModelError, match=f"{name} of {dtype} with (alpha|mode) = "):
+    if case.attributes.get("mode") in ("linear", "cubic"):
+        return check_blend(case, dtype, changed, folder)
+    if name == "Gemm":
+        with pytest.raises(isobrew.ModelError, match=f"Gemm of {dtype} with alpha = "):
             run(case, arrays, folder)
-        if name != "Gemm":
-            return
         case = case._replace(attributes=case.attributes | {"alpha": 3.0, "beta": -2.0})
     found, _ = run(case, arrays, folder)
     if function := ELEMENTWISE.get(case.name, ELEMENTWISE.get(name)):
@@ -145,3 +145,17 @@ def check_integers(case, dtype, changed, folder):
         wanted = [np.asarray(values[y.astype(int)]) if y.dtype == np.float32 else y for y in wanted]
     for pair in zip(found, wanted, strict=True):
         assert_identical(*pair)
+    return None
+
+
+def check_blend(case, dtype, changed, folder):
+    """A blend of integers is that of reals, cut off or rounded, and held to the type's range."""
+    arrays = changed(lambda array, k: (words(f"pixel {k}", array.shape) % 100).astype(dtype))
+    if dtype.kind == "b":
+        with pytest.raises(isobrew.ModelError, match="Resize of bool with mode = "):
+            run(case, arrays, folder)
+        return
+    (found,), (real,) = (run(case, [arrays[0].astype(held), *arrays[1:]], folder)[0] for held in (dtype, float))
+    is_cut = case.attributes["mode"] == "linear" and not case.attributes.get("antialias")
+    assert found.dtype == dtype
+    assert abs(found + 0.5 * is_cut - real.clip(np.iinfo(dtype).min, np.iinfo(dtype).max)).max() < 0.501

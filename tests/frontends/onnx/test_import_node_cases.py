@@ -19,11 +19,15 @@ from isobrew.frontends.onnx.operator import OPERATORS  # noqa: E402
 REFUSALS = "|".join(
     [
         r"tensors of type|not tensors",
-        r"training_mode|output mask|output Indices|tf_crop_and_resize|with reduction",
+        r"training_mode|with reduction = mean",
     ]
 )
 # Here ONNX Runtime parts from the expected values too, and isobrew is held to it instead.
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+# These expect NumPy's rounding errors where the answer is 0.
+NOISY = {"test_dft_inverse", "test_dft_inverse_opset19"}
+# These have no cases, or expect NumPy's random numbers. test_standard_operators.py has them.
+WITHOUT_CASES = {"Bernoulli", "MaxRoiPool", "Multinomial", *(name for name in OPERATORS if name.startswith("Random"))}
 
 
 def as_array(value):
@@ -45,9 +49,6 @@ def cases():
 def passes(case, path):
     """False if it is refused for a documented reason."""
     model, ((inputs, expected),) = case.model, case.data_sets
-    if model.graph.node[0].op_type.startswith("Scatter"):  # its indices must be known on the host
-        model.graph.initializer.append(onnx.numpy_helper.from_array(inputs[1], model.graph.input[1].name))
-        inputs = [inputs[0], inputs[2]]
     onnx.save(model, path)
     try:
         got = isobrew.load(path, device="reference")(*map(as_array, inputs))
@@ -59,13 +60,14 @@ def passes(case, path):
         from isobrew.export.check import run_onnxruntime
 
         expected = run_onnxruntime(path, dict(zip((given.name for given in model.graph.input), inputs, strict=True)))
+    atol = 1e-6 if case.name in NOISY else case.atol
     for found, wanted in zip(got.values(), map(as_array, expected), strict=True):
-        np.testing.assert_allclose(found, wanted, case.rtol, case.atol, err_msg=case.name, strict=True)
+        np.testing.assert_allclose(found, wanted, case.rtol, atol, err_msg=case.name, strict=True)
     return True
 
 
 # If's cases all use other branches, so it is tested among the whole models.
-@pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - {"If"}))
+@pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - {"If"} - WITHOUT_CASES))
 def test_node_cases(cases, operator, tmp_path):
     if not onnx.defs.has(operator):
         pytest.skip("this onnx is older than the operator")
@@ -73,5 +75,5 @@ def test_node_cases(cases, operator, tmp_path):
 
 
 def test_the_docs_list_every_operator():
-    page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "operators.md").read_text()
     assert not OPERATORS.keys() - set(re.findall(r"\w+", page))

@@ -1,4 +1,4 @@
-"""Checks of indices beyond `NodeCall.indices`: of one column of an operand, or of numbers that may not be negative."""
+"""Checks an operand whose rows hold an index for each of several axes, or other numbers beside an index."""
 
 from isobrew.errors import require
 from isobrew.frontends.onnx.host_values import require_indices
@@ -17,19 +17,18 @@ def _on_host(call: NodeCall, position: int) -> Array | None:
     return arrays[0] if (arrays := size_values([call.tensors[position]])) else None
 
 
-def check_range(call: NodeCall, position: int, extent: int, column: int | None = None, signed: bool = False) -> None:
+def check_column(call: NodeCall, position: int, column: int, extent: int, signed: bool) -> None:
     """Fails, now or in the pass, unless each index is from 0, or if `signed` from -extent, up to extent - 1."""
     indices, names = call.tensors[position], call.node.operands
-    if (known := _on_host(call, position)) is not None:
-        known = known if column is None else known[..., column]
-        require(signed or all(index >= 0 for index in known.flat), f'"{names[position]}" must not be negative')
-        return require_indices(known, extent)
 
-    def checked(index: Scalar, end: Scalar, distance: Scalar) -> Scalar:
+    def alone(index: Scalar, end: Scalar, distance: Scalar) -> Scalar:
         return select(distance.equals(0), index if signed else select(index < 0, convert(end, index.kind), index), 0)
 
-    distances = integers((), ()) if column is None else integers(indices.shape[-1:], [1], -column)
-    alone = primitives.map(checked, indices, integers((), (), extent), distances, dtype=indices.dtype)
-    operands = dict(zip(filter(None, names), call.tensors, strict=True))
-    call.inside(call.node, operands | {names[position]: alone}).indices(position, extent)
-    return None
+    if (known := _on_host(call, position)) is not None:
+        require(signed or all(n >= 0 for n in known[..., column].flat), f'"{names[position]}" holds a negative index')
+        require_indices(known[..., column], extent)
+    else:  # the other columns are checked as zeros, so that an error names the right element
+        distances = integers(indices.shape[-1:], [1], -column)
+        checked = primitives.map(alone, indices, integers((), (), extent), distances, dtype=indices.dtype)
+        operands = dict(zip(filter(None, names), call.tensors, strict=True))
+        call.inside(call.node, operands | {names[position]: checked}).indices(position, extent)

@@ -15,7 +15,6 @@ from isobrew.nn.shapes import axis_of, checked_shape, count
 from isobrew.nn.unpooling import overlapped
 
 from .convolution import _sliding, _windows
-from .index_checks import check_range
 
 
 def _line(x: Tensor, axis: int) -> Tensor:
@@ -48,7 +47,7 @@ def reverse_sequence(call: NodeCall) -> Tensor:
         x.ndim > 1 and lengths.shape == (x.shape[batch],),
         f"lengths of shape {lengths.shape} do not fit shape {x.shape}",
     )
-    check_range(call, 1, x.shape[time] + 1)
+    call.require_below(1, x.shape[time] + 1)
 
     def source(step: Scalar, length: Scalar) -> Scalar:
         return select(step < as_index(length), as_index(length) - 1 - step, step)
@@ -69,7 +68,7 @@ def update_cache(call: NodeCall) -> Tensor:
         f"an update of shape {update.shape} at indices of shape {starts.shape} does not fit shape {cache.shape}",
     )
     if call.optional(2) and call["mode"] == "linear":
-        check_range(call, 2, cache.shape[axis] - update.shape[axis] + 1)
+        call.require_below(2, cache.shape[axis] - update.shape[axis] + 1)
 
     def source(place: Scalar, start: Scalar, length: Scalar, given: Scalar) -> Scalar:
         step = remainder(convert(place, "long") - start, convert(length, "long"), INT64, floors=True)
@@ -90,7 +89,7 @@ def max_unpool(call: NodeCall) -> Tensor:
     size = (n - first - last for n, first, last in zip(sliding.covered(x.shape[2:]), sliding.pad, after, strict=True))
     shape = checked_shape(call.ints("output_shape") or (*x.shape[:2], *size))
     require(len(shape) == x.ndim and shape[:2] == x.shape[:2], f"output_shape {shape} does not fit shape {x.shape}")
-    check_range(call, 1, count(shape))
+    call.require_below(1, count(shape))
     places, empty = primitives.map(as_index, indices, dtype=INT32), primitives.full((count(shape),), 0, x.dtype)
     return reshape(scattered(empty, 0, reshape(places, (x.size,)), reshape(x, (x.size,))), shape)
 

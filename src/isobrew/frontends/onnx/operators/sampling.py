@@ -17,7 +17,7 @@ from isobrew.nn.sampling import Border, clamped, mirrored, sampled, zeros
 from isobrew.nn.shapes import checked_shape, count
 
 from .convolution import GEOMETRY, _check_groups, _windows, _with_bias
-from .index_checks import check_range
+from .index_checks import check_column
 
 MODES = {"nearest": "nearest", "linear": "linear", "cubic": "cubic", "bilinear": "linear", "bicubic": "cubic"}
 
@@ -119,7 +119,7 @@ def region_align(call: NodeCall) -> Tensor:
     shape = checked_shape((images.size, x.shape[1], *grid))
     if not images.size:
         return primitives.full(shape, 0)
-    check_range(call, 2, x.shape[0])
+    call.require_below(2, x.shape[0])
     from_centres = call["coordinate_transformation_mode"] == "half_pixel"
     how = RegionAlignment(grid, call["spatial_scale"], call["sampling_ratio"], from_centres, call["mode"] == "max")
     return how.pool(x, reshape(converted(images, INT32), corners[0].shape), corners)
@@ -129,6 +129,6 @@ def region_align(call: NodeCall) -> Tensor:
 def region_maximum(call: NodeCall) -> Tensor:
     (x, columns), grid = _regions(call, 5), call.ints("pooled_shape")
     require(len(grid) == 2 and min(grid) > 0, f"pooled_shape {grid} must be two positive extents")
-    check_range(call, 1, x.shape[0], column=0)
+    check_column(call, 1, 0, x.shape[0], signed=False)
     edges = functools.partial(rounded_edges, call["spatial_scale"])
     return region_max_pool(x, region_bins(edges, columns, x.shape[2:], grid))[0]

@@ -15,7 +15,7 @@ from isobrew.ir.types import BOOL, FLOAT16, FLOAT32, INT32, DType
 from isobrew.nn.scattering import accumulated, scattered
 from isobrew.nn.shapes import axis_of, checked_shape, count
 
-from .index_checks import check_range
+from .index_checks import check_column
 
 REDUCTIONS = {"reduction": ("none", "add", "mul", "max", "min")}
 
@@ -25,7 +25,7 @@ def _row_numbers(call: NodeCall, extents: Shape) -> Tensor:
     indices = call.tensors[1]
     position = primitives.full(indices.shape[:-1], 0, INT32)
     for k, extent in enumerate(extents):
-        check_range(call, 1, extent, column=k, signed=True)
+        check_column(call, 1, k, extent, signed=True)
         column = indices.at(indices.ndim - 1, k)
         position = primitives.map(_deeper, position, column, integers((), (), extent), dtype=INT32)
     return position
