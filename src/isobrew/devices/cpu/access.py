@@ -150,6 +150,11 @@ class Position:
         else:
             f.store(vector, value, pointer, align)
 
+    def valid_lanes(self, access: Access) -> str | None:
+        """The mask of those that pass the access's checks and come before the end, unless all do."""
+        whole, by_lane = self._conditions(access, None)
+        return self._all(self.f.bools, [by_lane, self.tail, whole and self.f.splat("i1", whole)])
+
     def prefetch(self) -> None:
         """Asks for the lines that a contraction's `finish` would read or write for this row alone."""
         accesses = dict.fromkeys(self._loads.values(), False) | {access: True for access, _ in self.spec.stores}

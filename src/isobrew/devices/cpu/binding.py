@@ -17,7 +17,7 @@ from isobrew.ir.types import Array
 from isobrew.plan.kernels import Axes, Kernel, Region, in_pipelines, offset_table
 from isobrew.plan.stages import Arena
 
-from . import contraction, loop, slices, threads
+from . import contraction, loop, slices, threads, transposing
 from .isa import InstructionSet
 from .jit import address_of
 from .relocation import Address, LateRelocations, Relocations
@@ -104,10 +104,9 @@ class _Binding:
         words = [self._address(region, thread) for region in kernel.regions]
         words += [*map(self._table, kernel.tables), *kernel.numbers]
         if not kernel.matmul:
-            specialization, parts = loop.schedule(kernel, self._isa, thread_count)
-            return CpuDispatch(
-                _compiled(loop.source, kernel.spec, specialization, self._isa), words + parts, math.prod(parts)
-            )
+            has_tail, parts = loop.schedule(kernel, self._isa, thread_count)
+            function = _compiled(transposing.source, kernel.spec, has_tail, transposing.loads_of(kernel), self._isa)
+            return CpuDispatch(function, words + parts, math.prod(parts))
         (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count)
         words += [self._tile(tile) for tile in (plan.short, plan.tall)]
         words += [self._address(left.region, thread, left.offset)]

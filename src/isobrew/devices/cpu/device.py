@@ -11,7 +11,7 @@ from isobrew.ir.extent import hint
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.slicing import Cores
 
-from . import contraction, loop
+from . import contraction, loop, transposing
 from .binding import Bound, BoundLate
 from .isa import InstructionSet
 from .tile import tile_source
@@ -42,7 +42,8 @@ class CpuDevice(HostDevice, KernelDevice):
     def sources(self, kernel: Kernel) -> list[str]:
         thread_count = 1 if kernel.slices else self.threads
         if not kernel.matmul:
-            return [loop.source(kernel.spec, loop.schedule(kernel, self.isa, thread_count)[0], self.isa)]
+            has_tail, _ = loop.schedule(kernel, self.isa, thread_count)
+            return [transposing.source(kernel.spec, has_tail, transposing.loads_of(kernel), self.isa)]
         plan = contraction.schedule(kernel, self.isa, thread_count)
         tiles = [tile_source(tile._replace(rows=hint(tile.rows)), self.isa) for tile in (plan.short, plan.tall)]
         return [contraction.source(kernel.spec, plan.specialization, self.isa), *tiles]

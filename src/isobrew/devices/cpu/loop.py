@@ -83,7 +83,7 @@ def _enter_depth(nest: contextlib.ExitStack, outside: Position) -> Position:
     return Position(arguments, offsets, outside.tail, outside.along)
 
 
-def _new_states(position: Position) -> dict[int, tuple[str, str]]:
+def new_states(position: Position) -> dict[int, tuple[str, str]]:
     """Each state's type and variable, which holds its initial value."""
     f, states = position.f, position.spec.states
     slots = {number: (kind := f.vector(ELEMENTS[step.kind]), f.variable(kind)) for number, _, step in states}
@@ -92,19 +92,19 @@ def _new_states(position: Position) -> dict[int, tuple[str, str]]:
     return slots
 
 
-def _step(position: Position, slots: dict[int, tuple[str, str]], *others: Scalar) -> list[str]:
+def step(position: Position, slots: dict[int, tuple[str, str]], *others: Scalar) -> list[str]:
     """Moves the states on, and returns the other expressions as they were before that."""
     f, before = position.f, {number: position.f.load(*slot) for number, slot in slots.items()}
-    after = position.evaluate((*(step for _, _, step in position.spec.states), *others), before)
+    after = position.evaluate((*(each for _, _, each in position.spec.states), *others), before)
     for (kind, slot), value in zip(slots.values(), after, strict=False):
         f.store(kind, value, slot)
     return after[len(slots) :]
 
 
 def _fold(outside: Position) -> dict[int, str]:
-    slots = _new_states(outside)
+    slots = new_states(outside)
     with contextlib.ExitStack() as nest:
-        _step(_enter_depth(nest, outside), slots)
+        step(_enter_depth(nest, outside), slots)
     return {number: outside.f.load(*slot) for number, slot in slots.items()}
 
 
@@ -114,10 +114,10 @@ def _scatter(outside: Position) -> None:
     target, index, value = spec.scatter
     with f.loop(0, outside.arguments[spec.scatter[0].lookup[1]]) as entry:
         outside.store(target, "zeroinitializer", f.splat_index(entry))
-    slots = _new_states(outside)
+    slots = new_states(outside)
 
     def add(position: Position, *others: Scalar) -> list[str]:
-        where, update, *rest = _step(position, slots, index, value, *others)
+        where, update, *rest = step(position, slots, index, value, *others)
         position.store(target, f.let(f"fadd {f.floats} {position.load(target, where)}, {update}"), where)
         return rest
 
