@@ -10,10 +10,12 @@ from isobrew.ir.types import Array
 
 from .aliasing import Aliasing
 from .destinations import destinations
+from .few_rows import fold_few_rows
 from .fusion import fuse, prune
 from .inlining import inline
 from .kernels import Region
 from .layout import Layouts, PanelWidth, offset_through, strides_through
+from .narrowing import narrow
 from .printing import PlanPrinter
 from .program import LateBuffer, Placed, Program
 from .rows import with_whole_reductions
@@ -42,7 +44,8 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     printer = PlanPrinter(program)
     printer.nodes("traced", nodes)
     if program.fuse:
-        nodes = prune(with_whole_reductions(nodes), wanted)
+        nodes = narrow(prune(with_whole_reductions(nodes), wanted), wanted)
+        nodes = fold_few_rows(nodes, program.parameters) if cores else nodes
         nodes = prune(inline(nodes, wanted), wanted)
         printer.nodes("inlining", nodes)
         nodes = prune(fuse(nodes, program.parameters), wanted)
