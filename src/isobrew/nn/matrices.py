@@ -4,9 +4,11 @@ import math
 
 from isobrew.errors import require
 from isobrew.ir import primitives
+from isobrew.ir.extent import is_symbolic, stays_equal
+from isobrew.ir.nodes import Loop, Reshape
 from isobrew.ir.primitives import add, common_shape, matmul, reshape
 from isobrew.ir.reduction import total
-from isobrew.ir.tensor import Shape, Tensor
+from isobrew.ir.tensor import Shape, Tensor, replaced
 
 from .convolution import weight_gradient, without_subnormals
 from .shapes import count
@@ -46,12 +48,46 @@ def matrix_product(a: Tensor, b: Tensor) -> Tensor:
 def _batched(a: Tensor, b: Tensor) -> Tensor:
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     require(depth == b.shape[-2], f"cannot multiply shape {a.shape} by shape {b.shape}")
+    if min(a.ndim, b.ndim) > 2 and (shared := _without_repeats(b)) and stays_equal(a.shape[-3], b.shape[-3]):
+        # Grouped-query attention: the heads that share their keys and values are more rows of one product.
+        heads = shared.shape[-3], b.shape[-3] // shared.shape[-3]
+        left = reshape(a, (*a.shape[:-1], 1, depth)).split(a.ndim - 3, *heads)
+        right = shared.arranged(
+            (*shared.shape[:-2], 1, 1, columns, depth), [*range(b.ndim - 2), None, None, b.ndim - 1, b.ndim - 2]
+        )
+        spanned = common_shape([left, right])
+        shape, groups = (*spanned[:-5], b.shape[-3], rows, columns), len(spanned) - 4
+        factors = left.broadcast(spanned), right.broadcast(spanned)
+        return primitives.contract(*factors, groups, 1, shape, lambda y: y.split(groups - 1, *heads))
     left = reshape(a, (*a.shape[:-1], 1, depth))
     right = reshape(b, (*b.shape[:-2], 1, depth, columns))
     right = right.transpose(*range(b.ndim - 1), b.ndim, b.ndim - 1)
     spanned = common_shape([left, right])
     shape = (*spanned[:-3], rows, columns)
     return primitives.contract(left.broadcast(spanned), right.broadcast(spanned), len(shape) - 2, 1, shape, lambda y: y)
+
+
+def _without_repeats(x: Tensor) -> Tensor | None:
+    """Each matrix of x once, if a broadcast and a reshape have made several neighbours of each, scaled or not."""
+    maker, (axis, step) = x.value.node, x.axis_steps[-3]
+    if not stays_equal((step, x.shape[-3:-2]), (1, x.value.shape[axis : axis + 1])) or x.out_of_bounds_axes():
+        return None
+    if isinstance(maker, Loop) and maker.is_map and len(maker.targets) == 1 and maker.targets[0].is_whole:
+        operands = [operand.through(x) for operand in maker.operands]
+        varying = [k for k, operand in enumerate(operands) if any(step for _, step in operand.axis_steps)]
+        if len(varying) != 1 or not (shared := _without_repeats(operands[varying[0]])):
+            return None
+        operands = [shared if k in varying else t._replace(shape=shared.shape) for k, t in enumerate(operands)]
+        return primitives.map(lambda *_: maker.results[0], *operands, dtype=x.dtype)
+    if not isinstance(maker, Reshape) or (source := maker.source).ndim != len(x.value.shape) + 1:
+        return None
+    heads, repeats = source.shape[axis : axis + 2]
+    merged = *source.shape[:axis], heads * repeats, *source.shape[axis + 2 :]
+    if source.axis_steps[axis + 1][1] or is_symbolic(heads, repeats) or not stays_equal(merged, x.value.shape):
+        return None
+    if repeats < 2 or not heads:
+        return None
+    return source.at(axis + 1, 0).through(x._replace(shape=replaced(x.shape, x.ndim - 3, heads)))
 
 
 def product_flops(left: Shape, right: Shape, result: Shape) -> int:

@@ -91,5 +91,7 @@ def dynamic_parameters(x: Tensor) -> tuple[Tensor, Tensor]:
     ends = _range_of_blocks(ends, 1, never_broadcast(ends[0].size // LANES))
     low, high = primitives.fold(_widen_range, [0, 0], *ends, axes=1)
     scale = primitives.map(lambda low, high: select(high > low, (high - low) / 255, 1.0), low, high)
-    zero = primitives.map(lambda low, scale: saturated(-low / scale, constant(0, "int"), UINT8), low, scale, dtype=UINT8)
+    zero = primitives.map(
+        lambda low, scale: saturated(-low / scale, constant(0, "int"), UINT8), low, scale, dtype=UINT8
+    )
     return scale, zero

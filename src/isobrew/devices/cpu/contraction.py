@@ -21,7 +21,7 @@ TASK_PRODUCTS = 2**17  # what makes a task worth handing to another thread
 TASKS_PER_THREAD = 8
 SMALL_FACTOR = 2**13  # elements of a right factor too small to be worth a tile with more prefetches
 BAND_ROWS = 64  # with so many rows for each thread, prefetching hides the streaming of any right factor
-TYPICAL_COLUMNS = 96  # stands for a number of columns that varies
+TYPICAL_COLUMNS = 32  # stands for a number of columns that varies, of which a wide panel would waste more
 
 
 class Specialization(NamedTuple):

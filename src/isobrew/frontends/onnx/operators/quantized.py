@@ -56,9 +56,7 @@ def per_line(parameter: Tensor, factor: Tensor, axis: int) -> Tensor:
     """For the rows (axis -2) of a left factor or the columns (axis -1) of a right one, perhaps for each matrix."""
     if parameter.size == 1 or parameter.ndim == 1:
         return per_channel(parameter, factor, axis if factor.ndim > 1 else -2)
-    require(
-        parameter.shape[-3 - axis] == 1, f"a scale or zero point of shape {parameter.shape} varies along the sum"
-    )
+    require(parameter.shape[-3 - axis] == 1, f"a scale or zero point of shape {parameter.shape} varies along the sum")
     parameter.broadcast(factor.shape)  # which fails unless it fits
     return parameter
 
