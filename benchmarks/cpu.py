@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.util
-import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any
 from isobrew.devices import open_device
 
 from . import nets, suite, workloads
-from .contest import REPOSITORY, Entry, Result, difference
+from .contest import Entry, Result, difference
+from .onnx_models import exported
 from .table import Table, cores, mebibytes, milliseconds, print_machine, ratio, speedup
 
 SECTIONS = (
@@ -215,10 +215,8 @@ class CpuSuite(suite.Suite):
         )
 
     def _language_model(self, name: str) -> dict[str, str]:
-        path = self.folder / f"{name}.onnx"
-        if not path.exists() and importlib.util.find_spec("transformers"):
-            subprocess.run([sys.executable, "-m", f"{__package__}.language_models", path], cwd=REPOSITORY, check=True)
-        return {"model": str(path)} if path.exists() else {}
+        path = exported(name, self.folder)
+        return {"model": str(path)} if path else {}
 
     def error(self) -> None:
         title = "The largest error against PyTorch in float64, as a part of the output's scale"

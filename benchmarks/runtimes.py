@@ -163,19 +163,23 @@ def onnxruntime(exported: str, data: str, threads: int) -> Runner:
     return Runner(repeating(lambda: session.run(None, {"data": x})), session.run(None, {"data": x})[0])
 
 
-def openvino(exported: str, data: str, threads: int) -> Runner:
+def openvino_core(threads: int) -> tuple[Any, dict[str, Any]]:
+    """With the settings to compile a model with."""
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # its import sends telemetry
     import openvino as ov
 
-    core, x = ov.Core(), np.load(data)
-    model = core.read_model(exported)
-    model.reshape(list(x.shape))
-    settings = {
+    return ov.Core(), {
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # or it would leave threads unused where cores are halves of one
     }
+
+
+def openvino(exported: str, data: str, threads: int) -> Runner:
+    (core, settings), x = openvino_core(threads), np.load(data)
+    model = core.read_model(exported)
+    model.reshape(list(x.shape))
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     return Runner(repeating(lambda: request.infer([x], share_inputs=True, share_outputs=True)), request.infer([x])[0])
 

@@ -43,15 +43,20 @@ def counts(text: str) -> list[int]:
 def parser(description: str | None, sections: Collection[str], peers: Collection[str]) -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(description=description)
     add = made.add_argument
-    add("--sections", **names_from(sections), default=list(sections), help="default: all")
     add("--nets", **names_from(nets.NETS), help="in place of each section's own")
     add("--batches", type=counts, metavar="N,...", help="in place of each section's own")
+    add_shared_options(made, sections, peers)
+    return made
+
+
+def add_shared_options(made: argparse.ArgumentParser, sections: Collection[str], peers: Collection[str]) -> None:
+    add = made.add_argument
+    add("--sections", **names_from(sections), default=list(sections), help="default: all")
     add("--peers", **names_from(peers), default=list(peers), help='default: all; "" for none')
     add("--rounds", type=lambda text: counts(text)[0], default=5, help="turns that each runtime takes (default: 5)")
     add("--seconds", type=float, default=0.2, help="the length of a turn (default: 0.2)")
     add("--patience", type=float, default=300, help="seconds after which a runtime has failed (default: 300)")
     add("--folder", type=Path, default=platformdirs.user_cache_path("isobrew-benchmarks"), help="for generated models")
-    return made
 
 
 class Suite:
