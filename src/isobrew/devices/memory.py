@@ -28,6 +28,15 @@ def host_zeros(size: int, dtype: DType = BYTE, zeroed: bool = True) -> Array:
     return room[start : start + size]
 
 
+def suits_kernels(array: Array) -> bool:
+    """Whether it is memory like that of `host_zeros`."""
+    room, flags = array.base, array.flags
+    if not (isinstance(room, np.ndarray) and room.flags.owndata and flags.c_contiguous and flags.writeable):
+        return False
+    start = address_of_array(array)
+    return start % 128 == 0 and start + array.nbytes + SLACK <= address_of_array(room) + room.nbytes
+
+
 def strided(memory: Array, placed: Placed) -> Array:
     _, offset, shape, strides, dtype = placed
     start = 0 if 0 in shape else offset * dtype.itemsize

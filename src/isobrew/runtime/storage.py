@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from isobrew.devices.base import Device
-from isobrew.devices.memory import Buffer, host_zeros
+from isobrew.devices.memory import Buffer, host_zeros, suits_kernels
 from isobrew.devices.movable import InputBuffer, OutputBuffer
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.tensor import Shape, row_major_strides
@@ -82,6 +82,12 @@ class Storage:
             self._host[: array.size].reshape(array.shape)[...] = array
         self._placed = None
         self._changed()
+
+    def take_over(self, array: Array) -> None:
+        """Like `write`, for a new storage and an array that nobody will change. It may keep that very memory."""
+        if array.dtype == self.held and suits_kernels(array):
+            self._host = array.reshape(-1)
+        self.write(array)  # NumPy does nothing if they are the same memory
 
     def send(self, device: Device, array: Any) -> None:
         """Like `write`, but straight to a device, which may have borrowed the array."""

@@ -88,7 +88,7 @@ class Builder:
             with error_context(where):
                 array = self._folded.constants[name]
                 self._constants[name] = variable = Variable(array.shape, self._device.real, self._changes, array.dtype)
-                variable.storage.write(array)
+                variable.storage.take_over(array)
             if array.dtype == variable.storage.held:  # so that weights are held once
                 self._folded.constants[name] = variable.storage.peek(variable.shape)
         return self._constants[name]

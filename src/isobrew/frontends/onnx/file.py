@@ -11,11 +11,14 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
+from isobrew.devices.memory import host_zeros
 from isobrew.errors import ModelError, require
 from isobrew.files import StrPath, open_model_file, read_bytes
 from isobrew.identify import Kind, identify
 from isobrew.ir.types import Array
-from isobrew.limits import MAX_ELEMENTS, require_memory
+from isobrew.limits import MAX_ELEMENTS, MAX_FILE_BYTES, require_memory
+
+from .large_weights import LARGE, parse_into
 
 Type = np.dtype[Any]
 Source = StrPath | bytes | bytearray | memoryview | onnx.ModelProto
@@ -59,6 +62,8 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, str, str | None]:
         require(source.graph.output, f"{name} has no outputs")
         model.CopyFrom(source)
         return model, name, file
+    if file and _parsed_without_weights(model, file):
+        return model, name, file
     content = read_bytes(source) if isinstance(source, str | os.PathLike) else bytes(source)
     try:
         model.ParseFromString(content)
@@ -70,6 +75,18 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, str, str | None]:
             raise ModelError(f"{name}: the file is truncated or corrupt, or is not an ONNX model")
         raise ModelError(f"{name}: expected an ONNX model, but this is {found.value}")
     return model, name, file
+
+
+def _parsed_without_weights(model: onnx.ModelProto, path: str) -> bool:
+    """False for a pipe, a small file and one that is no model. Reading those whole also finds what is wrong."""
+    if not (os.path.isfile(path) and 16 * LARGE <= os.path.getsize(path) <= MAX_FILE_BYTES):
+        return False
+    with open_model_file(path) as file:
+        try:
+            parse_into(model, file, os.path.basename(path))
+        except (DecodeError, ValueError):
+            return False
+    return bool(model.graph.output)
 
 
 def read_sparse_tensor(sparse: onnx.SparseTensorProto, model_path: str | None) -> Array:
@@ -102,7 +119,7 @@ def read_tensor(tensor: TensorProto, model_path: str | None) -> Array:
                 raise ModelError("its data is in a file beside the model's, so load the model by its path")
             entries = {entry.key: entry.value for entry in tensor.external_data}
             content = _external_bytes(entries, math.prod(shape) * dtype.itemsize, model_path)
-            return np.frombuffer(content, dtype.newbyteorder("<")).reshape(shape)
+            return content.view(dtype.newbyteorder("<")).reshape(shape)
         return numpy_helper.to_array(tensor)
     except ModelError:
         raise
@@ -110,7 +127,7 @@ def read_tensor(tensor: TensorProto, model_path: str | None) -> Array:
         raise ModelError(f"its data cannot be read as {dtype} of shape {shape}: {error}") from None
 
 
-def _external_bytes(entries: dict[str, str], size: int, model_path: str) -> bytes:
+def _external_bytes(entries: dict[str, str], size: int, model_path: str) -> Array:
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     path = Path(os.path.realpath(Path(model_path).parent / location))
     # Download caches link both the model and its data to one other folder.
@@ -124,4 +141,6 @@ def _external_bytes(entries: dict[str, str], size: int, model_path: str) -> byte
     )
     with open_model_file(path) as file:
         file.seek(offset)
-        return file.read(size)
+        content = host_zeros(size, zeroed=False)  # which a storage can take over
+        require(file.readinto(content) == size, f'its external data "{location}" is truncated')  # type: ignore[attr-defined]
+        return content
