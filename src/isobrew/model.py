@@ -12,17 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isobrew.frontends.caffe.definitions import read_net
-
 from .devices import open_device
 from .devices.base import Device
 from .errors import Error, InputError, ModelError, explaining_memory, passing_timeouts
 from .extras import needs
 from .files import StrPath, open_model_file
-from .frontends.caffe.formats.schema import pb
-from .frontends.caffe.net.net import Net
-from .frontends.caffe.net.weights import load_weights
-from .frontends.caffe.net.wiring import select_layers
 from .frontends.graph import Container, Graph
 from .frontends.inputs import as_array, as_contents, converted
 from .identify import HEAD_SIZE, Kind, identify
@@ -269,17 +263,9 @@ def open_net(
 
         return OnnxGraph.read(model, device, chosen)
     assert isinstance(model, str | os.PathLike)
-    definition, state = read_net(model, weights), pb.NetState(phase=pb.TEST)
-    for spec, where in select_layers(definition, state):
-        if spec.type == "Python" and not allow_python:
-            raise ModelError(
-                f'{where}: a Python layer runs the code of the module "{spec.python_param.module}"; '
-                "if you trust it, pass --allow-python to the command, or allow_python=True to isobrew.load"
-            )
-    net = Net(definition, state, lambda: device, 0, device.real, arithmetic=chosen, inference=True)
-    if weights is not None:
-        load_weights(net, weights)
-    return net
+    from .frontends.caffe.net.opening import open_for_inference  # a hundred modules that ONNX has no use for
+
+    return open_for_inference(model, weights, device, chosen, allow_python)
 
 
 def load(
