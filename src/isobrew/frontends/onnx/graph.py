@@ -121,9 +121,11 @@ class OnnxGraph(Graph):
 
     def _check_inputs(self) -> None:
         """An exporter may have worked the extents that it fixed into any constant, so they cannot change freely."""
-        fixed_batches = {}
+        fixed_batches, fitting = {}, None
         for name, variable, stated in self._stated:
             shape = variable.shape
+            if (stated, shape) == fitting:  # as a decoder's many keys and values have
+                continue
             if len(stated) != len(shape) or any(
                 fixed not in (None, n) for fixed, n in zip(stated[1:], shape[1:], strict=True)
             ):
@@ -133,6 +135,8 @@ class OnnxGraph(Graph):
                 )
             if stated and stated[0] is not None and stated[0] != shape[0]:
                 fixed_batches[variable] = stated[0]
+            else:
+                fitting = stated, shape
         if fixed_batches:
             self._batch_checks[tuple(fixed_batches)](functools.partial(self._trace_other_batch, fixed_batches))
 
