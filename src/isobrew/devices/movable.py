@@ -13,7 +13,6 @@ from .memory import SLACK, Buffer, address_of_array, host_zeros
 
 LARGE = 2**15  # bytes from which a copy costs more than moving the buffer
 PAGE = 4096  # the smallest that any system has
-MAX_BLOCKS = 2  # in a decoder, one holds the past while the other takes the present
 
 
 class MovableBuffer(Buffer):
@@ -63,7 +62,7 @@ def _is_output(array: Array) -> bool:
 class _Block:
     def __init__(self, nbytes: int) -> None:
         self.memory = host_zeros(nbytes, zeroed=False).view(_OutputMemory)
-        self.address = address_of_array(self.memory)
+        self.address, self.nbytes = address_of_array(self.memory), nbytes
         self.lease: weakref.ref[Array] | None = None
 
     @property
@@ -76,7 +75,7 @@ class OutputBuffer(MovableBuffer):
 
     def __init__(self) -> None:
         super().__init__()
-        self._blocks: list[_Block] = []  # the latest first
+        self._blocks: list[_Block] = []  # the latest, and the one before it, which in a decoder holds the past
         self._needed = 0
 
     def renew(self, nbytes: int) -> None:
@@ -85,11 +84,12 @@ class OutputBuffer(MovableBuffer):
         if nbytes < LARGE:
             return
         for block in self._blocks:
-            if nbytes <= block.memory.size <= 2 * nbytes and not block.is_leased:
+            if nbytes <= block.nbytes <= 2 * nbytes and not block.is_leased:
                 break
         else:
             block = _Block(nbytes + nbytes // 8 if 0 < self._needed < nbytes else nbytes)
-        self._blocks = [block, *[other for other in self._blocks if other is not block]][:MAX_BLOCKS]
+        if not self._blocks or block is not self._blocks[0]:
+            self._blocks = [block, *self._blocks[:1]]
         self.handle, self.address, self._needed = block.memory, block.address, nbytes
 
     def hand_over(self, shape: Shape, dtype: DType) -> Array | None:

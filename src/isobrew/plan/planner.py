@@ -10,7 +10,6 @@ from isobrew.ir.types import Array
 
 from .aliasing import Aliasing
 from .destinations import destinations
-from .few_rows import fold_few_rows
 from .fusion import fuse, prune
 from .inlining import inline
 from .kernels import Region
@@ -22,6 +21,7 @@ from .rows import with_whole_reductions
 from .scans import ScanStart, hoisted, opened
 from .slicing import Cores
 from .stages import Arena, Stage, StageBuilder, touched
+from .thin_products import fold_thin_products
 
 
 @dataclass
@@ -56,7 +56,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
 
     if program.fuse:
         nodes = narrow(prune(with_whole_reductions(nodes), wanted), wanted)
-        nodes = fold_few_rows(nodes, program.parameters) if cores else nodes
+        nodes = fold_thin_products(nodes, program.parameters) if cores else nodes
     nodes = opened(simplified(nodes, wanted), simplified)
     layouts = Layouts(nodes, program, panel_width)
     nodes = hoisted(prune(layouts.nodes, wanted))

@@ -1,17 +1,30 @@
 """How a call's arrays reach the CPU's kernels and come back. Large ones are read and written where they lie."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping
 
 from isobrew.devices.base import Device, HostDevice, KernelDevice
 from isobrew.devices.movable import LARGE, InputBuffer, OutputBuffer
+from isobrew.ir.tensor import Shape, row_major_strides
 from isobrew.ir.types import Array
-from isobrew.plan.program import Placed
+from isobrew.plan.program import Placed, same_strides
 
 from .storage import Storage
-from .variable import Variable
+from .variable import Variable, require_possible
 
 Variables = Mapping[str, Variable]
+
+
+@functools.lru_cache(maxsize=16)  # a decoder's many keys and values have one shape, which changes with every call
+def _checked_strides(shape: Shape) -> Shape:
+    require_possible(shape)
+    return row_major_strides(shape)
+
+
+@functools.lru_cache(maxsize=16)
+def _is_row_major(shape: Shape, strides: Shape) -> bool:
+    return same_strides(shape, strides, row_major_strides(shape))
 
 
 class InputPort:
@@ -25,10 +38,9 @@ class InputPort:
     def give(self, array: Array) -> None:
         """The array must have the variable's type."""
         shape, placed, buffer = array.shape, self._placed, self.buffer
-        if shape != self._variable.shape:
-            self._variable.reshape(*shape)
         if shape != placed.shape:
-            self._placed = placed = buffer.row_major(shape, placed.dtype)
+            self._placed = placed = Placed(buffer, 0, shape, _checked_strides(shape), placed.dtype)
+        self._variable.shape = shape
         buffer.reserve(array.nbytes)
         if array.nbytes < LARGE or not buffer.borrow(array):
             if self._view is None or self._view[0] is not placed:
@@ -55,7 +67,7 @@ class OutputPort:
             if self._view is None or self._view[0] is not placed or self._view[2] is not buffer.handle:
                 self._view = placed, self._device.array(placed), buffer.handle
             return self._view[1].copy()
-        taken = buffer.hand_over(shape, placed.dtype) if placed.is_row_major else None
+        taken = buffer.hand_over(shape, placed.dtype) if _is_row_major(shape, placed.strides) else None
         return storage.copy(shape) if taken is None else taken
 
 

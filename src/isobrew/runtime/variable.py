@@ -13,6 +13,14 @@ from isobrew.limits import MAX_AXES, MAX_ELEMENTS
 from .storage import ChangeCount, Storage
 
 
+def require_possible(shape: Shape) -> None:
+    if len(shape) > MAX_AXES or min(shape, default=0) < 0 or math.prod(filter(None, shape)) > MAX_ELEMENTS:
+        raise InputError(
+            f"a blob cannot have shape {shape}: it takes up to {MAX_AXES} axes, none negative,"
+            f" and {MAX_ELEMENTS} elements"
+        )
+
+
 class Variable:
     """A shape over a storage, which other variables may share under other shapes."""
 
@@ -29,11 +37,7 @@ class Variable:
         new = tuple(map(operator.index, shape))
         if new == self.shape:
             return
-        if len(new) > MAX_AXES or min(new, default=0) < 0 or math.prod(filter(None, new)) > MAX_ELEMENTS:
-            raise InputError(
-                f"a blob cannot have shape {new}: it takes up to {MAX_AXES} axes, none negative,"
-                f" and {MAX_ELEMENTS} elements"
-            )
+        require_possible(new)
         self.shape = new
         self.storage.count_change()
 

@@ -42,6 +42,10 @@ class Variant:
         self._updated = {storage: tracer.inputs[value].placed for storage, value in updated.items()}
         self._written = [*zip(outputs, self.executable.outputs, strict=True), *self._updated.items()]
         self._new_shapes, self._labels = list(tracer.new_shapes.items()), tracer.labels
+        if self._destinations:  # then only results are looked at, and a decoder has thousands of other variables
+            self._new_shapes = [
+                (y, shape) for y, shape in self._new_shapes if y.storage in outputs or y.storage in updated
+            ]
 
         inputs, shapes = tracer.inputs.values(), tracer.shapes.fixed_shapes()
         self._slots = list(tracer.assumed_slots.items())

@@ -19,6 +19,7 @@ MAX_TILES = 24  # in a block of rows, whose running totals lie on the stack
 BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stays in the level 2 cache
 TASK_PRODUCTS = 2**17  # what makes a task worth handing to another thread
 TASKS_PER_THREAD = 8
+STREAMING_ROWS = 8
 SMALL_FACTOR = 2**13  # elements of a right factor too small to be worth a tile with more prefetches
 BAND_ROWS = 64  # with so many rows for each thread, prefetching hides the streaming of any right factor
 TYPICAL_COLUMNS = 32  # stands for a number of columns that varies, of which a wide panel would waste more
@@ -58,7 +59,9 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     (groups, rows, columns, depth), width = map(unsampled, (*kernel.extents, kernel.matmul.depth)), kernel.matmul.width
     vectors, panels = width // isa.lanes, -(-columns // width)
     tiles = -(-rows // isa.tile_rows[vectors - 1])
-    worth = groups * rows * panels * width * depth // TASK_PRODUCTS
+    # Streaming weights from memory takes as long as several rows' products. A slice's or a scan's are in the cache.
+    weight = rows if kernel.slices else greatest(rows, STREAMING_ROWS)
+    worth = groups * weight * panels * width * depth // TASK_PRODUCTS
     wanted = least(worth, threads * TASKS_PER_THREAD) if threads > 1 else 1
     # Conditions are 1 or 0, so that symbolic sizes are decided at launch.
     keeps_rows = 1 - less(2 * rows * (depth + columns * less(1, groups)), depth * columns)
