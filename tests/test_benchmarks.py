@@ -41,3 +41,10 @@ def test_the_cpu_command_prints_a_table(tmp_path):
     _, own, peer, bvlc, speed, _ = row.strip("| ").split(" | ")
     assert bvlc == "missing"
     assert float(speed.removesuffix("x")) == pytest.approx(float(peer) / float(own), rel=0.02, abs=0.01)
+
+
+def test_the_onnx_command_shows_a_model_that_is_not_there_as_missing(tmp_path):
+    options = "--sections tokens,first --models distilgpt2,minilm --exports"
+    command = [sys.executable, "-m", "benchmarks.onnx_models", *options.split(), tmp_path]
+    output = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=True).stdout
+    assert output.count("| missing | missing | - |") == 3 and "distilgpt2_kv.legacy.onnx" in output
