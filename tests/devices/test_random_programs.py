@@ -140,7 +140,9 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
         groups, rows, columns, depth = (int(most ** rng.random()) for most in (40, 5000, 1100, 5000))
         threads, width = rng.choice([1, 2, 3, 4, 5, 7, 16, 64]), contraction.panel_width(columns, isa)
         matmul = SimpleNamespace(depth=depth, width=width, left=SimpleNamespace(depth=((depth, 1),)))
-        plan = contraction.schedule(SimpleNamespace(extents=(groups, rows, columns), matmul=matmul), isa, threads)
+        plan = contraction.schedule(
+            SimpleNamespace(extents=(groups, rows, columns), matmul=matmul, slices=None), isa, threads
+        )
         _, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands = plan.numbers
         assert tiles * height + taller == rows
         assert 1 <= plan.short.rows <= plan.tall.rows <= isa.tile_rows[plan.specialization.vectors - 1]
