@@ -1,28 +1,25 @@
 """`isobrew.load`: a net for inference that keeps only the outputs asked for."""
 
+import copy
 import importlib.util
 import os
 import pickle
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-
-from isobrew.frontends.caffe.definitions import read_net
 
 from .devices import open_device
 from .devices.base import Device
 from .errors import Error, InputError, ModelError, explaining_memory, passing_timeouts
 from .extras import needs
-from .files import StrPath
-from .frontends.caffe.formats.schema import pb
-from .frontends.caffe.net.net import Net
-from .frontends.caffe.net.weights import load_weights
-from .frontends.caffe.net.wiring import select_layers
-from .frontends.graph import Graph
-from .frontends.inputs import converted, exactly
+from .files import StrPath, open_model_file
+from .frontends.graph import Container, Graph
+from .frontends.inputs import as_array, as_contents, converted
+from .identify import HEAD_SIZE, Kind, identify
 from .ir.arithmetic import choose_arithmetic
 from .ir.float_mode import default_float_mode
 from .ir.types import Array, DType
@@ -31,8 +28,11 @@ from .runtime.ports import Ports
 from .runtime.variable import Variable
 from .version import __version__
 
-EXACT_IN_FLOAT64 = 2**53
-_NOT_PICKLED = "_net", "_keep", "_ports", "_lock"
+if TYPE_CHECKING:
+    from .frontends.onnx.file import Source
+
+MAX_OVERRIDING = 4  # graphs kept for the sets of initializers that calls override
+_NOT_PICKLED = "_net", "_keep", "_ports", "_lock", "_overriding"
 
 
 class TensorType(NamedTuple):
@@ -89,10 +89,16 @@ class Model:
         return frozenset(self._net.variables[name] for name in self._outputs)
 
     @cached_property
+    def _overriding(self) -> dict[frozenset[str], "Model"]:
+        return {}
+
+    @cached_property
     def _ports(self) -> Ports | None:
         net = self._net
         writers = Counter(variable.storage for step in net.steps if not step.is_input for variable in step.outputs)
         inputs, outputs = ({name: net.variables[name] for name in names} for names in (self._declared, self._outputs))
+        if any(isinstance(variable, Container) for variable in (*inputs.values(), *outputs.values())):
+            return None
         return Ports.on(net.device(), inputs, outputs, writers)
 
     @property
@@ -135,8 +141,7 @@ class Model:
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
         net, given = self._net, dict(zip(self._declared, arrays, strict=False)) | named if arrays else named
         if len(arrays) + len(named) != len(self._declared) or given.keys() != self._declared.keys():
-            got = ", ".join([f"{len(arrays)} by position"] * bool(arrays) + list(named)) or "none"
-            raise InputError(f"{net.path} takes the input(s) {', '.join(self._declared) or 'none'}, but got {got}")
+            return self._call_with_other_inputs(arrays, named)
         try:
             inputs = {name: self._as_input(name, array) for name, array in given.items()}
             with self._lock.own():
@@ -152,18 +157,45 @@ class Model:
                 raise
         return outputs
 
+    def _call_with_other_inputs(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Array]:
+        """An ONNX model's optional input may be left out, and an initializer that it lists as an input may be given."""
+        net, rest = self._net, list(self._declared)[len(arrays) :]
+        optional = [name for name in rest if isinstance(x := net.variables[name], Container) and x.is_optional]
+        if absent := [name for name in optional if name not in named]:
+            return self(*arrays, **named, **dict.fromkeys(absent))
+        if overridden := frozenset(net.overridable.keys() & named.keys()):
+            with self._lock.own(), default_float_mode():
+                models = self._overriding
+                models[overridden] = other = models.pop(overridden, None) or self._overridden(overridden)
+                if len(models) > MAX_OVERRIDING:
+                    del models[next(iter(models))]
+            return other(*arrays, **named)
+        got = ", ".join([f"{len(arrays)} by position"] * bool(arrays) + list(named)) or "none"
+        raise InputError(f"{net.path} takes the input(s) {', '.join(self._declared) or 'none'}, but got {got}")
+
+    def _overridden(self, names: frozenset[str]) -> "Model":
+        return Model(self._net.overriding(names), self._outputs, self._threads)
+
     def _call_with_copies(self, inputs: Mapping[str, Any], given: Mapping[str, ArrayLike]) -> dict[str, Any]:
-        variables, device = self._net.variables, self._net.device()
+        variables, device, tensors = self._net.variables, self._net.device(), {}
         for name, array in inputs.items():
-            variables[name].reshape(*array.shape)
-            variables[name].storage.send(device, array)
-        outputs = {name: variables[name] for name in self._outputs}
-        if all(isinstance(array, np.ndarray) for array in inputs.values()):
-            self._forward(inputs)
-            return {name: y.storage.copy(y.shape) for name, y in outputs.items()}
-        with device.reading(given.values()):
-            self._forward(inputs)
-            return {k: device.export(y.storage.place(device, y.shape)).reshape(y.shape) for k, y in outputs.items()}
+            if isinstance(variable := variables[name], Container):
+                variable.value = array
+            else:
+                variable.reshape(*array.shape)
+                variable.storage.send(device, tensors.setdefault(name, array))
+        if all(isinstance(array, np.ndarray) for array in tensors.values()):
+            self._forward(tensors)
+            return {name: self._output(name, on_host=True) for name in self._outputs}
+        with device.reading([given[name] for name in tensors]):
+            self._forward(tensors)
+            return {name: self._output(name, on_host=False) for name in self._outputs}
+
+    def _output(self, name: str, on_host: bool) -> Any:
+        y, device = self._net.variables[name], self._net.device()
+        if isinstance(y, Container):
+            return [each.copy() for each in y.value] if isinstance(y.value, list) else copy.copy(y.value)
+        return y.storage.copy(y.shape) if on_host else device.export(y.storage.place(device, y.shape)).reshape(y.shape)
 
     def _forward(self, inputs: Mapping[str, Any]) -> None:
         try:
@@ -174,7 +206,9 @@ class Model:
 
     def _as_input(self, name: str, given: ArrayLike) -> Any:
         # Kernels evict the interpreter from the CPU's cache, so each skipped check saves microseconds.
-        is_ready = type(given) is np.ndarray and given.dtype == self._net.variables[name].storage.held
+        if type(variable := self._net.variables[name]) is Container:
+            return as_contents(given, variable, name)
+        is_ready = type(given) is np.ndarray and given.dtype == variable.storage.held
         array: Any = given if is_ready else self._converted(name, given)
         if (declared := self._declared[name]) and array.ndim != len(declared):
             raise InputError(
@@ -184,33 +218,33 @@ class Model:
 
     @default_float_mode()
     def _converted(self, name: str, given: ArrayLike) -> Any:
-        if isinstance(given, Mapping):
-            raise InputError("give a dict of inputs as model(**inputs)")
-        if isinstance(given, str | os.PathLike):
-            raise InputError(f'input "{name}" must hold real numbers, not the name of a file')
         held = self._net.variables[name].storage.held
-        if (borrowed := self._net.device().borrow(given, lambda array: converted(array, held, name))) is not None:
-            return borrowed
-        try:
-            array = np.asarray(given)
-        except (TypeError, ValueError) as error:
-            raise InputError(f'input "{name}" is not an array: {error}') from None
-        # NumPy makes floats of a list that mixes signed and unsigned 64-bit integers, or integers and floats.
-        is_list_of_floats = isinstance(given, list | tuple) and array.dtype.kind == "f"
-        if is_list_of_floats and held.kind in "iu" and (abs(array) >= EXACT_IN_FLOAT64).any():
-            return exactly(np.asarray(given, object), held, name)
-        return converted(array, held, name)
+        borrowed = self._net.device().borrow(given, lambda array: converted(array, held, name))
+        return as_array(given, held, name) if borrowed is None else borrowed
 
 
-def is_onnx(model: StrPath) -> bool:
-    return os.fspath(model).lower().endswith(".onnx")
+def is_onnx(model: "Source") -> bool:
+    """By its suffix, or else by how it starts. A model in memory can be nothing else."""
+    if not isinstance(model, str | os.PathLike):
+        protos = [sys.modules["onnx"].ModelProto] if "onnx" in sys.modules else []
+        if not isinstance(model, (bytes, bytearray, memoryview, *protos)):
+            raise ModelError(
+                f"a model is a path, or an ONNX model as bytes or a ModelProto, not {type(model).__name__}"
+            )
+        return True
+    if os.fspath(model).lower().endswith(".onnx"):
+        return True
+    if not os.path.isfile(model):  # a pipe can be read only once
+        return False
+    with open_model_file(model) as file:
+        return identify(file.read(HEAD_SIZE)) is Kind.ONNX
 
 
 @passing_timeouts()
 @explaining_memory()
 @default_float_mode()  # settings are rounded as they are parsed
 def open_net(
-    model: StrPath,
+    model: "Source",
     weights: StrPath | None,
     device: Device,
     *,
@@ -221,27 +255,21 @@ def open_net(
     chosen = choose_arithmetic(arithmetic)
     if is_onnx(model):
         if weights is not None:
-            raise ModelError(f"{os.fspath(model)} holds its own weights, so {os.fspath(weights)} cannot be used")
+            name = os.fspath(model) if isinstance(model, str | os.PathLike) else "an ONNX model"
+            raise ModelError(f"{name} holds its own weights, so {os.fspath(weights)} cannot be used")
         if not importlib.util.find_spec("onnx"):
             raise Error(needs("an .onnx file", "onnx"))
         from .frontends.onnx.graph import OnnxGraph
 
         return OnnxGraph.read(model, device, chosen)
-    definition, state = read_net(model, weights), pb.NetState(phase=pb.TEST)
-    for spec, where in select_layers(definition, state):
-        if spec.type == "Python" and not allow_python:
-            raise ModelError(
-                f'{where}: a Python layer runs the code of the module "{spec.python_param.module}"; '
-                "if you trust it, pass --allow-python to the command, or allow_python=True to isobrew.load"
-            )
-    net = Net(definition, state, lambda: device, 0, device.real, arithmetic=chosen, inference=True)
-    if weights is not None:
-        load_weights(net, weights)
-    return net
+    assert isinstance(model, str | os.PathLike)
+    from .frontends.caffe.net.opening import open_for_inference  # a hundred modules that ONNX has no use for
+
+    return open_for_inference(model, weights, device, chosen, allow_python)
 
 
 def load(
-    model: StrPath,
+    model: "Source",
     weights: StrPath | None = None,
     *,
     device: str | None = None,
@@ -250,7 +278,7 @@ def load(
     allow_python: bool = False,
     arithmetic: str | None = None,
 ) -> Model:
-    """Loads a prototxt in the TEST phase, or an .onnx file.
+    """Loads a prototxt in the TEST phase, or an ONNX model: its file, its bytes or a ModelProto.
 
     Without `weights`, a prototxt's parameters come from their fillers with seed 0. `device`, `threads` and `arithmetic`
     default to ISOBREW_DEVICE, ISOBREW_THREADS and ISOBREW_ARITHMETIC. `outputs` names the blobs to return, by default

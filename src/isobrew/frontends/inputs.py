@@ -1,11 +1,46 @@
 """Gives what a caller hands in the type of the input that it is for."""
 
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from isobrew.errors import InputError
-from isobrew.ir.types import DType
+from isobrew.ir.float_mode import default_float_mode
+from isobrew.ir.types import Array, DType
+
+from .graph import Container
+
+EXACT_IN_FLOAT64 = 2**53
+
+
+def as_array(given: Any, dtype: DType, name: str) -> Array:
+    """On the host."""
+    if isinstance(given, Mapping):
+        raise InputError("give a dict of inputs as model(**inputs)")
+    if isinstance(given, str | os.PathLike):
+        raise InputError(f'input "{name}" must hold real numbers, not the name of a file')
+    try:
+        array = np.asarray(given)
+    except (TypeError, ValueError) as error:
+        raise InputError(f'input "{name}" is not an array: {error}') from None
+    # NumPy makes floats of a list that mixes signed and unsigned 64-bit integers, or integers and floats.
+    is_list_of_floats = isinstance(given, list | tuple) and array.dtype.kind == "f"
+    if is_list_of_floats and dtype.kind in "iu" and (abs(array) >= EXACT_IN_FLOAT64).any():
+        return np.asarray(exactly(np.asarray(given, object), dtype, name))
+    return np.asarray(converted(array, dtype, name))
+
+
+@default_float_mode()
+def as_contents(given: Any, container: Container, name: str) -> Array | list[Array] | None:
+    if given is None and container.is_optional:
+        return None
+    if not container.is_sequence:
+        return as_array(given, container.storage.held, name)
+    if not isinstance(given, list | tuple):
+        raise InputError(f'input "{name}" is a sequence, so it takes a list of arrays')
+    return [as_array(each, container.storage.held, name) for each in given]
 
 
 def converted(array: Any, dtype: DType, name: str) -> Any:

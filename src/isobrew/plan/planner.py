@@ -10,10 +10,12 @@ from isobrew.ir.types import Array
 
 from .aliasing import Aliasing
 from .destinations import destinations
+from .few_rows import fold_few_rows
 from .fusion import fuse, prune
 from .inlining import inline
 from .kernels import Region
 from .layout import Layouts, PanelWidth, offset_through, strides_through
+from .narrowing import narrow
 from .printing import PlanPrinter
 from .program import LateBuffer, Placed, Program
 from .rows import with_whole_reductions
@@ -52,6 +54,9 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
             printer.nodes("fusion", nodes)
         return nodes
 
+    if program.fuse:
+        nodes = narrow(prune(with_whole_reductions(nodes), wanted), wanted)
+        nodes = fold_few_rows(nodes, program.parameters) if cores else nodes
     nodes = opened(simplified(nodes, wanted), simplified)
     layouts = Layouts(nodes, program, panel_width)
     nodes = hoisted(prune(layouts.nodes, wanted))
