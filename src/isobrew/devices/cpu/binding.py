@@ -27,6 +27,7 @@ from .tile import RegisterTile, tile_source
 INTERRUPT_INTERVAL = 2**33  # a thread's products, or a few tenths of a second, between two checks for Ctrl-C
 ACCESS = 16  # products that take as long as a map's load or store
 RESIDENT = 2**17  # elements of weights that stay in a core's cache from one step of a scan to the next
+STEP_WEIGHT = 4  # a scan's maps are shared out sooner, since its threads are waiting for them already
 
 
 class CpuDispatch(NamedTuple):
@@ -102,15 +103,16 @@ class _Binding:
     def _tile(self, tile: RegisterTile) -> int:
         return _compiled(tile_source, tile, self._isa)
 
-    def _dispatch(self, kernel: Kernel, thread_count: int, thread: int = 0) -> CpuDispatch:
+    def _dispatch(self, kernel: Kernel, thread_count: int, thread: int = 0, repeats: bool = False) -> CpuDispatch:
         words = [self._address(region, thread) for region in kernel.regions]
         words += [*map(self._table, kernel.tables), *kernel.numbers]
         if not kernel.matmul:
-            has_tail, parts = loop.schedule(kernel, self._isa, thread_count)
+            has_tail, parts = loop.schedule(kernel, self._isa, thread_count, STEP_WEIGHT if repeats else 1)
             function = _compiled(transposing.source, kernel.spec, has_tail, transposing.loads_of(kernel), self._isa)
             return CpuDispatch(function, words + parts, math.prod(parts))
         (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count)
-        words += [self._tile(tile) for tile in (plan.short, plan.tall)]
+        # A scan's weights are in a cache from the step before, so prefetches would only take the place of loads.
+        words += [self._tile(tile._replace(prefetches=1) if repeats else tile) for tile in (plan.short, plan.tall)]
         words += [self._address(left.region, thread, left.offset)]
         words += map(self._table, (left.groups, left.rows, left.depth))
         words += [self._address(right.region, thread, right.offset), self._table(right.groups), *plan.numbers]
@@ -128,7 +130,8 @@ class _Binding:
         count, weights = self._thread_count, 0
         for kernel in kernels:
             assert kernel.slices
-            (function, first, tasks), second = (self._dispatch(k, count) for k in (kernel, kernel.slices.second))
+            both = kernel, kernel.slices.second
+            (function, first, tasks), second = (self._dispatch(each, count, repeats=True) for each in both)
             strands.setdefault(kernel.slices.strand, []).append(scans.Entry(function, tasks, first, second.words))
             weights += hint(kernel.matmul.depth) * hint(kernel.extents[-1]) if kernel.matmul else 0
             steps = kernel.slices.number
