@@ -15,7 +15,7 @@ EXACT_INTEGERS = 2**24  # a float32 holds every whole number up to this
 def axis_of(shape: Shape, axis: int, field_name: str = "axis") -> int:
     """An axis that may count from the end, as an index."""
     require(-len(shape) <= axis < len(shape), f"{field_name} {axis} is out of range for shape {shape}")
-    return axis % len(shape)
+    return int(axis) % len(shape)  # a symbolic one would be no key of a dict
 
 
 def count(shape: Shape, start: int = 0, stop: int | None = None) -> int:
