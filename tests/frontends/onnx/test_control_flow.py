@@ -20,7 +20,8 @@ from frontends.onnx.graph_support import check, numbers, parsed, tracing_nothing
 LOOP = """(float[n] x, int64 most) => (float[m] grown, float[n] a, float[n] b, float[k] sums) {
     twice = Add(x, x)
     grown, a, b, sums = Loop (most, yes, x, x, twice) <body = body
-        (int64 i, bool go, float[] past, float[] p, float[] q) => (bool on, float[] all, float[] q2, float[] p2, float s) {
+        (int64 i, bool go, float[] past, float[] p, float[] q)
+        => (bool on, float[] all, float[] q2, float[] p2, float s) {
         s = ReduceSum <keepdims = 0> (p)
         is_low = Less(s, zero)
         more = If (is_low) <then_branch = low () => (float[] t) { t = Mul(twice, q) },
@@ -41,7 +42,9 @@ SEQUENCES = """(seq(float[n]) given, float[a, n] x, optional(float[n]) extra) =>
                       else_branch = b () => (float[n] q) { q = Neg(last) }>
     longer = SequenceInsert(rows, added, back)
     shorter = SequenceErase(longer)
-    all = SequenceMap (shorter, last) <body = each (float[n] row, float[n] other) => (float[n] r) { r = Mul(row, other) }>
+    all = SequenceMap (shorter, last) <body = each (float[n] row, float[n] other) => (float[n] r) {
+        r = Mul(row, other)
+    }>
     y = ConcatFromSequence <axis = 0, new_axis = 1> (all)
 }"""
 
@@ -93,7 +96,9 @@ def test_scan_takes_axes_and_directions():
 def test_scan_of_opset_8_has_a_batch_and_lengths():
     text = """(int64[2] lengths, float[2, 1] h, float[2, 3, 1] x) => (float[2, 1] last, float[2, 3, 1] y) {
         last, y = Scan (lengths, h, x) <num_scan_inputs = 1, directions = [1],
-            body = step (float[1] old, float[1] a) => (float[1] new, float[1] out) { new = Add(old, a)  out = Neg(new) }>
+            body = step (float[1] old, float[1] a) => (float[1] new, float[1] out) {
+                new = Add(old, a)  out = Neg(new)
+            }>
     }"""
     check(parsed(text, 8), (np.int64([3, 2]), numbers(2, 1), numbers(2, 3, 1)))
 
@@ -149,6 +154,16 @@ def test_sequences_and_optionals_are_lists_and_none():
         model(x, x)
     with pytest.raises(isobrew.InputError, match="position -1 is outside a sequence of length 0"):
         model([], x)
+
+
+@pytest.mark.parametrize("split", ["two", "lengths"])
+def test_sequences_are_built_split_and_joined(split):
+    text = f"""(float[2, 5] x) => (float[] y, int64 n, seq(float[]) none, optional(float[2, 5]) same) {{
+        parts = SplitToSequence <axis = -1> (x, {split})  fewer = SequenceErase(parts, one)  n = SequenceLength(fewer)
+        joined = ConcatFromSequence <axis = 1> (fewer)  pair = SequenceConstruct(joined, x)
+        y = ConcatFromSequence <axis = -1> (pair)  none = SequenceEmpty()  same = Optional(x)
+    }}"""
+    check(parsed(text, two=2, one=1, lengths=[1, 3, 0, 1]), [numbers(2, 5)])
 
 
 def test_the_commands_take_control_flow_and_functions(tmp_path):

@@ -73,6 +73,24 @@ def test_a_fraction_from_data_is_followed():
     check(parsed(text), *((numbers(1, 1, 4, 4), np.float32([1, 1, s, 2])) for s in (1.5, 2, 3, 4, 0.5, 1.5)))
 
 
+@pytest.mark.parametrize(
+    ("kind", "nodes"),
+    [
+        ("float", "y = Pad(x, pads, k)"),
+        ("float", "y = Range(half, k, half)"),
+        ("float", "y = Range(k, many, k)"),
+        ("int64", 'axes = Unsqueeze(k, first)  y = Pad(x, pair, "", axes)'),
+        ("int64", "axes = Unsqueeze(k, first)  y = ReduceSum(x, axes)"),
+        ("int64", "y = CumSum(x, k)"),
+    ],
+)
+def test_a_setting_that_is_no_extent_may_vary_too(kind, nodes):
+    constants = {"pads": [0] * 9 + [2], "half": np.float32(0.5), "many": np.float32(20), "first": [0], "pair": [1, 2]}
+    proto = parsed(f"(float[n, 2, 2, 2, 2] x, {kind} k) => (float[] y) {{ {nodes} }}", **constants)
+    values = np.array([2, 3, 4, 2], np.float32 if kind == "float" else np.int64)
+    check(proto, *((numbers(n, 2, 2, 2, 2), k) for n, k in enumerate(values, 5)))
+
+
 def test_selections_and_what_follows_may_be_empty(device):
     text = """(float[n, 3] x) => (float[k, 3] y, float[3] total, int64[2, m] places) {
         positive = Greater(x, zero)  places = NonZero(positive)  column = Gather <axis = 1> (positive, first)
@@ -98,7 +116,8 @@ def test_unique(settings):
 
 @pytest.mark.parametrize("is_centred", [0, 1])
 def test_non_max_suppression(is_centred):
-    text = f"""(float[b, n, 4] boxes, float[b, c, n] scores, int64 most, float overlap, float least) => (int64[k, 3] y) {{
+    text = f"""(float[b, n, 4] boxes, float[b, c, n] scores, int64 most, float overlap, float least)
+        => (int64[k, 3] y) {{
         y = NonMaxSuppression <center_point_box = {is_centred}> (boxes, scores, most, overlap, least)
     }}"""
     given = numbers(2, 90, 4), np.round(numbers(2, 3, 90), 1)  # with ties, and corners in any order

@@ -13,6 +13,7 @@ onnx = pytest.importorskip("onnx")
 
 from onnx.backend.test.case.node import collect_testcases  # noqa: E402
 
+from isobrew.frontends.onnx.host_operator import HOST_RULES  # noqa: E402
 from isobrew.frontends.onnx.operator import OPERATORS  # noqa: E402
 
 # What the docs list as not supported.
@@ -28,9 +29,17 @@ DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mod
 NOISY = {"test_dft_inverse", "test_dft_inverse_opset19"}
 # These have no cases, or expect NumPy's random numbers. test_standard_operators.py has them.
 WITHOUT_CASES = {"Bernoulli", "MaxRoiPool", "Multinomial", *(name for name in OPERATORS if name.startswith("Random"))}
+# These are only inside other operators' cases. test_control_flow.py has them.
+WITHOUT_CASES |= {
+    "Optional",
+    "ConcatFromSequence",
+    *(f"Sequence{x}" for x in ["At", "Construct", "Empty", "Erase", "Length"]),
+}
 
 
 def as_array(value):
+    if value is None or isinstance(value, list):
+        return value and [as_array(each) for each in value]
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
@@ -41,8 +50,10 @@ def cases():
         found = collect_testcases()
     by_operator = {}
     for case in found:
-        if len(case.model.graph.node) == 1 and "expanded" not in case.name:
-            by_operator.setdefault(case.model.graph.node[0].op_type, []).append(case)
+        kinds = {node.op_type for node in case.model.graph.node}
+        if "expanded" not in case.name and (len(case.model.graph.node) == 1 or kinds <= HOST_RULES.keys()):
+            for kind in kinds:
+                by_operator.setdefault(kind, []).append(case)
     return by_operator
 
 
@@ -62,15 +73,17 @@ def passes(case, path):
         expected = run_onnxruntime(path, dict(zip((given.name for given in model.graph.input), inputs, strict=True)))
     atol = 1e-6 if case.name in NOISY else case.atol
     for found, wanted in zip(got.values(), map(as_array, expected), strict=True):
-        np.testing.assert_allclose(found, wanted, case.rtol, atol, err_msg=case.name, strict=True)
+        assert type(found) is type(wanted), case.name
+        for pair in zip(found, wanted, strict=True) if isinstance(wanted, list) else [(found, wanted)]:
+            if pair[1] is not None:
+                np.testing.assert_allclose(*pair, case.rtol, atol, err_msg=case.name, strict=True)
     return True
 
 
-# If's cases all use other branches, so it is tested among the whole models.
-@pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - {"If"} - WITHOUT_CASES))
+@pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - WITHOUT_CASES))
 def test_node_cases(cases, operator, tmp_path):
     if not onnx.defs.has(operator):
-        pytest.skip("this onnx is older than the operator")
+        pytest.skip("this onnx is older than the operator, or the operator is ONNX Runtime's")
     assert sum(passes(case, tmp_path / "case.onnx") for case in cases[operator])
 
 

@@ -66,6 +66,11 @@ def stated_axes(stated: onnx.TypeProto) -> Axes | None:
     return tuple(map(axis, stated.tensor_type.shape.dim)) if stated.tensor_type.HasField("shape") else None
 
 
+def extents_of(axes: Axes | None) -> tuple[int | None, ...] | None:
+    """None where the file leaves one open."""
+    return None if axes is None else tuple(n if isinstance(n, int) else None for n in axes)
+
+
 def _expect(found: ValueType | None, wanted: ValueType | None, what: str) -> None:
     if found and wanted and not found.agrees_with(wanted):
         raise ModelError(f"{what} is of type {found}, but must be of type {wanted}")

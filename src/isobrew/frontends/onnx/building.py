@@ -13,11 +13,11 @@ from isobrew.runtime.storage import ChangeCount
 from isobrew.runtime.variable import Variable
 
 from .bodies import Body, bodies_of
+from .checked_model import CheckedModel
 from .folding import Folded
 from .host_steps import BodyFunction, HostStep
 from .measurements import LatestMeasurements
 from .operator import OnnxNode
-from .reading import CheckedModel
 from .steps import Block, BranchStep, NodeStep, Shared
 
 Scope = ChainMap[str, Variable]

@@ -12,10 +12,10 @@ from isobrew.ir.types import Array
 
 from .applying import apply_rule
 from .bodies import Body, all_nodes, bodies_of, identity
+from .checked_model import CheckedModel
 from .host_operator import HOST_RULES, HostNodeCall, one_number
 from .host_values import on_reference, require_indices
 from .operator import OPERATORS, NodeCall, OnnxNode
-from .reading import CheckedModel
 
 
 def branch_of(node: OnnxNode, condition: Array) -> Body:

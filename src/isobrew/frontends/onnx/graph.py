@@ -15,9 +15,9 @@ from isobrew.runtime.shape_function import ShapeFunction
 from isobrew.runtime.variable import Variable
 
 from .building import Builder
+from .checked_model import CheckedModel
 from .file import Source
 from .folding import Folded
-from .reading import CheckedModel
 from .steps import InputStep
 
 STARTING_SIZES = (224, 256, 640)  # for dynamic axes after the first: the earliest that the graph can take

@@ -28,13 +28,13 @@ def _value(variable: Variable) -> HostValue:
 
 
 def _put(variable: Variable, value: HostValue, device: Device) -> None:
-    if isinstance(variable, Container):
+    if isinstance(variable, Container) and (value is not None or variable.is_optional):
         variable.value = value
     elif isinstance(value, np.ndarray):
         variable.reshape(*value.shape)
         variable.storage.send(device, value.astype(variable.storage.held, order="C", copy=False))
     else:
-        raise ModelError("an optional that holds nothing is given where a tensor is needed")
+        raise ModelError("an optional that holds nothing is given where a value is needed")
 
 
 class BodyFunction:

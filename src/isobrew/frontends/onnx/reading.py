@@ -1,20 +1,20 @@
 """Reads a model into checked nodes. Functions are written out, and each value gets a name of its own."""
 
-import copy
+import sys
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx
 from onnx import defs, helper
 
-from isobrew.errors import ModelError, error_context, require
+from isobrew.errors import error_context, require
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_LAYERS, MAX_NESTING, within
 
-from .bodies import Axes, Body, Types, argument_types, read_in_bodies, result_types, stated_axes
+from .bodies import Axes, Body, Types, argument_types, extents_of, read_in_bodies, result_types, stated_axes
 from .checking import attributes_of, checked_node, constant_of, lacking, text
-from .file import TYPES, Metadata, Source, Type, read_model, read_sparse_tensor, read_tensor
+from .file import TYPES, Type, read_sparse_tensor, read_tensor
 from .functions import Opsets, bound, defining_schema, domain_of, opsets_of, standard_body
 from .operator import OPERATORS
 from .ordering import defined_names, in_order, names_read
@@ -22,33 +22,7 @@ from .quantized_graphs import widen_4_bits, with_integer_sums
 from .schemas import operator_key, schema_of
 from .value_types import ValueType, ValueTypes
 
-Extents = tuple[int | None, ...]  # None where the file leaves one open
-
-
-def _extents(axes: Axes | None) -> Extents | None:
-    return None if axes is None else tuple(n if isinstance(n, int) else None for n in axes)
-
-
-class CheckedModel:
-    def __init__(self, source: Source) -> None:
-        model, self.path, file = read_model(source)
-        graph, reader = model.graph, _Reader(model, self.path, file)
-        self.metadata, self.own_names = Metadata.of(model), defined_names(graph)
-        with error_context(self.path):
-            self.name, self.body = text(graph.name), reader.main()
-        self.outputs = list(dict.fromkeys(self.body.outputs))
-        self.constants, self._constant_names, self.types = reader.constants, list(reader.constants), reader.dtypes
-        self.containers = {name: each.containers for name, each in reader.types.items() if each.containers}
-        self.axes = reader.axes
-        self.inputs = {name: _extents(self.axes[name]) for name in self.body.inputs}  # None if the rank is open too
-        self.overridable = [value.name for value in graph.input if value.name in self.constants]
-
-    def overriding(self, names: Collection[str], constants: Mapping[str, Array]) -> "CheckedModel":
-        """The model in which those initializers are inputs."""
-        other = copy.copy(self)
-        other.constants = {name: constants[name] for name in self._constant_names if name not in names}
-        other.inputs = self.inputs | {name: _extents(self.axes[name]) for name in self.overridable if name in names}
-        return other
+_NO_OPSET = "it names no opset of the standard operators, so it may be truncated"
 
 
 class _Scope(NamedTuple):
@@ -65,7 +39,7 @@ class _Scope(NamedTuple):
         return self._replace(**{"names": self.names.new_child(), "results": {}, **changes})  # type: ignore[arg-type]
 
 
-class _Reader:
+class Reader:
     def __init__(self, model: onnx.ModelProto, path: str, file: str | None) -> None:
         self._model, self._path, self._file, self._count = model, path, file, 0
         self._functions = {(domain_of(each), each.name, each.overload): each for each in model.functions}
@@ -99,7 +73,7 @@ class _Reader:
             scope.body.unsupported.append((what, place))
         elif found:
             self.types[name], self.dtypes[name] = found, TYPES[found.code]
-            if (axes := self.axes.get(name)) is not None and not place.startswith("input"):
+            if (axes := self.axes.get(name)) is not None:
                 self.types.state(name, (None,) * len(axes))
 
     def _graph(self, graph: onnx.GraphProto, scope: _Scope, arguments: Types | None) -> Body:
@@ -121,10 +95,8 @@ class _Reader:
             self.axes[name], stated = stated_axes(value.type), ValueType.of(value.type)
             given = stated if arguments is None else arguments[k]
             self._give_type(scope, name, stated if given and stated.agrees_with(given) else given, f'input "{name}"')
-            if (extents := _extents(self.axes[name])) is not None:  # a caller may choose another batch size
-                self.types.state(
-                    name, tuple(n if axis and arguments is None else None for axis, n in enumerate(extents))
-                )
+            if arguments is None and (extents := extents_of(self.axes[name])):
+                self.types.state(name, (None, *extents[1:]))  # a caller may choose another batch size
         self._nodes(graph.node, scope, [value.name for value in graph.output])
         for value in graph.output:
             require(scope.names.get(text(value.name)), f'no node writes its output "{value.name}"')
@@ -147,7 +119,8 @@ class _Reader:
                 inputs = [given and scope.names[given] for given in proto.input]
                 outputs = [output and self._define(scope, output) for output in proto.output]
                 require(any(outputs), "it has no output")
-                while not outputs[-1]:
+                ruled = OPERATORS.get(operator_key(proto))
+                while not outputs[-1] and not (ruled and ruled.outputs == sys.maxsize):  # Split counts them all
                     outputs.pop()
                 proto.input[:], proto.output[:] = inputs, outputs
                 self._node(proto, scope, name)
@@ -180,8 +153,8 @@ class _Reader:
         graphs = [key for key, formal in schema.attributes.items() if formal.type == defs.OpSchema.AttrType.GRAPH]
         if graphs:
             arguments = argument_types(kind, schema.since_version, [self.types.get(given) for given in proto.input])
-            needed = proto.input[{"Loop": 2, "Scan": schema.since_version == 8}.get(kind, 0) :]
-            require(all(needed), "one of its inputs has no name")
+            optional = sum(formal.option == formal.option.Optional for formal in schema.inputs)  # which come first
+            require(all(proto.input[optional:]), "one of its inputs has no name")
             for key in graphs:
                 require(attributes[key] is not None, f'it lacks the attribute "{key}"')
                 with error_context(key):
@@ -207,10 +180,8 @@ class _Reader:
     def _standard_call(self, schema: defs.OpSchema, proto: onnx.NodeProto, scope: _Scope, name: str) -> None:
         opset, unsupported = scope.opsets[domain_of(proto)], scope.body.unsupported
         if not domain_of(proto) and not any(attribute.HasField("g") for attribute in proto.attribute):
-            lacks = {
-                what for found in self.types.results(proto, opset).values() if found.code and (what := found.lacking())
-            }
-            if lacks:
+            results = self.types.results(proto, opset).values()
+            if lacks := {what for found in results if found.code and (what := found.lacking())}:
                 unsupported += [(what, f'node "{name}"') for what in sorted(lacks)]
                 return
         if function := standard_body(schema, proto, opset, self.types.described):
@@ -219,10 +190,8 @@ class _Reader:
             unsupported.append((f"{proto.op_type} with these attributes, or inputs of unknown rank", f'node "{name}"'))
 
     def _call(self, function: onnx.FunctionProto, call: onnx.NodeProto, scope: _Scope, name: str) -> None:
-        if len(call.input) > len(function.input) or len(call.output) > len(function.output):
-            raise ModelError(
-                f"its function takes {len(function.input)} inputs and gives {len(function.output)} outputs"
-            )
+        require(len(call.input) <= len(function.input), f"its function takes {len(function.input)} inputs")
+        require(len(call.output) <= len(function.output), f"its function gives {len(function.output)} outputs")
         results = {formal: output for formal, output in zip(function.output, call.output, strict=False) if output}
         inner = scope.inner(opsets={**scope.opsets, **opsets_of(function)}, prefix=f"{name}/", results=results)
         inner.names.update(zip(function.input, [*call.input, *[""] * len(function.input)], strict=False))
@@ -231,6 +200,3 @@ class _Reader:
             if output and inner.names.maps[0].get(formal) != output:  # it is an input, or is given twice
                 require(inner.names.maps[0].get(formal), f'no node of its function writes the output "{formal}"')
                 self._node(helper.make_node("Identity", [inner.names[formal]], [output]), inner, name)
-
-
-_NO_OPSET = "it names no opset of the standard operators, so it may be truncated"

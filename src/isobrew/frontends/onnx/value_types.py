@@ -1,17 +1,18 @@
 """The type of each value that has been read so far: a tensor's, or that of a sequence or an optional of tensors."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import onnx
 from onnx import TensorProto, defs, helper, numpy_helper, shape_inference
 
-from isobrew.errors import ModelError
+from isobrew.errors import ModelError, require
 from isobrew.ir.types import Array
 
 from .file import TYPES, type_name
-from .schemas import operator_key, result_codes, schema_of
+from .schemas import has_signature, operator_key, result_codes, schema_of
 
 SEQUENCE, OPTIONAL = "sequence", "optional"
 MAX_SHAPE_DATA = 64  # elements of a constant that may decide a rank
@@ -57,6 +58,7 @@ class ValueTypes(dict[str, ValueType]):
 
     def __init__(self, constants: Mapping[str, Array]) -> None:
         self._constants = constants
+        self._stated: dict[str, tuple[int | None, ...]] = {}
         self._shaped: dict[str, onnx.TypeProto] = {}
         self._waiting: list[tuple[onnx.NodeProto, int]] = []  # for their shapes, which few models ever need
 
@@ -64,9 +66,9 @@ class ValueTypes(dict[str, ValueType]):
         """The schema checks the attributes, and the number and types of the inputs."""
         self._waiting.append((node, opset))
         given = {name: self[name] for name in node.input if name}
-        schema = schema_of(operator_key(node), opset)
-        taken = (kind for formal in (*schema.inputs, *schema.outputs) for kind in formal.types)
-        if not any(each.containers for each in given.values()) and all(kind.startswith("tensor") for kind in taken):
+        if any(each.containers for each in given.values()):
+            require(not has_signature(operator_key(node), opset), "it takes only tensors")
+        elif _takes_only_tensors(operator_key(node), opset):
             codes = result_codes(node, opset, {name: each.code for name, each in given.items()})
             return {name: ValueType(code) for name, code in codes.items()}
         try:
@@ -75,9 +77,8 @@ class ValueTypes(dict[str, ValueType]):
             raise ModelError(" ".join(str(error).split())) from None
         return {name: ValueType.of(stated) for name, stated in found.items()}
 
-    def state(self, name: str, extents: tuple[int | None, ...] | None) -> None:
-        if extents is not None and name in self and not self[name].containers:
-            self._shaped.setdefault(name, helper.make_tensor_type_proto(self[name].code, extents))
+    def state(self, name: str, extents: tuple[int | None, ...]) -> None:
+        self._stated[name] = extents
 
     def described(self, name: str) -> onnx.TypeProto:
         """With as much of its shape as the onnx package can tell."""
@@ -94,7 +95,16 @@ class ValueTypes(dict[str, ValueType]):
     def _described(self, name: str) -> onnx.TypeProto:
         if name in self._constants:
             return helper.make_tensor_type_proto(self[name].code, self._constants[name].shape)
-        return self._shaped[name] if name in self._shaped else self[name].proto()
+        if name in self._shaped:
+            return self._shaped[name]
+        found = self[name]
+        return found.proto() if found.containers else helper.make_tensor_type_proto(found.code, self._stated.get(name))
+
+
+@functools.cache
+def _takes_only_tensors(key: str, opset: int) -> bool:
+    schema = schema_of(key, opset)
+    return all(kind.startswith("tensor") for formal in (*schema.inputs, *schema.outputs) for kind in formal.types)
 
 
 def _inferred(
