@@ -189,7 +189,7 @@ def dropout(call: NodeCall) -> list[Tensor]:
 @operator("Shrink", "bias lambd", is_pointwise=True)
 def shrink(call: NodeCall) -> Tensor:
     (x,), bias, bound = call.tensors, call["bias"], call["lambd"]
-    x = x if x.dtype.kind == "f" else converted(x, FLOAT32 if x.dtype.itemsize < 4 else FLOAT64)
+    x = x if x.dtype.kind == "f" else converted(x, FLOAT64)
     return primitives.map(lambda x: select(x < -bound, x + bias, select(x > bound, x - bias, 0.0)), x)
 
 
