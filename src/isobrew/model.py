@@ -161,8 +161,9 @@ class Model:
         """An ONNX model's optional input may be left out, and an initializer that it lists as an input may be given."""
         net, rest = self._net, list(self._declared)[len(arrays) :]
         optional = [name for name in rest if isinstance(x := net.variables[name], Container) and x.is_optional]
-        if absent := [name for name in optional if name not in named]:
-            return self(*arrays, **named, **dict.fromkeys(absent))
+        absent: dict[str, Any] = {name: None for name in optional if name not in named}
+        if absent:
+            return self(*arrays, **named, **absent)
         if overridden := frozenset(net.overridable.keys() & named.keys()):
             with self._lock.own(), default_float_mode():
                 models = self._overriding
@@ -177,7 +178,7 @@ class Model:
         return Model(self._net.overriding(names), self._outputs, self._threads)
 
     def _call_with_copies(self, inputs: Mapping[str, Any], given: Mapping[str, ArrayLike]) -> dict[str, Any]:
-        variables, device, tensors = self._net.variables, self._net.device(), {}
+        variables, device, tensors = self._net.variables, self._net.device(), dict[str, Any]()
         for name, array in inputs.items():
             if isinstance(variable := variables[name], Container):
                 variable.value = array

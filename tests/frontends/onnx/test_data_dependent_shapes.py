@@ -121,6 +121,7 @@ def test_non_max_suppression(is_centred):
         y = NonMaxSuppression <center_point_box = {is_centred}> (boxes, scores, most, overlap, least)
     }}"""
     given = numbers(2, 90, 4), np.round(numbers(2, 3, 90), 1)  # with ties, and corners in any order
+    given[0][0, :9] = 0, 0, np.inf, np.inf
     limits = (99, 0.3, -9), (4, 0, 0.5), (0, 0.5, 0), (-1, 0.5, 0), (9, 1, 9)
     model = check(parsed(text), *((*given, most, np.float32(a), np.float32(b)) for most, a, b in limits))
     with pytest.raises(isobrew.InputError, match="iou_threshold is 2"):

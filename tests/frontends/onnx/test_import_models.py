@@ -194,16 +194,15 @@ def test_external_data_comes_from_the_models_folder_only(tmp_path):
 
 def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
     graph = """(float[2, 2] x) => (float[2] y) {
-        a = Sin(x)  b = Sin(a)  c = my.Own(b)  y = LRN <size = 2> (c)  half = Cast <to = 16> (x)
-        to = Cast <to = 7> (x)  z = Reshape(x, to)
+        a = TfIdfVectorizer(x)  b = TfIdfVectorizer(a)  c = my.Own(b)  half = Cast <to = 16> (x)
+        y = BatchNormalization <training_mode = 1> (c, x, x, x, x)
     }"""
     with pytest.raises(isobrew.ModelError) as caught:
         isobrew.load(write(tmp_path, graph))
     assert str(caught.value).splitlines()[1:] == [
-        '  LRN with size = 2: node "y"',
-        '  Reshape with its shape computed from data: node "z"',
+        '  BatchNormalization with training_mode = 1: node "y"',
         '  operator Own of the domain my: node "c"',
-        '  operator Sin: node "a" and 1 more',
+        '  operator TfIdfVectorizer: node "a" and 1 more',
         '  tensors of type bfloat16: node "half"',
     ]
 

@@ -88,5 +88,7 @@ def test_node_cases(cases, operator, tmp_path):
 
 
 def test_the_docs_list_every_operator():
-    page = (Path(__file__).parents[3] / "docs" / "operators.md").read_text()
+    page = "".join(
+        (Path(__file__).parents[3] / "docs" / name).read_text() for name in ("operators.md", "control-flow.md")
+    )
     assert not OPERATORS.keys() - set(re.findall(r"\w+", page))

@@ -83,7 +83,7 @@ class HostStep(OnnxStep):
 
     @default_float_mode()
     def call(self, keeps_all: bool) -> None:
-        call = HostNodeCall(self.node, [variable and _value(variable) for variable in self._operands], self._bodies)
+        call = HostNodeCall(self.node, [_value(each) if each else None for each in self._operands], self._bodies)
         with error_context(self.where), np.errstate(all="ignore"):
             # Of the operators that a device runs, only Identity takes a sequence or an optional.
             results = call.values if self.node.type == "Identity" else HOST_RULES[self.node.type](call)

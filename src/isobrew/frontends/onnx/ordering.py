@@ -8,8 +8,8 @@ from isobrew.errors import require
 
 
 def defined_names(graph: onnx.GraphProto) -> set[str]:
-    sources = *graph.input, *graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)
-    return {*(source.name for source in sources), *(name for node in graph.node for name in node.output)}
+    stored = (tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)))
+    return {*(value.name for value in graph.input), *stored, *(name for node in graph.node for name in node.output)}
 
 
 def names_read(node: onnx.NodeProto) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import sys
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import onnx
@@ -79,14 +80,13 @@ class Reader:
     def _graph(self, graph: onnx.GraphProto, scope: _Scope, arguments: Types | None) -> Body:
         body = scope.body
         widen_4_bits(graph, self._file)
-        for stored in *graph.initializer, *graph.sparse_initializer:
-            tensor = stored if isinstance(stored, onnx.TensorProto) else stored.values
+        dense = ((tensor, partial(read_tensor, tensor)) for tensor in graph.initializer)
+        for tensor, read in *dense, *((x.values, partial(read_sparse_tensor, x)) for x in graph.sparse_initializer):
             name, place = self._define(scope, tensor.name), f'initializer "{tensor.name}"'
             self._give_type(scope, name, ValueType(tensor.data_type), place)
             if name in self.types:
                 with error_context(place):
-                    is_dense = isinstance(stored, onnx.TensorProto)
-                    self.constants[name] = (read_tensor if is_dense else read_sparse_tensor)(stored, self._file)  # type: ignore[arg-type]
+                    self.constants[name] = read(self._file)
         inputs = [value for value in graph.input if value.name not in scope.names.maps[0]]
         if arguments is not None:
             require(len(inputs) == len(arguments), f"it takes {len(inputs)} inputs, but is given {len(arguments)}")

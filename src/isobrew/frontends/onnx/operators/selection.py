@@ -37,7 +37,7 @@ def unique(call: HostNodeCall) -> list[Array]:
     The two zeros are one value, and so are all NaNs, which sort last. The first to occur stands for them.
     """
     x, axis = _along_axis(call)
-    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    ranks: Array = np.unique(x, return_inverse=True)[1].reshape(x.shape)
     if x.ndim > 1:
         ranks = np.moveaxis(ranks, axis, 0).reshape(x.shape[axis], -1 if x.size else 0)
     _, firsts, inverse, counts = np.unique(ranks, True, True, True, axis=0 if x.ndim > 1 else None)
@@ -65,6 +65,8 @@ def non_max_suppression(call: HostNodeCall) -> list[Array]:
         corners = np.concatenate([first - second / 2, first + second / 2], axis=2)
     else:
         corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=2)
+    # A box of endless area would overlap another by NaN, which is above no threshold.
+    corners[~np.isfinite((corners[..., 2:] - corners[..., :2]).prod(axis=2))] = 0
     rows = []
     for image, label in np.argwhere(takes_part.any(axis=2)):
         candidates = np.flatnonzero(takes_part[image, label])
