@@ -186,7 +186,7 @@ def test_the_guess_does_not_depend_on_the_value_of_an_input(tmp_path):
     model = isobrew.load(path)
     for _ in range(2):
         assert model(np.ones((1, 3, 2, 2)), [1, 3, 4, 5])["y"].shape == (1, 3, 4, 5)
-        assert model.inputs == isobrew.load(path).inputs == {"x": (1, 3, 640, 640), "size": (4,)}
+        assert model.inputs == isobrew.load(path).inputs == {"x": (1, 3, 224, 224), "size": (4,)}
 
 
 def test_a_graph_with_only_its_batch_open_is_checked_as_it_loads(tmp_path):

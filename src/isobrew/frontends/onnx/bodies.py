@@ -87,7 +87,8 @@ def argument_types(kind: str, version: int, given: Types) -> Types:
         _expect(given[0], CONDITION, "its condition")
         return []
     if kind == "Loop":
-        count, condition, *states = [*given, *[None] * (2 - len(given))]
+        padded = [*given, *[None] * (2 - len(given))]
+        count, condition, *states = padded
         _expect(count, COUNT, "its trip count")
         _expect(condition, CONDITION, "its condition")
         return [COUNT, CONDITION, *states]
