@@ -9,16 +9,19 @@ from isobrew.ir.tensor import Node, Tensor, Value
 from isobrew.ir.types import Array
 
 from .aliasing import Aliasing
+from .destinations import destinations
 from .fusion import fuse, prune
 from .inlining import inline
 from .kernels import Region
 from .layout import Layouts, PanelWidth, offset_through, strides_through
+from .narrowing import narrow
 from .printing import PlanPrinter
 from .program import LateBuffer, Placed, Program
 from .rows import with_whole_reductions
 from .scans import ScanStart, hoisted, opened
 from .slicing import Cores
 from .stages import Arena, Stage, StageBuilder, touched
+from .thin_products import fold_thin_products
 
 
 @dataclass
@@ -51,6 +54,9 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
             printer.nodes("fusion", nodes)
         return nodes
 
+    if program.fuse:
+        nodes = narrow(prune(with_whole_reductions(nodes), wanted), wanted)
+        nodes = fold_thin_products(nodes, program.parameters) if cores else nodes
     nodes = opened(simplified(nodes, wanted), simplified)
     layouts = Layouts(nodes, program, panel_width)
     nodes = hoisted(prune(layouts.nodes, wanted))
@@ -65,6 +71,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     given |= {value: Region(value, 0, value.dtype) for value in aliasing.literals}
     late = {node.targets[0].value: node for node in nodes if isinstance(node, LateLiteral)}
     given |= {value: Region(LateBuffer(value), 0, value.dtype) for value in late}
+    given |= destinations(program, aliasing, given, constants)
     kept = {aliasing[tensor.value].root for tensor in program.outputs}
     kept |= constants & {aliasing[value].root for loop in main for value in touched(loop)}
     builder = StageBuilder(aliasing, given, kept, panel_width, printer)

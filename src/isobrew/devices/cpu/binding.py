@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from isobrew.devices.base import Resolve
 from isobrew.devices.late_binding import Evaluator, LateBinding, LateLaunch, is_late, varies
 from isobrew.devices.memory import Buffer
+from isobrew.devices.movable import MovableBuffer
 from isobrew.ir.extent import equal, greatest, hint, is_symbolic, least, unsampled
 from isobrew.ir.size_trace import Phase, Size, indices_of
 from isobrew.ir.types import Array
@@ -17,14 +18,16 @@ from isobrew.plan.kernels import Axes, Kernel, Region, in_pipelines, offset_tabl
 from isobrew.plan.scans import in_scan
 from isobrew.plan.stages import Arena
 
-from . import contraction, loop, scans, slices, threads
+from . import contraction, loop, scans, slices, threads, transposing
 from .isa import InstructionSet
 from .jit import address_of
+from .relocation import Address, LateRelocations, Relocations
 from .tile import RegisterTile, tile_source
 
 INTERRUPT_INTERVAL = 2**33  # a thread's products, or a few tenths of a second, between two checks for Ctrl-C
 ACCESS = 16  # products that take as long as a map's load or store
 RESIDENT = 2**17  # elements of weights that stay in a core's cache from one step of a scan to the next
+STEP_WEIGHT = 4  # a scan's maps are shared out sooner, since its threads are waiting for them already
 
 
 class CpuDispatch(NamedTuple):
@@ -48,7 +51,7 @@ def _work_before_updates(pipelines: Sequence[Sequence[Kernel]]) -> list[int]:
         for kernel in pipeline:
             spec = kernel.spec
             stored = [spec.scatter[0]] if spec.scatter else [access for access, _ in spec.stores]
-            if any(not isinstance(kernel.regions[access.region or 0].buffer, Arena) for access in stored):
+            if any(not isinstance(kernel.regions[a.region or 0].buffer, Arena | MovableBuffer) for a in stored):
                 return found
             each = kernel.steps if kernel.matmul else ACCESS * (kernel.steps * len(spec.loads) + len(stored))
             found[-1] += unsampled(kernel.outputs) * each
@@ -70,6 +73,7 @@ class _Binding:
 
     _segments: list["array[int]"]
     _threads: int
+    _relocate: Callable[[], None]
 
     def __init__(self, isa: InstructionSet, thread_count: int, resolve: Resolve) -> None:
         self._isa, self._resolve, self._thread_count = isa, resolve, thread_count
@@ -78,6 +82,7 @@ class _Binding:
 
     def __call__(self) -> None:
         for steps in self._segments:
+            self._relocate()
             threads.run(steps, self._isa, self._threads)
 
     def _address(self, region: Region, thread: int, offset: int = 0) -> int:
@@ -87,7 +92,8 @@ class _Binding:
         start = memory.address
         if region.buffer is Arena.SCRATCH:
             start += thread * memory.nbytes // self._thread_count
-        return start + region.dtype.itemsize * (region.start + offset)
+        start += region.dtype.itemsize * (region.start + offset)
+        return Address(start, memory) if isinstance(memory, MovableBuffer) else start
 
     def _table(self, axes: Axes) -> int:
         if axes not in self._tables:
@@ -97,16 +103,16 @@ class _Binding:
     def _tile(self, tile: RegisterTile) -> int:
         return _compiled(tile_source, tile, self._isa)
 
-    def _dispatch(self, kernel: Kernel, thread_count: int, thread: int = 0) -> CpuDispatch:
+    def _dispatch(self, kernel: Kernel, thread_count: int, thread: int = 0, repeats: bool = False) -> CpuDispatch:
         words = [self._address(region, thread) for region in kernel.regions]
         words += [*map(self._table, kernel.tables), *kernel.numbers]
         if not kernel.matmul:
-            specialization, parts = loop.schedule(kernel, self._isa, thread_count)
-            return CpuDispatch(
-                _compiled(loop.source, kernel.spec, specialization, self._isa), words + parts, math.prod(parts)
-            )
+            has_tail, parts = loop.schedule(kernel, self._isa, thread_count, STEP_WEIGHT if repeats else 1)
+            function = _compiled(transposing.source, kernel.spec, has_tail, transposing.loads_of(kernel), self._isa)
+            return CpuDispatch(function, words + parts, math.prod(parts))
         (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count)
-        words += [self._tile(tile) for tile in (plan.short, plan.tall)]
+        # A scan's weights are in a cache from the step before, so prefetches would only take the place of loads.
+        words += [self._tile(tile._replace(prefetches=1) if repeats else tile) for tile in (plan.short, plan.tall)]
         words += [self._address(left.region, thread, left.offset)]
         words += map(self._table, (left.groups, left.rows, left.depth))
         words += [self._address(right.region, thread, right.offset), self._table(right.groups), *plan.numbers]
@@ -124,7 +130,8 @@ class _Binding:
         count, weights = self._thread_count, 0
         for kernel in kernels:
             assert kernel.slices
-            (function, first, tasks), second = (self._dispatch(k, count) for k in (kernel, kernel.slices.second))
+            both = kernel, kernel.slices.second
+            (function, first, tasks), second = (self._dispatch(each, count, repeats=True) for each in both)
             strands.setdefault(kernel.slices.strand, []).append(scans.Entry(function, tasks, first, second.words))
             weights += hint(kernel.matmul.depth) * hint(kernel.extents[-1]) if kernel.matmul else 0
             steps = kernel.slices.number
@@ -138,19 +145,21 @@ class Bound(_Binding):
     def __init__(self, isa: InstructionSet, thread_count: int, kernels: Sequence[Kernel], resolve: Resolve) -> None:
         super().__init__(isa, thread_count, resolve)
         self._arguments, self._records = array("q"), []
+        self._relocate = relocations = Relocations(self._arguments)
         pipelines, steps = in_pipelines(kernels), []
         for pipeline in pipelines:
             is_sliced = pipeline[0].slices and not in_scan(pipeline[0])
             function, words, tasks = self._sliced(pipeline) if is_sliced else self._whole(pipeline)
             steps.append((function, 8 * len(self._arguments), tasks))
             self._records.append((len(self._arguments), len(pipeline)))
-            self._arguments.extend(words)
+            relocations.extend(words)
         first = self._arguments.buffer_info()[0]
         self._steps = array("q", [word for function, at, tasks in steps for word in (function, first + at, tasks)])
         self._threads = min(thread_count, max((tasks for *_, tasks in steps), default=1))
         self._segments = _segments(self._steps, _work_before_updates(pipelines), thread_count)
 
     def run(self) -> Sequence[int]:
+        self._relocate()
         return threads.run(self._steps, self._isa, self._threads)
 
     def shares(self) -> list[list[float]]:
@@ -190,8 +199,7 @@ class BoundLate(_Binding, LateLaunch):
         self._base_inputs = indices_of(list(self._bases.values()))
 
     def resize(self, sizes: Evaluator, buffers: Mapping[Hashable, Buffer]) -> None:
-        holds = sizes.evaluate(Phase.ADDRESSES, self._base_inputs, [buffers[key].address for key in self._bases])
-        assert holds
+        self._relocate = LateRelocations(sizes, self._base_inputs, [buffers.get(key, key) for key in self._bases])
         # A copy, since a helper thread that wakes late must find the steps that it was called for.
         steps, (tasks, work) = array("q", self._steps.tobytes()), self._totals.tolist()
         self._threads = min(self._thread_count, tasks)
@@ -199,7 +207,7 @@ class BoundLate(_Binding, LateLaunch):
 
     def _address(self, region: Region, thread: int, offset: int = 0) -> int:
         start = region.dtype.itemsize * unsampled(region.start + offset)
-        if not is_late(region.buffer):
+        if not (is_late(region.buffer) or isinstance(region.buffer, MovableBuffer)):
             return super()._address(region._replace(start=0), thread) + start
         if region.buffer not in self._bases:
             self._bases[region.buffer] = self._late.sizes.unknown(Phase.ADDRESSES)

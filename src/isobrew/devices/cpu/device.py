@@ -12,7 +12,7 @@ from isobrew.plan.kernels import Kernel
 from isobrew.plan.scans import in_scan
 from isobrew.plan.slicing import Cores
 
-from . import contraction, loop
+from . import contraction, loop, transposing
 from .binding import Bound, BoundLate
 from .isa import InstructionSet
 from .tile import tile_source
@@ -43,7 +43,8 @@ class CpuDevice(HostDevice, KernelDevice):
     def sources(self, kernel: Kernel) -> list[str]:
         thread_count = 1 if kernel.slices and not in_scan(kernel) else self.threads
         if not kernel.matmul:
-            return [loop.source(kernel.spec, loop.schedule(kernel, self.isa, thread_count)[0], self.isa)]
+            has_tail, _ = loop.schedule(kernel, self.isa, thread_count)
+            return [transposing.source(kernel.spec, has_tail, transposing.loads_of(kernel), self.isa)]
         plan = contraction.schedule(kernel, self.isa, thread_count)
         tiles = [tile_source(tile._replace(rows=hint(tile.rows)), self.isa) for tile in (plan.short, plan.tall)]
         return [contraction.source(kernel.spec, plan.specialization, self.isa), *tiles]

@@ -13,11 +13,11 @@ from isobrew.runtime.storage import ChangeCount
 from isobrew.runtime.variable import Variable
 
 from .bodies import Body, bodies_of
+from .checked_model import CheckedModel
 from .folding import Folded
 from .host_steps import BodyFunction, HostStep
 from .measurements import LatestMeasurements
 from .operator import OnnxNode
-from .reading import CheckedModel
 from .steps import Block, BranchStep, NodeStep, Shared
 
 Scope = ChainMap[str, Variable]
@@ -88,7 +88,7 @@ class Builder:
             with error_context(where):
                 array = self._folded.constants[name]
                 self._constants[name] = variable = Variable(array.shape, self._device.real, self._changes, array.dtype)
-                variable.storage.write(array)
+                variable.storage.take_over(array)
             if array.dtype == variable.storage.held:  # so that weights are held once
                 self._folded.constants[name] = variable.storage.peek(variable.shape)
         return self._constants[name]
