@@ -62,7 +62,7 @@ class RegionAlignment(NamedTuple):
             skips = (rows.end - rows.first < rows.samples) | (columns.end - columns.first < columns.samples)
             result = select(skips, maximum(so_far, 0.0), so_far)
         else:
-            added = functools.reduce(lambda total, term: fma(*term, total), terms, so_far)
+            added = functools.reduce(lambda total, term: fma(term[0], term[1], total), terms, so_far)
             so_far = select(in_height & in_width, added, so_far)
             result = so_far / (rows.samples * columns.samples)
         ends_row = across.equals(last_column)
