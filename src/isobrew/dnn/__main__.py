@@ -1,5 +1,5 @@
-import sys
+from isobrew.scripts import run_script
 
-from .script import main
+from .patching import install
 
-main(sys.argv[1:])
+run_script("isobrew.dnn", install, "cv2.dnn reads Caffe's files with isobrew")

@@ -13,13 +13,13 @@ from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Layer
 from isobrew.ir.types import Array
 
-Extents: TypeAlias = tuple[int | None, ...]  # None where the batch or the data decide
+Extents: TypeAlias = tuple[int | None, ...]  # None where a dynamic axis or the data decide
 OPSET = 17
 BOOL, FLOAT, INT64 = onnx.TensorProto.BOOL, onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 
 
-class NeedsFixedBatch(ModelError):
-    """The net can be exported for the batch size that it declares, and no other."""
+class NeedsFixedAxis(ModelError):
+    """The net can be exported only if some axis keeps the extent that it declares."""
 
 
 class PendingNode(NamedTuple):
@@ -63,7 +63,7 @@ class GraphBuilder:
 
     def reshape(self, x: Operand, shape: Extents) -> Edge:
         if shape.count(None) > 1:
-            raise NeedsFixedBatch("more than one of its axes varies")
+            raise NeedsFixedAxis("more than one of its axes varies")
         return self("Reshape", x, [-1 if extent is None else extent for extent in shape])
 
     def affine(self, x: Edge, scale: float, shift: float = 0) -> Edge:
@@ -120,7 +120,7 @@ class ExportedLayer(NamedTuple):
 def fixed(extents: Iterable[int | None]) -> list[int]:
     known = list(extents)
     if None in known:
-        raise NeedsFixedBatch("it works along an axis that varies")
+        raise NeedsFixedAxis("its ONNX form needs the extent of an axis that varies")
     return [extent for extent in known if extent is not None]
 
 

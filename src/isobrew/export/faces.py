@@ -10,6 +10,7 @@ from isobrew.frontends.caffe.layers.forks.faces.normalize import EPSILON, Normal
 from isobrew.ir.types import Array
 
 from .builder import Edge, ExportedLayer, GraphBuilder, Operand, exports
+from .sizes import reshaped, sizes
 
 
 def _unit_vectors(weights: Array, axis: int) -> Array:
@@ -47,11 +48,11 @@ def normalize_channels(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
 
 @exports(ChannelScale)
 def channel_scale(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
-    settings, shape = use.spec.channel_scale_param, use.shapes[0]
+    settings, shape = use.spec.channel_scale_param, sizes(g, use.x, use.shapes[0])
     if not settings.do_forward:
         return [use.x, *_single_zero(g, use)]
     if not settings.global_scale:
-        return [g("Mul", use.x, g.reshape(use.bottoms[1], (shape[0], 1, *shape[2:])))]
+        return [g("Mul", use.x, reshaped(g, use.bottoms[1], shape[0], 1, *shape[2:]))]
     require(not use.layer.is_training, "in TRAIN it moves its global scale")
     scale = g.edge(use.params[0])
     return [g("Mul", use.x, scale), scale][: len(use.top_shapes)]

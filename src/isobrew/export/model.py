@@ -1,19 +1,16 @@
 """A loaded Caffe model as an ONNX model of standard operators."""
 
+import itertools
 import warnings
 from collections.abc import Sequence
 
 import onnx
 from onnx import helper
 
-from isobrew.errors import Error, ModelError, ModelWarning, error_context
+from isobrew.errors import Error, ModelError, ModelWarning, error_context, require
 from isobrew.files import StrPath, atomic_write
-from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.layers.forks.faster_rcnn.proposal import Proposal
-from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.step import LayerStep
-from isobrew.ir.tensor import Shape
 from isobrew.version import __version__
 
 # Importing them fills EXPORTERS.
@@ -26,40 +23,54 @@ from . import (  # noqa: F401
     ocr,
     opencv,
     plugins,
+    pooling,
     recurrent,
     regions,
+    resizing,
     shapes,
     yolo,
 )
-from .builder import FLOAT, Edge, ExportedLayer, Extents, GraphBuilder, NeedsFixedBatch, exporter_of, unique
+from .axes import BATCH, HEIGHT, WIDTH, Axes, find_axes, images_among
+from .builder import FLOAT, Edge, ExportedLayer, GraphBuilder, NeedsFixedAxis, exporter_of, unique
 from .builder import OPSET as OPSET
 
 IR_VERSION = 8
-BATCH = "batch"
 
 
-def export(net: Net, outputs: Sequence[str]) -> onnx.ModelProto:
-    """The layers that lead to those blobs. The first axis of the inputs is left open if the net allows."""
-    steps, inputs = _steps_for(net, outputs), {name: net.blobs[name].shape for name in net.inputs}
+def export(net: Net, outputs: Sequence[str], dynamic_size: bool = False) -> onnx.ModelProto:
+    """The layers that lead to those blobs. The inputs' first axis is dynamic if the net allows.
+
+    With `dynamic_size`, so are the height and the width, and it is an error if the net allows neither.
+    """
+    steps = _steps_for(net, outputs)
     _refuse_unknown(steps)
-    try:
-        return _export(net, outputs, steps, _extents(net, steps, inputs, growth=2))
-    except NeedsFixedBatch as error:
-        exported = _export(net, outputs, steps, _extents(net, steps, inputs, growth=1))
-        warnings.warn(f"the batch size is fixed, because of {error}", ModelWarning, stacklevel=2)
+    has_images = images_among({name: net.blobs[name].shape for name in net.inputs})
+    require(has_images or not dynamic_size, f"{net.path}: no input has the 4 axes of images")
+    sides: list[tuple[str, ...]] = [(HEIGHT, WIDTH), (WIDTH,), (HEIGHT,)] if dynamic_size else [()]
+    refusals: dict[tuple[str, ...], NeedsFixedAxis] = {}
+    for chosen, batch in itertools.product(sides, [(BATCH,), ()]):
+        try:
+            exported = _export(net, outputs, steps, find_axes(net, steps, batch + chosen))
+        except NeedsFixedAxis as error:
+            refusals[batch + chosen] = error
+            continue
+        if not batch:
+            warnings.warn(f"the batch size is fixed, because of {refusals[BATCH, *chosen]}", ModelWarning, stacklevel=2)
+        for name in set(sides[0]) - set(chosen):
+            warnings.warn(f"the {name} is fixed, because of {refusals[sides[0]]}", ModelWarning, stacklevel=2)
         return exported
+    cause = refusals[sides[0]]
+    raise ModelError(f"the height and width cannot be dynamic, because of {cause}") if dynamic_size else cause
 
 
-def _export(
-    net: Net, wanted: Sequence[str], steps: Sequence[LayerStep], extents: dict[Blob, Extents]
-) -> onnx.ModelProto:
+def _export(net: Net, wanted: Sequence[str], steps: Sequence[LayerStep], axes: Axes) -> onnx.ModelProto:
     graph = GraphBuilder()
     read = {*wanted, *(name for step in steps for name in step.layer.spec.bottom)}
     inputs = {name: Edge(name) for name in net.inputs if name in read}
     held = {net.blobs[name]: edge for name, edge in inputs.items()}
     for step in (step for step in steps if not step.is_input):
         graph.scope, params = step.layer.name, [blob.storage.peek(blob.shape) for blob in step.layer.blobs]
-        shapes_in, shapes_out = ([extents[blob] for blob in blobs] for blobs in (step.bottoms, step.tops))
+        shapes_in, shapes_out = ([axes.extents[blob] for blob in blobs] for blobs in (step.bottoms, step.tops))
         use = ExportedLayer(step.layer, [held[blob] for blob in step.bottoms], shapes_in, shapes_out, params)
         with error_context(step.where):
             exporter = exporter_of(type(step.layer))
@@ -84,13 +95,9 @@ def _export(
         producer_version=__version__,
     )
     graph.write(exported.graph, names, outputs.values())
-    batch = next((net.blobs[name].shape[:1] for name in net.inputs), ())
     for listed, edges in (exported.graph.input, inputs), (exported.graph.output, outputs):
         for name, edge in edges.items():
-            blob = net.blobs[name]
-            is_batch = blob.shape[:1] == batch and extents[blob][:1] == (None,)
-            shape = [BATCH, *extents[blob][1:]] if is_batch else extents[blob]
-            listed.append(helper.make_tensor_value_info(names[edge], FLOAT, shape))
+            listed.append(helper.make_tensor_value_info(names[edge], FLOAT, axes.stated[net.blobs[name]]))
     return exported
 
 
@@ -125,29 +132,3 @@ def _refuse_unknown(steps: Sequence[LayerStep]) -> None:
     bottoms = unknown[0].layer.spec.bottom
     advice = f'To stop before it, name the outputs with --blob, such as "{bottoms[0]}".' if bottoms else None
     raise ModelError("\n".join([*lines, advice or "Export the net's deploy version."]))
-
-
-def _extents(net: Net, steps: Sequence[LayerStep], inputs: dict[str, Shape], growth: int) -> dict[Blob, Extents]:
-    """Each blob's shape, without the extents that change with the data or when the batch grows by that factor."""
-    batch = next(iter(inputs.values()), ())[:1]
-
-    def shapes_at(factor: int, rows: int) -> dict[Blob, Shape]:
-        for name, shape in inputs.items():
-            is_batched = shape and shape[:1] == batch
-            net.blobs[name].reshape(*((factor * shape[0], *shape[1:]) if is_batched else shape))
-        for step in (step for step in steps if not step.is_input):
-            net.reshape([step])
-            if step.layer.type == "DetectionOutput":
-                step.tops[0].reshape(1, 1, rows, ROW)
-            elif isinstance(step.layer, Proposal):
-                step.layer.shape_tops(step.tops, rows)
-        return {blob: blob.shape for step in steps for blob in step.tops}
-
-    try:
-        other = shapes_at(growth, rows=2)
-    except Error as error:
-        raise NeedsFixedBatch(str(error)) from None
-    return {
-        blob: tuple(n if n == m else None for n, m in zip(shape, other[blob], strict=True))
-        for blob, shape in shapes_at(1, rows=1).items()
-    }

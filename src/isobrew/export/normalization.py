@@ -103,7 +103,8 @@ def lrn(g: GraphBuilder, use: ExportedLayer) -> Edge:
 @exports(MVN)
 def mvn(g: GraphBuilder, use: ExportedLayer) -> Edge:
     settings, (shape,) = use.spec.mvn_param, use.top_shapes
-    x, axes = g.reshape(use.x, shape), list(range(1 if settings.across_channels else 2, len(shape)))
+    x = use.x if shape == use.shapes[0] else g.reshape(use.x, shape)
+    axes = list(range(1 if settings.across_channels else 2, len(shape)))
 
     def mean(y: Edge) -> Edge:
         return g("ReduceMean", y, axes=axes) if axes else y

@@ -10,35 +10,39 @@ from isobrew.frontends.caffe.layers.forks.yolo.detection_output import HeadSetti
 from isobrew.frontends.caffe.layers.forks.yolo.upsample import ConvertedUpsample
 
 from .builder import FLOAT, Edge, ExportedLayer, Extents, GraphBuilder, exports, fixed
-from .opencv import resize
-from .shapes import repeated
+from .resizing import is_dynamic, resize, resized_size
+from .shapes import bilinear, repeated
+from .sizes import cells, floats, reshaped, sizes
 
 
 @exports(ConvertedUpsample)
 def upsample(g: GraphBuilder, use: ExportedLayer) -> Edge | Sequence[Edge]:
     if use.layer.copies:
         return repeated(g, g.affine(use.x, use.layer.gain), use.layer.copies)
-    return resize(g, use)
+    if use.layer.is_nearest or not is_dynamic(use):
+        return resize(g, use)
+    return bilinear(g, use.x, resized_size(g, use, use.layer.factors), "align_corners")
 
 
 def _decode(g: GraphBuilder, layer: YoloOutput, x: Edge, shape: Extents, head: HeadSettings) -> tuple[Edge, Edge]:
     """Each slot's corners and its confidence in each class, in shape (images, slots, ...)."""
-    (channels, height, width), count, first = fixed(shape[1:]), len(head.anchors), layer.objectness_plane
-    slots = g("Reshape", g("Transpose", x, perm=[0, 2, 3, 1]), [0, height * width * count, channels // count])
+    (channels,), count, first = fixed(shape[1:2]), len(head.anchors), layer.objectness_plane
+    height, width = sizes(g, x, shape)[2:]
+    slots = reshaped(g, g("Transpose", x, perm=[0, 2, 3, 1]), 0, -1, count, channels // count)
 
     def planes(start: int, stop: int, step: int = 1) -> Edge:
-        return g("Slice", slots, [start], [stop], [2], [step])
+        return g("Slice", slots, [start], [stop], [3], [step])
 
-    grid, step = np.array([width, height], np.float32), 1 + layer.deviations
-    cells = np.indices((height, width, count), np.float32)[1::-1].reshape(2, -1).T.copy()
-    anchors = np.tile(np.array(head.anchors, np.float32) / (grid * head.cell_size), (height * width, 1))
-    centres = g("Div", g("Add", g("Sigmoid", planes(0, 2 * step, step)), cells), grid)
-    reach = g("Mul", g("Exp", planes(2 * step, first, step)), anchors / 2)
+    grid, step = floats(g, width, height), 1 + layer.deviations
+    halves = g("Div", np.array(head.anchors, np.float32) / 2, g("Mul", grid, head.cell_size))
+    centres = g("Div", g("Add", g("Sigmoid", planes(0, 2 * step, step)), cells(g, height, width)), grid)
+    reach = g("Mul", g("Exp", planes(2 * step, first, step)), halves)
     objectness, classes = g("Sigmoid", planes(first, first + 1)), planes(first + 1, channels // count)
     if layer.deviations:
-        objectness = g("Mul", objectness, g("Sub", 1, g("ReduceMean", g("Sigmoid", planes(1, first, 2)), axes=[2])))
-    scores = g("Softmax", classes, axis=2) if layer.has_softmax else g("Sigmoid", classes)
-    return g("Concat", g("Sub", centres, reach), g("Add", centres, reach), axis=2), g("Mul", scores, objectness)
+        objectness = g("Mul", objectness, g("Sub", 1, g("ReduceMean", g("Sigmoid", planes(1, first, 2)), axes=[3])))
+    scores = g("Softmax", classes, axis=3) if layer.has_softmax else g("Sigmoid", classes)
+    corners = g("Concat", g("Sub", centres, reach), g("Add", centres, reach), axis=3)
+    return reshaped(g, corners, 0, -1, 4), reshaped(g, g("Mul", scores, objectness), 0, height * width * count, -1)
 
 
 @exports(YoloOutput)
