@@ -17,6 +17,7 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import save_weights
 from isobrew.model import is_onnx
+from isobrew.stand_in import real_onnxruntime
 from isobrew.temporaries import temporary_folder
 
 from .excerpt import caffe_excerpt, distinct_names, onnx_excerpt
@@ -75,8 +76,7 @@ class OnnxRuntime(Runtime):
     def __init__(self, flow: Flow, inputs: Inputs, provider: str) -> None:
         if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
             raise Error(needs("a comparison with ONNX Runtime", "onnx"))
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
+        onnxruntime = real_onnxruntime()
 
         def short(name: str) -> str:
             return name.lower().removesuffix("executionprovider")
@@ -92,7 +92,6 @@ class OnnxRuntime(Runtime):
         return self.run_fused(self._flow.values)
 
     def run_fused(self, wanted: Sequence[Activation]) -> Arrays:
-        import onnxruntime
         from onnx.helper import tensor_dtype_to_np_dtype
 
         if not (wanted := [value for value in wanted if value in self._offered]):
@@ -100,6 +99,7 @@ class OnnxRuntime(Runtime):
         model, names = _with_outputs(self._flow, self._inputs, wanted), distinct_names(self._flow)
         arrays = {names[value]: self._inputs[value.blob] for value in self._flow.inputs}
         types = {each.name: tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type) for each in model.graph.input}
+        onnxruntime = real_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         with _failing_as(self.name):
