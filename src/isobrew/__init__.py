@@ -1,7 +1,7 @@
 """Caffe, installable with pip, giving the same bits on every machine.
 
-The names below, `isobrew.dnn`, `isobrew.extend`, the `caffe` package and the commands are the public interface. Other
-submodules are not.
+The names below, `isobrew.dnn`, `isobrew.ort`, `isobrew.backend`, `isobrew.extend`, the `caffe` package and the commands
+are the public interface. Other submodules are not.
 """
 
 import importlib
@@ -15,7 +15,7 @@ __all__ = ["DeviceError", "Error", "InputError", "Model", "ModelError", "ModelWa
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`isobrew.dnn` needs no import of its own, as `cv2.dnn` needs none."""
-    if name != "dnn":
+    """The doors need no import of their own, as `cv2.dnn` needs none."""
+    if name not in ("dnn", "ort"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.dnn")
