@@ -80,6 +80,7 @@ class KernelSpec(NamedTuple):
     number_count: int
     region_types: tuple[DType, ...]
     table_count: int
+    merges: tuple[Scalar, ...] = ()  # one for each state, if those are reductions along the last extent as in `Rows`
 
 
 class Factor(NamedTuple):
@@ -98,6 +99,10 @@ class Matmul(NamedTuple):
     depth: int
     width: int
 
+    @property
+    def is_integer(self) -> bool:
+        return self.right.region.dtype.kind == "i"
+
 
 class Slices(NamedTuple):
     """Marks a kernel as slice 0 of `number`. The arguments of slice i are first + i * (second - first)."""
@@ -105,6 +110,7 @@ class Slices(NamedTuple):
     number: int
     second: "Kernel"
     follows: bool  # whether it continues the pipeline of the kernel before it
+    strand: int | None = None  # if the slices are a scan's steps, which run in order. Strands are independent.
 
 
 class Kernel(NamedTuple):
@@ -113,7 +119,7 @@ class Kernel(NamedTuple):
     regions: tuple[Region, ...]
     tables: tuple[Axes, ...]
     matmul: Matmul | None
-    slices: Slices | None = None  # only for a device that has `Cores`
+    slices: Slices | None = None  # but for a scan's, only for a device that has `Cores`
 
     def value(self, number: Number) -> int:
         return number if isinstance(number, int) else self.numbers[number.position]
