@@ -42,11 +42,17 @@ def test_it_says_what_it_supports():
     assert backend.is_compatible(model("Neg(x)")) and not backend.is_compatible(model("other.Frobnicate(x)"))
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_the_onnx_packages_runner_drives_it():
+def test_the_onnx_packages_runner_drives_it(monkeypatch):
+    """With two cases of our own, of which one expects a wrong value, since collecting the package's takes long."""
     from onnx.backend.test import BackendTest
+    from onnx.backend.test.case.test_case import TestCase
 
-    cases = BackendTest(backend, __name__).test_cases["OnnxBackendNodeModelTest"]
-    names = "test_add_cpu", "test_gemm_all_attributes_cpu", "test_sequence_insert_at_back_cpu"
-    result = unittest.TestSuite(map(cases, names)).run(unittest.TestResult())
-    assert (result.testsRun, result.errors, result.failures, result.skipped) == (3, [], [], [])
+    cases = [
+        TestCase(f"test_{name}", name, None, None, model("Neg(x)"), [([X], [y])], "node", 0, 0)
+        for name, y in [("right", -X), ("wrong", X)]
+    ]
+    monkeypatch.setattr("onnx.backend.test.runner.load_model_tests", lambda kind: cases * (kind == "node"))
+    made = BackendTest(backend, __name__).test_cases["OnnxBackendNodeModelTest"]
+    result = unittest.TestSuite(map(made, ["test_right_cpu", "test_wrong_cpu"])).run(unittest.TestResult())
+    assert (result.testsRun, result.errors, result.skipped) == (2, [], [])
+    assert [test.id().rpartition(".")[2] for test, _ in result.failures] == ["test_wrong_cpu"]

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 PLACES = "*.md", "docs/*.md", "examples/*/*.md", "benchmarks/*.md"
 PAGES = sorted(path.relative_to(ROOT).as_posix() for place in PLACES for path in ROOT.glob(place))
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+DOWNLOADING = "examples/(embeddings|generate)/"  # .ci/examples runs these
 # The package's programs need not be on the PATH.
 PROGRAMS = {"python": [sys.executable]} | dict.fromkeys(["isobrew", "caffe"], (sys.executable, "-m", "isobrew"))
 
@@ -41,8 +42,9 @@ def scripts(page):
 
 
 def commands(page):
-    """The shell examples on files that the repository holds, without any installing that they start with."""
-    return [re.sub(r".*pip install [^&\n]*(&&)?", "", code) for code in blocks(page, "sh") if "examples/" in code]
+    """The shell examples on files that the repository holds, less any installing and downloading."""
+    local = (re.sub(rf".*{DOWNLOADING}.*", "", code) for code in blocks(page, "sh"))
+    return [re.sub(r".*pip install [^&\n]*(&&)?", "", code) for code in local if "examples/" in code]
 
 
 def output_of(command, folder):
@@ -78,6 +80,13 @@ def test_examples_run(page, tmp_path):
 def test_the_built_in_layer_is_quoted_as_it_stands():
     (code,) = filter(is_quoted_from_the_source, blocks("docs/layers.md", "python"))
     assert code in text("src/isobrew/frontends/caffe/layers/core/activations.py")
+
+
+def test_the_names_of_the_other_doors_are_documented():
+    pytest.importorskip("onnx")
+    from isobrew import backend
+
+    assert not [name for name in (*isobrew.ort.__all__, *backend.__all__) if f"`{name}" not in text("docs/ort.md")]
 
 
 def test_every_public_name_and_setting_is_documented():

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 
 import isobrew
 
-NAME, REVISION, LAYERS, TOKENS = "distilbert/distilgpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa", 6, 20
+NAME, REVISION, LAYERS, TOKENS = "distilbert/distilgpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa", 6, 12
 
 prompt = " ".join(sys.argv[1:]) or "The best thing about a rainy day is"
 tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json", revision=REVISION))

@@ -18,4 +18,4 @@ def __getattr__(name: str) -> ModuleType:
     """The doors need no import of their own, as `cv2.dnn` needs none."""
     if name not in ("dnn", "ort"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f"{__name__}.dnn")
+    return importlib.import_module(f"{__name__}.{name}")

@@ -67,10 +67,10 @@ def test_it_needs_no_onnxruntime_and_is_never_taken_for_it(tmp_path):
     layer = 'layer { name: "it" type: "ReLU" bottom: "x" top: "y" }'
     (tmp_path / "net.prototxt").write_text(f'input: "x" input_shape {{ dim: 2 }} {layer}')
     done, reason = python(tmp_path, "-c", WITHOUT), "isobrew.ort stands in for ONNX Runtime in this process"
-    assert f"{reason}, so the results were not compared\nstatus 0\nstatus 1" in done.stdout
+    assert f"{reason}, so the results were not compared\nstatus 0\nstatus 2" in done.stdout
     assert reason in done.stderr
 
 
 def test_an_imported_onnxruntime_is_taken_over_and_what_escapes_is_named(tmp_path):
     pytest.importorskip("onnxruntime")
-    assert "__main__ imported InferenceSession before install()" in python(tmp_path, "-c", LATE).stderr
+    assert "Warning: __main__ imported InferenceSession before install()" in python(tmp_path, "-c", LATE).stderr

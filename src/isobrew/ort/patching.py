@@ -49,16 +49,17 @@ def _add_module(name: str, members: dict[str, Any], folders: list[str]) -> Modul
 
 def _take_over(real: ModuleType, members: dict[str, Any]) -> None:
     """For code that has imported ONNX Runtime already."""
-    holders = [
-        name
+    holders = {
+        module.__name__
         for name, module in list(sys.modules.items())
         if name.partition(".")[0] != NAME
         and type(module) is ModuleType
         and any(value is real.InferenceSession for value in list(vars(module).values()))
-    ]
+    }
     vars(real).update(members)
     if holders:
-        message = f"{', '.join(holders)} imported InferenceSession before install(), and keeps ONNX Runtime's"
+        names = ", ".join(sorted(holders))
+        message = f"{names} imported InferenceSession before install(), and keeps ONNX Runtime's"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
