@@ -15,12 +15,13 @@ from isobrew.ir.arithmetic import DEFAULT, Arithmetic
 from isobrew.ir.extent import larger
 from isobrew.ir.reduction import choose_blocks, sums, total
 from isobrew.ir.scalar import Scalar, flush, fma
-from isobrew.ir.tensor import BROADCAST, AxisStep, Shape, Tensor
+from isobrew.ir.tensor import BROADCAST, AxisStep, Shape, Tensor, row_major_strides
 from isobrew.ir.types import FLOAT32
 
 from . import winograd
 from .sliding import Sliding, fold_taps, patches
 
+FEW_COLUMNS = 16  # a product with fewer leaves a vector part empty, so phases then become columns
 MAX_TAPS_TOGETHER = 25  # sums that one pass keeps in registers
 
 
@@ -53,6 +54,12 @@ def _correlate(x: Tensor, filters: Tensor, sliding: Sliding, size: Shape) -> Ten
         axis_steps = [BROADCAST, (0, 1), *still_pixels, *_axes(3 + rank, len(phases)), *_axes(3, rank)]
         taps = without_subnormals(filters, inner=0).view(shape, axis_steps)
         return fold_taps(lambda chain, a, w: [fma(a, w, chain)], [0.0], pixels, taps, axes=rank, dtype=x.dtype)[0]
+    if (count := math.prod(phases)) > 1 and count * width <= FEW_COLUMNS:  # as in a deconvolution to a mask
+        columns = filters.transpose(0, 1, *range(3 + rank, filters.ndim), *range(2, 3 + rank))
+        y = _correlate(
+            x, primitives.reshape(columns, (groups, width * count, channels, *sliding.kernel)), sliding, size
+        )
+        return y.view(result_shape, [(0, 1), (1, count), *_axes(2, rank), *((1, n) for n in row_major_strides(phases))])
     shape = (*phases, groups, batch, *size, width, *sliding.kernel, channels)
     left = _padded_patches(x, sliding, size).view(
         shape, [*still_phases, (1, channels), (0, 1), *_axes(2, rank), BROADCAST, *_axes(2 + rank, rank), (1, 1)]
