@@ -50,7 +50,7 @@ def resized_size(g: GraphBuilder, use: ExportedLayer, factors: Sequence[float]) 
 
 
 @exports(Resize)
-def opencv_resize(g: GraphBuilder, use: ExportedLayer) -> Edge:
+def opencv_resize(g: GraphBuilder, use: ExportedLayer) -> Edge | Sequence[Edge]:
     """At a dynamic size, only where no rule for the border of two pixels matters."""
     settings, zoom = use.layer.settings, use.layer.zoom
     if is_dynamic(use) and not use.layer.is_nearest:

@@ -54,7 +54,7 @@ def at_address(address: int, shape: Sequence[int], element_type: Any, device_typ
     if not address:
         raise InvalidArgument(f"an array of shape {shape} needs a buffer_ptr")
     if device_type.lower() == "cpu":
-        return np.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype).reshape(shape)
+        return np.frombuffer(memoryview((ctypes.c_char * nbytes).from_address(address)), dtype).reshape(shape)
     cupy = _cupy(device_type, device_id)
     memory = cupy.cuda.UnownedMemory(address, nbytes, None, device_id)
     return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
