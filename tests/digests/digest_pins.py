@@ -35,9 +35,9 @@ def stored(kind):
     return [line.split() for line in (FOLDER / f"{kind}.txt").read_text("utf-8").splitlines()]
 
 
-def pinned_forks():
-    """The cases in `pins/fork_FAMILY.txt`, which `test_FAMILY_digests.py` checks."""
-    return [name for path in FOLDER.glob("fork_*.txt") for name, *_ in stored(path.stem)]
+def pinned_families(prefix):
+    """The cases in each `pins/PREFIX_FAMILY.txt`, which that family's own test file checks."""
+    return [name for path in FOLDER.glob(f"{prefix}_*.txt") for name, *_ in stored(path.stem)]
 
 
 def check_pin(kind, name, digests):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from digest_inputs import ROUNDS, drawn, signed
 from digest_layer_cases import CASES, OPENCV_CASES
-from digest_pins import Digests, check_complete, check_names, check_pin, pinned_forks, stored
+from digest_pins import Digests, check_complete, check_names, check_pin, pinned_families, stored
 
 import caffe
 
@@ -77,7 +77,7 @@ def test_layer_as_opencv_has_it(case, device, tmp_path):
 
 def test_every_layer_type_has_a_pin():
     names = [case.name for case in CASES + OPENCV_CASES]
-    elsewhere = [*(name for name, *_ in stored("sources")), *pinned_forks(), *EXEMPT]
+    elsewhere = [*(name for name, *_ in stored("sources")), *pinned_families("fork"), *EXEMPT]
     check_complete(digest_registries.layer_types(), [*names, *elsewhere])
     check_names("layers", names)
 

@@ -4,7 +4,7 @@ import digest_registries
 import numpy as np
 import pytest
 from digest_inputs import ROUNDS, drawn
-from digest_pins import Digests, check_complete, check_names, check_pin
+from digest_pins import Digests, check_complete, check_names, check_pin, pinned_families
 
 import isobrew
 
@@ -50,5 +50,5 @@ def test_operator(case, device, tmp_path):
 
 def test_every_operator_has_a_pin():
     names = [case.name for case in CASES]
-    check_complete(digest_registries.onnx_operators(), names)
+    check_complete(digest_registries.onnx_operators(), [*names, *pinned_families("onnx")])
     check_names("onnx", names)

@@ -89,6 +89,7 @@ def test_node_cases(cases, operator, tmp_path):
 
 def test_the_docs_list_every_operator():
     page = "".join(
-        (Path(__file__).parents[3] / "docs" / name).read_text() for name in ("operators.md", "control-flow.md")
+        (Path(__file__).parents[3] / "docs" / name).read_text("utf-8")
+        for name in ("operators.md", "control-flow.md", "quantized.md")
     )
-    assert not OPERATORS.keys() - set(re.findall(r"\w+", page))
+    assert not {name.rpartition(".")[2] for key in OPERATORS for name in key.split("+")} - set(re.findall(r"\w+", page))
