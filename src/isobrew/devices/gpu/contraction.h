@@ -6,6 +6,7 @@
 //   SPLIT       each block computes one chain and leaves it in `partial`, for a second kernel to add
 //   TOTALS      where the sum of the finished chains waits: nowhere (one chain), in registers or in local memory
 #define THREADS (BM * BN / (TM * TN))
+#define RUN (TM < 4 ? TM : 4)  // a thread's rows that lie side by side
 #define WARPS_ACROSS (BN / (8 * TN))
 #if BN % (8 * TN) || BM % (4 * TM)
 #error "a tile must be made of whole warps"
@@ -17,7 +18,7 @@
 #if ALONG == ALONG_DEPTH
 #define LEFT_ROW(i) (t / (BK / 4) + (i) * (THREADS / (BK / 4)))
 #define LEFT_STEP(i) (t % (BK / 4) * 4)
-#define SWIZZLE(step) ((step) / 8 * (128 / BK))  // spreads the transposing stores over all the banks
+#define SWIZZLE(step) ((step) / 8 * (128 / BK) / RUN * RUN)  // spreads the transposing stores over all the banks
 #else
 #define ROW_PIECES (ALONG == ALONG_ROWS ? BM / 4 : BM)
 #define LEFT_ROW(i) ((t + (i) * THREADS) % ROW_PIECES * (BM / ROW_PIECES))
@@ -57,16 +58,24 @@
     if (HAS_RIGHT(i)) *(IN_SHARED float4*)&rights[side][RIGHT_STEP(i)][RIGHT_COLUMN] = next_right[i];
 
 KERNEL(THREADS, RESIDENT) run($parameters) {
-  $pointers
+  $arguments
   SHARED float lefts[2][BK][BM + 4] __attribute__((aligned(16)));
   SHARED float rights[2][BK][BN] __attribute__((aligned(16)));
   const int t = THREAD, across = (columns + BN - 1) / BN, down = (rows + BM - 1) / BM;
   const int first_column = BLOCK % across * BN, first_row = BLOCK / across % down * BM, slice = BLOCK / across / down;
   const int group = SPLIT ? slice % groups : slice, start = SPLIT ? slice / groups * CHAIN : 0;
   const int stop = SPLIT ? min(start + CHAIN, depth) : depth;
-  // A warp's threads stand 4 down and 8 across, so that its reads of shared memory are broadcasts.
-  const int my_row = t / 32 / WARPS_ACROSS * (4 * TM) + t % 32 / 8 * 4;
-  const int my_column = t / 32 % WARPS_ACROSS * (8 * TN) + t % 8 * 4;
+  // A warp's threads stand 4 down and 8 across, in a zigzag: shared memory is read faster where near threads share.
+  const int my_row = t / 32 / WARPS_ACROSS * (4 * TM) + (t % 32 / 16 * 2 + t % 2) * RUN;
+  const int my_column = t / 32 % WARPS_ACROSS * (8 * TN) + t / 2 % 8 * 4;
+
+#if defined(PREFETCH) && PREFETCHES
+  // The first weights can be on their way to the cache while the kernel before this one ends.
+  if (!first_row)
+    for (int i = t; i < min(stop - start, 2 * CHAIN) * (BN / 32); i += THREADS)
+      PREFETCH(right + RIGHT_GROUP(group) + (start + i / (BN / 32)) * width + min(first_column + i % (BN / 32) * 32, width - 4));
+#endif
+  AWAIT()
 
   // Rows and columns past the end repeat the last ones, and are never stored.
   left += LEFT_GROUP(group);
@@ -94,10 +103,15 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
     if (k < stop) { FETCH(k) }
     UNROLL for (int step = 0; step < BK; step++) {
       float a[TM], b[TN];
+#if TM == 2
+      const float2 two = *(IN_SHARED float2*)&lefts[side][step][my_row ^ SWIZZLE(step)];
+      a[0] = two.x, a[1] = two.y;
+#else
       UNROLL for (int i = 0; i < TM; i += 4) {
         const float4 four = *(IN_SHARED float4*)&lefts[side][step][(my_row ^ SWIZZLE(step)) + 4 * i];
         UNPACK(a + i, four);
       }
+#endif
       UNROLL for (int j = 0; j < TN; j += 4) {
         const float4 four = *(IN_SHARED float4*)&rights[side][step][my_column + 8 * j];
         UNPACK(b + j, four);

@@ -112,6 +112,7 @@ def _source(specialization: Specialization, spec: KernelSpec | None, lanes: int)
         TOTALS="NOWHERE" if not specialization.several_chains else "IN_MEMORY" if tile.spills else "IN_REGISTERS",
         RAGGED=specialization.ragged,
         SPLIT=spec is None,
+        PREFETCHES=not specialization.tabled[-1],  # a table may not be there yet
         CHAIN=CHAIN,
         LANES=lanes,
     )

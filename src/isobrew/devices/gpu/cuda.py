@@ -22,6 +22,7 @@ from isobrew.locks import cached_property
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Placed
 
+from . import overlap
 from .device import BoundDispatch, GpuDevice
 from .process import ADVICE, claim_driver
 from .scans import LateStart
@@ -54,6 +55,9 @@ class CudaDevice(GpuDevice):
         self.description = f"{properties['name'].decode()}, {properties['totalGlobalMem'] / 2**30:.0f} GiB"
         self.processors = properties["multiProcessorCount"]
         self._options = (*OPTIONS, f"-arch=sm_{properties['major']}{properties['minor']}")
+        self._overlaps = (
+            properties["major"] >= overlap.FIRST_CAPABILITY and runtime.driverGetVersion() >= overlap.FIRST_DRIVER
+        )
         self._capturing = threading.RLock()
         try:
             self._compiler_version = nvrtc.getVersion()
@@ -90,8 +94,7 @@ class CudaDevice(GpuDevice):
 
     def read_span(self, buffer: Buffer, start: int, out: Array) -> None:
         with self.current():
-            first = start * out.itemsize
-            buffer.handle[first : first + out.nbytes].get(out=out.reshape(-1).view(np.uint8))
+            (buffer.handle.data + start * out.itemsize).copy_to_host(out.ctypes.data, out.nbytes)
 
     def synchronize(self) -> None:
         with self.current():
@@ -202,7 +205,10 @@ class CudaDevice(GpuDevice):
         with self._capturing, cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             try:
-                _start(dispatches)
+                if self._overlaps:
+                    overlap.start_overlapping(dispatches, stream.ptr)
+                else:
+                    _start(dispatches)
             finally:
                 graph = stream.end_capture()
             return graph

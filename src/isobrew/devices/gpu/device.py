@@ -22,6 +22,7 @@ from isobrew.plan.scans import in_scan
 from . import contraction, loop, rows, scans, tiles
 from .scans import LateStart
 from .source import Argument, GpuDispatch, Scratch, Table
+from .stacking import stacked
 
 SIZE_SPREAD = 4  # how far a contraction's rows may lie from those that its tile was chosen for
 
@@ -133,6 +134,8 @@ class GpuDevice(KernelDevice):
         """For a scan, those of its first two periods."""
         if any(map(in_scan, run)):
             run = [scans.at_step(kernel, step) for step in range(2 * scans.PERIOD) for kernel in run]
+        else:
+            run = stacked(run)
         return [dispatch for kernel in run for dispatch in self.dispatches(kernel)]
 
     def bind_dispatches(self, dispatches: list[GpuDispatch], resolve: Resolve) -> list[BoundDispatch]:

@@ -45,6 +45,16 @@ typedef long long int64;
 typedef unsigned long long uint64;
 #endif
 
+// A kernel may be started before the one ahead of it has ended: see overlap.py. The test, which never holds, keeps
+// loads from being moved above the wait. One block always waits, so that a kernel ends after all those before it.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define AWAIT() { asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory"); if (blockIdx.z) return; }
+#define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
+#else
+#define AWAIT() {}
+#endif
+#define LEAVE_FROM(blocks) if (BLOCK >= (blocks)) { if (!BLOCK) AWAIT() return; }
+
 // NVIDIA's assembler loses the sign of a zero in a choice between two constants, such as -0 and 1. This hides them.
 #define OPAQUE(x) FROM_BITS(BITS(x) ^ ZERO)
 #define OPAQUE64(x) FROM_BITS64(BITS64(x) ^ ZERO)

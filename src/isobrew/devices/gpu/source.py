@@ -124,9 +124,11 @@ class Signature:
         integers = f"\n#ifdef SIZES_IN_MEMORY\n{in_memory}\n#else\n{', '.join(self._integers)}\n#endif\n"
         loads = (f"const {integer} = sizes[first_size + {k}];" for k, integer in enumerate(self._integers, 1))
         # CUDA's graphs fix the grid, so it may be larger than this size needs.
-        leaving = "#ifndef __OPENCL_VERSION__", "if (BLOCK >= sizes[first_size]) return;", "#endif"
-        start = "\n".join(["#ifdef SIZES_IN_MEMORY", *leaving, *loads, "#endif", *self._pointers])
-        body = text.substitute(parameters=", ".join([*self._buffers, integers]), pointers=start, **parts)
+        leaving = "#ifndef __OPENCL_VERSION__", "LEAVE_FROM(sizes[first_size])", "#endif"
+        start = "\n".join(["#ifdef SIZES_IN_MEMORY", *loads, *leaving, "#endif", *self._pointers])
+        # A kernel that starts with `arguments` in place of `pointers` has its own AWAIT, before it touches memory.
+        parameters = ", ".join([*self._buffers, integers])
+        body = text.substitute(parameters=parameters, arguments=start, pointers=f"{start}\nAWAIT()", **parts)
         return template("dialect.h").template + header + body
 
 

@@ -1,0 +1,54 @@
+"""CUDA's programmatic dependent launch, which CuPy lacks: a kernel starts while the one before it is still running.
+
+Its blocks fetch their code and sizes, and then wait at AWAIT in `dialect.h` until that kernel's results are there.
+"""
+
+import ctypes
+import sys
+from typing import Any
+
+import numpy as np
+
+from isobrew.errors import DeviceError
+
+from .device import BoundDispatch
+
+FIRST_CAPABILITY, FIRST_DRIVER = 9, 12030  # that can do so in a graph
+PROGRAMMATIC_STREAM_SERIALIZATION = 6
+
+
+class _Attribute(ctypes.Structure):
+    """CUlaunchAttribute"""
+
+    _fields_ = (("id", ctypes.c_int), ("padding", ctypes.c_int), ("value", ctypes.c_int * 16))
+
+
+class _Configuration(ctypes.Structure):
+    """CUlaunchConfig"""
+
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.POINTER(_Attribute)),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+def _word(argument: Any) -> int:
+    return int(argument) if isinstance(argument, np.integer) else int(argument.data.ptr)
+
+
+def start_overlapping(dispatches: list[BoundDispatch], stream: int) -> None:
+    launch = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuLaunchKernelEx
+    attribute = ctypes.pointer(_Attribute(PROGRAMMATIC_STREAM_SERIALIZATION, 0, (1,)))
+    for function, blocks, threads, arguments in dispatches:
+        words = np.array(list(map(_word, arguments)), np.int64)  # an int32 is the first half of its word
+        addresses = words.ctypes.data + words.itemsize * np.arange(len(words), dtype=np.int64)
+        configuration = _Configuration((blocks, 1, 1), (threads, 1, 1), 0, stream, attribute, 1)
+        status = launch(
+            ctypes.byref(configuration), ctypes.c_void_p(function.ptr), ctypes.c_void_p(addresses.ctypes.data), None
+        )
+        if status:
+            raise DeviceError(f"CUDA cannot start a kernel: error {status}")
