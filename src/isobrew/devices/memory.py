@@ -15,13 +15,26 @@ SLACK = 256  # bytes after every buffer's end, which a vector load may touch but
 BYTE = np.dtype(np.uint8)
 
 
-def host_zeros(size: int, dtype: DType = BYTE) -> Array:
+def address_of_array(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+def host_zeros(size: int, dtype: DType = BYTE, zeroed: bool = True) -> Array:
     """Host memory that the CPU's kernels can work in: aligned, and followed by slack."""
     require_memory(size * dtype.itemsize)
     with explaining_memory():
-        room = np.zeros(size + 2 * SLACK // dtype.itemsize, dtype)
-    start = -room.ctypes.data % 128 // room.itemsize
+        room = (np.zeros if zeroed else np.empty)(size + 2 * SLACK // dtype.itemsize, dtype)
+    start = -address_of_array(room) % 128 // room.itemsize
     return room[start : start + size]
+
+
+def suits_kernels(array: Array) -> bool:
+    """Whether it is memory like that of `host_zeros`."""
+    room, flags = array.base, array.flags
+    if not (isinstance(room, np.ndarray) and room.flags.owndata and flags.c_contiguous and flags.writeable):
+        return False
+    start = address_of_array(array)
+    return start % 128 == 0 and start + array.nbytes + SLACK <= address_of_array(room) + room.nbytes
 
 
 def strided(memory: Array, placed: Placed) -> Array:
@@ -39,7 +52,7 @@ class Buffer:
     @cached_property
     def address(self) -> int:
         """Of host memory. NumPy takes microseconds to tell it."""
-        return int(self.handle.ctypes.data)
+        return address_of_array(self.handle)
 
     def row_major(self, shape: Shape, dtype: DType = FLOAT32) -> Placed:
         return Placed(self, 0, shape, row_major_strides(shape), dtype)

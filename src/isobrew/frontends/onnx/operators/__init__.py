@@ -1,4 +1,33 @@
 """One file a family of operators. Importing this package registers them all."""
 
-from . import convolution, elementwise, indexing, matrices, normalization, recurrent, reductions, resize, shapes  # noqa: F401
-from . import quantized  # noqa: F401
+from . import (  # noqa: F401
+    attention,
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    linear_algebra,
+    matrices,
+    microsoft,
+    microsoft_attention,
+    microsoft_blocks,
+    microsoft_decoders,
+    microsoft_normalization,
+    microsoft_quantized,
+    normalization,
+    ordering,
+    placing,
+    qdq,
+    quantized,
+    random,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    scatters,
+    selection,
+    sequences,
+    shapes,
+    signals,
+    trigonometry,
+)
