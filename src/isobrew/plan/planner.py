@@ -18,6 +18,7 @@ from .layout import Layouts, PanelWidth, offset_through, strides_through
 from .narrowing import narrow
 from .printing import PlanPrinter
 from .program import LateBuffer, Placed, Program
+from .reshapes import across_reshapes
 from .rows import with_whole_reductions
 from .scans import ScanStart, hoisted, opened
 from .slicing import Cores
@@ -56,6 +57,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
 
     if program.fuse:
         nodes = narrow(prune(with_whole_reductions(nodes), wanted), wanted)
+        nodes = prune(across_reshapes(nodes, wanted), wanted)
         nodes = fold_few_rows(nodes, program.parameters) if cores else nodes
     nodes = opened(simplified(nodes, wanted), simplified)
     layouts = Layouts(nodes, program, panel_width)
