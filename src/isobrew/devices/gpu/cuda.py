@@ -45,6 +45,18 @@ def device_count() -> int:
         ) from None
 
 
+class _NamingErrors(contextlib.AbstractContextManager[None]):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, cupy.cuda.memory.OutOfMemoryError):
+            raise DeviceError(f"{self._name} is out of memory: {error}") from None
+
+
 class CudaDevice(GpuDevice):
     compile_threads = min(os.cpu_count() or 1, 16)
 
@@ -58,20 +70,23 @@ class CudaDevice(GpuDevice):
         self._overlaps = (
             properties["major"] >= overlap.FIRST_CAPABILITY and runtime.driverGetVersion() >= overlap.FIRST_DRIVER
         )
-        self._capturing = threading.RLock()
+        self._capturing, self._naming_errors = threading.RLock(), _NamingErrors(self.name)
         try:
             self._compiler_version = nvrtc.getVersion()
         except RuntimeError as error:
             raise DeviceError(f"CUDA's run-time compiler is not usable: {error}") from None
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self) -> contextlib.AbstractContextManager[None]:
+        """A call enters this a dozen times, so it switches only if it has to."""
         claim_driver("cuda")
-        try:
-            with cupy.cuda.Device(self._index), cupy.cuda.Stream.null:
-                yield
-        except cupy.cuda.memory.OutOfMemoryError as error:
-            raise DeviceError(f"{self.name} is out of memory: {error}") from None
+        if runtime.getDevice() == self._index and not cupy.cuda.get_current_stream(self._index).ptr:
+            return self._naming_errors
+        return self._switched()
+
+    @contextlib.contextmanager
+    def _switched(self) -> Iterator[None]:
+        with self._naming_errors, cupy.cuda.Device(self._index), cupy.cuda.Stream.null:
+            yield
 
     def allocate(self, nbytes: int) -> Buffer:
         with self.current():
@@ -108,11 +123,14 @@ class CudaDevice(GpuDevice):
         callers = cupy.cuda.get_current_stream(self._index)
         with self.current():
             _wait(cupy.cuda.Stream.null, callers)
-            return convert(cupy.from_dlpack(array))
+            return convert(array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array))
 
     def write_borrowed(self, buffer: Buffer, array: Any) -> None:
         with self.current():
-            cupy.copyto(cupy.ndarray(array.shape, array.dtype, buffer.handle.data), array)
+            if array.flags.c_contiguous:
+                buffer.handle.data.copy_from_device_async(array.data, array.nbytes)
+            else:
+                cupy.copyto(cupy.ndarray(array.shape, array.dtype, buffer.handle.data), array)
 
     @contextlib.contextmanager
     def reading(self, arrays: Iterable[Any]) -> Iterator[None]:
@@ -132,7 +150,11 @@ class CudaDevice(GpuDevice):
         with self.current(), callers:
             _wait(callers, cupy.cuda.Stream.null)
             start, strides = placed.buffer.handle.data + each * placed.offset, [each * s for s in placed.strides]
-            copy = cupy.ndarray(placed.shape, placed.dtype, start, tuple(strides)).copy(order="C")
+            if placed.is_row_major:
+                copy = cupy.ndarray(placed.shape, placed.dtype)
+                copy.data.copy_from_device_async(start, copy.nbytes)
+            else:
+                copy = cupy.ndarray(placed.shape, placed.dtype, start, tuple(strides)).copy(order="C")
             _wait(cupy.cuda.Stream.null, callers)  # the next call writes over the original
             return copy
 

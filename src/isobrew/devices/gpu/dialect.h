@@ -45,10 +45,10 @@ typedef long long int64;
 typedef unsigned long long uint64;
 #endif
 
-// A kernel may be started before the one ahead of it has ended: see overlap.py. The test, which never holds, keeps
-// loads from being moved above the wait. One block always waits, so that a kernel ends after all those before it.
+// A kernel may be started before the results of the one ahead of it are there: see overlap.py. The test, which never
+// holds, keeps loads below the wait. One block always waits, so that a kernel ends after all those before it.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-#define AWAIT() { asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory"); if (blockIdx.z) return; }
+#define AWAIT() { asm volatile("griddepcontrol.wait;" ::: "memory"); if (blockIdx.z) return; }
 #define PREFETCH(pointer) asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer))
 #else
 #define AWAIT() {}
