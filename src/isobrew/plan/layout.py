@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from isobrew.ir import primitives
-from isobrew.ir.extent import hint, hints, never_broadcast, stays_equal, stays_multiple
+from isobrew.ir.extent import hint, hints, never_broadcast, stays_equal, stays_less, stays_multiple
 from isobrew.ir.nodes import Assembly, Contraction, Loop, Reshape, values_read, values_written
 from isobrew.ir.scalar import Scalar, bits, rewrite, state
 from isobrew.ir.tensor import BROADCAST, INTEGERS, Node, Shape, Tensor, Value, row_major_strides
@@ -41,7 +41,9 @@ def _sum_from_bits(node: Scalar) -> Scalar:
 
 
 class Layouts:
-    def __init__(self, nodes: list[Node], program: Program, panel_width: PanelWidth) -> None:
+    def __init__(self, nodes: list[Node], program: Program, panel_width: PanelWidth, any_pitch: bool = False) -> None:
+        """With `any_pitch`, the device's right factors may have gaps between their rows."""
+        self._any_pitch, self._products = any_pitch, set[Value]()
         self.strides = {value: placed.strides for value, placed in program.inputs.items()}
         self.reshapes: dict[Value, tuple[Value, int]] = {}  # a reshape is its source's memory, from an offset on
         self.pinned: set[Value] = set()  # something relies on these strides, so they may not move into a Concat
@@ -53,7 +55,9 @@ class Layouts:
         for node in nodes:
             if isinstance(node, Contraction):
                 results = rewrite(node.results, _sum_from_bits) if node.is_integer else node.results
-                self._add(dataclasses.replace(node, right=self._packed(node), results=results), len(node.shape) - 1)
+                right = node.right if self._is_read_in_place(node) else self._packed(node)
+                self._add(dataclasses.replace(node, right=right, results=results), len(node.shape) - 1)
+                self._products.update(values_written(node))
             elif isinstance(node, Loop):
                 self._add(node, self._contiguous_axis(node.shape, node.reads()) if node.inner is None else node.inner)
                 if node.is_map and len(node.targets) == 1 and node.targets[0].is_whole:
@@ -98,6 +102,21 @@ class Layouts:
         self.pinned.add(source.value)
         self.reshapes[value] = source.value, offset_through(source, self.strides[source.value])
         self._add(dataclasses.replace(node, source=source), None)
+
+    def _is_read_in_place(self, node: Contraction) -> bool:
+        """Whether its right factor is aligned rows of a reshaped product, as the values of an attention head are."""
+        source, start = self.reshapes.get(node.right.value, (None, 0))
+        if not (self._any_pitch and source in self._products and len(node.depth) == 1):
+            return False
+        layout = self.strides[node.right.value]
+        *outer, column, pitch = strides_through(node.right, layout)
+        start += offset_through(node.right, layout)
+        is_aligned = stays_multiple(4, start, pitch, *outer) and stays_equal(
+            self._panel_width(node.shape[-1]), node.shape[-1]
+        )
+        if suits := is_aligned and stays_equal(column, 1) and stays_less(0, pitch):
+            self.pinned.add(node.right.value)
+        return suits
 
     def _packed(self, node: Contraction) -> Tensor:
         """The right factor laid out as (groups, panels, depth, panel width); only its group axes are then used."""
