@@ -211,4 +211,5 @@ def _matmul(node: Contraction, locate: Locate, panel_width: PanelWidth) -> Matmu
         return Factor(region, offset + offset_through(tensor, layout), *axes)
 
     left = factor(node.left, slice(node.groups, column), slice(column + 1, None))
-    return Matmul(left, factor(node.right), math.prod(node.depth), panel_width(node.shape[column]))
+    pitch = strides_through(node.right, locate(node.right.value).strides)[-1] if len(node.depth) == 1 else 0
+    return Matmul(left, factor(node.right), math.prod(node.depth), panel_width(node.shape[column]), pitch)

@@ -41,7 +41,7 @@
   }                                                                                                \
   UNROLL for (int i = 0; i < RIGHT_LOADS; i++) {                                                   \
     const bool real = HAS_RIGHT(i) && (!RAGGED || (k) + RIGHT_STEP(i) < depth);                    \
-    next_right[i] = real ? LOAD4(right + ((k) + RIGHT_STEP(i)) * width) : FLOAT4(0, 0, 0, 0);      \
+    next_right[i] = real ? LOAD4(right + ((k) + RIGHT_STEP(i)) * pitch) : FLOAT4(0, 0, 0, 0);      \
   }
 
 // Registers to shared memory.
@@ -73,7 +73,7 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
   // The first weights can be on their way to the cache while the kernel before this one ends.
   if (!first_row)
     for (int i = t; i < min(stop - start, 2 * CHAIN) * (BN / 32); i += THREADS)
-      PREFETCH(right + RIGHT_GROUP(group) + (start + i / (BN / 32)) * width + min(first_column + i % (BN / 32) * 32, width - 4));
+      PREFETCH(right + RIGHT_GROUP(group) + (start + i / (BN / 32)) * pitch + min(first_column + i % (BN / 32) * 32, width - 4));
 #endif
   AWAIT()
 

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from isobrew.ir.extent import stays_less, stays_multiple, unsampled
+from isobrew.ir.extent import stays_equal, stays_less, stays_multiple, unsampled
 from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Axes, Factor, Kernel, KernelSpec
 
@@ -47,7 +47,7 @@ def _along(left: Factor) -> str:
 
 def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
     assert kernel.matmul
-    (left, right, depth, width), (groups, rows, columns), (tile, split) = kernel.matmul, kernel.extents, choice
+    (left, right, depth, width, pitch), (groups, rows, columns), (tile, split) = kernel.matmul, kernel.extents, choice
     factor_axes: tuple[Axes, ...] = (left.groups, left.rows, left.depth, right.groups)
     tabled = tuple(len(axes) > 1 for axes in factor_axes)
     ragged, several_chains = not stays_multiple(tile.steps, depth), not (split or stays_less(depth, CHAIN + 1))
@@ -56,17 +56,16 @@ def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
     sizes: list[Argument] = [groups, rows, columns, width]
     factors: list[Argument] = [f.region._replace(start=f.region.start + f.offset) for f in (left, right)]
     factors += [Table(axes) if len(axes) > 1 else axes[0][1] if axes else 0 for axes in factor_axes]
+    factors += [*sizes, depth, width if stays_equal(pitch, 0) else pitch]
     blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns)
     if not split:
         text = _source(specialization, kernel.spec, 4 if suits_four_lanes(kernel) else 1)
-        return [GpuDispatch(text, blocks, tile.threads, [*factors, *sizes, depth, *spec_arguments(kernel)])]
+        return [GpuDispatch(text, blocks, tile.threads, [*factors, *spec_arguments(kernel)])]
     chains, size = -(-depth // CHAIN), groups * rows * width
     partial = Scratch(chains * size)
     finishing = [*sizes, chains, partial, *spec_arguments(kernel)]
     return [
-        GpuDispatch(
-            _source(specialization, None, 4), blocks * chains, tile.threads, [*factors, *sizes, depth, partial]
-        ),
+        GpuDispatch(_source(specialization, None, 4), blocks * chains, tile.threads, [*factors, partial]),
         GpuDispatch(
             _finishing_source(kernel.spec, kernel.matmul.is_integer),
             -(-size // FINISH_THREADS),
@@ -99,7 +98,7 @@ def _source(specialization: Specialization, spec: KernelSpec | None, lanes: int)
             signature.pointer(name, "const int")
         else:
             signature.integers(name)
-    signature.integers("groups", "rows", "columns", "width", "depth")
+    signature.integers("groups", "rows", "columns", "width", "depth", "pitch")
     if spec:
         signature.add_spec(spec)
     else:

@@ -4,8 +4,8 @@ import functools
 import math
 import string
 
-from isobrew.ir.extent import bit_length, hint, power_of_two, unsampled
-from isobrew.plan.kernels import Kernel, KernelSpec
+from isobrew.ir.extent import bit_length, hint, power_of_two, stays_multiple, unsampled
+from isobrew.plan.kernels import Kernel, KernelSpec, NumberRef
 
 from .source import (
     C_TYPES,
@@ -23,6 +23,7 @@ from .source import (
 THREADS = 128
 MAX_WIDE_OPERANDS = 32  # with more, four lanes no longer fit in registers
 MIN_WIDE_POSITIONS = 2**17  # with fewer, more threads are worth more than wider loads
+BAND = 4  # rows that neighbouring threads share in a transposition, so that they read and write runs
 _KERNEL = string.Template("""
 KERNEL(THREADS, 1) run($parameters) {
 $pointers
@@ -43,21 +44,42 @@ def divider(divisor: int) -> list[int]:
 
 def dispatch(kernel: Kernel) -> GpuDispatch:
     spec, extents = kernel.spec, list(map(unsampled, kernel.extents))
-    worth_it = len(spec.loads) <= MAX_WIDE_OPERANDS and hint(math.prod(extents)) >= MIN_WIDE_POSITIONS
-    lanes = 4 if worth_it and suits_four_lanes(kernel) else 1
+    is_large = hint(math.prod(extents)) >= MIN_WIDE_POSITIONS
+    lanes = 4 if is_large and len(spec.loads) <= MAX_WIDE_OPERANDS and suits_four_lanes(kernel) else 1
     extents[-1] //= lanes
-    count, dividers = math.prod(extents), [number for extent in extents[1:] for number in divider(extent)]
-    return GpuDispatch(source(spec, lanes), -(-count // THREADS), THREADS, [*spec_arguments(kernel), count, *dividers])
+    band = BAND if is_large and _transposes(kernel) else 1
+    count = math.prod(extents)
+    if band > 1:
+        extents[-2] //= band
+    dividers = [number for extent in extents[1:] for number in divider(extent)]
+    arguments = [*spec_arguments(kernel), count, *dividers]
+    return GpuDispatch(source(spec, lanes, band), -(-count // THREADS), THREADS, arguments)
+
+
+def _transposes(kernel: Kernel) -> bool:
+    """Whether it is a map that reads across its last extent what lies contiguous along the one before."""
+    spec = kernel.spec
+    if spec.depth or len(spec.extents) < 2:
+        return False
+    read = (spec.stride_sets[access.stride_set][-2:] for _, access in spec.loads if access.region is not None)
+    crosses = any(isinstance(b, NumberRef) and isinstance(a, NumberRef) and hint(kernel.value(a)) == 1 for a, b in read)
+    return crosses and stays_multiple(BAND, kernel.extents[-2])
 
 
 @functools.cache
-def source(spec: KernelSpec, lanes: int) -> str:
+def source(spec: KernelSpec, lanes: int, band: int = 1) -> str:
     rank, signature = len(spec.extents), Signature()
     signature.add_spec(spec)
     signature.integers("count", *(f"{name}{axis}" for axis in range(1, rank) for name in ("magic", "shift")))
-    lines = []
+    lines = [f"const int in_band = rest % {band}; rest /= {band};"] * (band > 1)
     for axis in reversed(range(rank)):
-        index = "rest * LANES" if axis == rank - 1 else "rest"
+        index = (
+            "rest * LANES"
+            if axis == rank - 1
+            else f"rest * {band} + in_band"
+            if axis == rank - 2 and band > 1
+            else "rest"
+        )
         if axis:
             lines.append(f"quotient = DIVIDE(rest, magic{axis}, shift{axis});")
             index += f" - quotient * {spelled(spec.extents[axis])}"

@@ -15,11 +15,17 @@ from .source import Body, GpuDispatch, Signature, defines, literal, spec_argumen
 MIN_THREADS = 2**16  # with fewer in all, a row is worth a larger team
 
 
+def team_size(rows: int, length: int) -> int:
+    team = LANES
+    while team < THREADS and rows * team < MIN_THREADS and 2 * team < length:
+        team *= 2
+    return team
+
+
 def dispatch(kernel: Kernel) -> GpuDispatch:
     *outer, length = map(unsampled, kernel.extents)
-    rows, team = math.prod(outer), LANES
-    while team < THREADS and hint(rows) * team < MIN_THREADS and 2 * team < hint(length):
-        team *= 2
+    rows = math.prod(outer)
+    team = team_size(hint(rows), hint(length))
     arguments = [*spec_arguments(kernel), rows, *(number for extent in outer[1:] for number in divider(extent))]
     return GpuDispatch(source(kernel.spec, team), -(-rows // (THREADS // team)), THREADS, arguments)
 

@@ -47,8 +47,14 @@ def _continues(run: list[Kernel], kernel: Kernel) -> bool:
             return False
     span = _start(new.right) - _start(first.right)
     return abs(span) < 2**31 and stays_equal(
-        (run[0].extents, _start(first.left), first.left[2:], span),
-        (kernel.extents, _start(new.left), new.left[2:], len(run) * (_start(new.right) - _start(last.right))),
+        (run[0].extents, _start(first.left), first.left[2:], first.pitch, span),
+        (
+            kernel.extents,
+            _start(new.left),
+            new.left[2:],
+            new.pitch,
+            len(run) * (_start(new.right) - _start(last.right)),
+        ),
     )
 
 
