@@ -76,10 +76,10 @@ def test_the_cpu_has_the_bits_of_the_tree(record, cap):
 
 
 @pytest.mark.parametrize("name", ["opencl", "cuda"])
-@pytest.mark.parametrize("large_teams", [False, True])
-def test_a_gpu_has_the_bits_of_the_tree(name, large_teams, monkeypatch):
-    monkeypatch.setattr(gpu_rows, "MIN_THREADS", 2**30 * large_teams)
-    for record in CASES if name == "cuda" else [CASES[2 * large_teams]]:
+@pytest.mark.parametrize("team", [16, 64])
+def test_a_gpu_has_the_bits_of_the_tree(name, team, monkeypatch):
+    monkeypatch.setattr(gpu_rows, "team_size", lambda rows, length: team)
+    for record in CASES if name == "cuda" else [CASES[2 * (team > 16)]]:
         for length in (9, 100, 197, 2100) if name == "cuda" else (197, 2100):
             check(open_or_skip(name), record, (3, 7, length))
 

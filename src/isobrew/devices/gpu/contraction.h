@@ -116,7 +116,8 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
         const float4 four = *(IN_SHARED float4*)&rights[side][step][my_column + 8 * j];
         UNPACK(b + j, four);
       }
-      UNROLL for (int i = 0; i < TM * TN; i++) chain[i] = MULTIPLY_ADD(a[i / TN], b[i % TN], chain[i]);
+      UNROLL for (int j = 0; j < TN; j++)
+        UNROLL for (int i = 0; i < TM; i++) chain[i * TN + j] = MULTIPLY_ADD(a[i], b[j], chain[i * TN + j]);
     }
     if (k < stop) { STAGE(side ^ 1) }
 #if TOTALS != NOWHERE

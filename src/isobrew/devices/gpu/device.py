@@ -12,7 +12,7 @@ import numpy as np
 from isobrew.devices.base import KernelDevice, Launch, Resolve
 from isobrew.devices.late_binding import TABLE_SLACK, Evaluator, LateBinding, LateLaunch, is_late, varies
 from isobrew.devices.memory import Buffer, strided
-from isobrew.ir.extent import greatest, hints, keep_within
+from isobrew.ir.extent import greatest, hints, is_symbolic, keep_within
 from isobrew.ir.nodes import CHAIN
 from isobrew.ir.types import FLOAT32, INT32, Array
 from isobrew.plan.kernels import Kernel, Region, offset_table
@@ -87,7 +87,7 @@ class GpuDevice(KernelDevice):
 
     def choose_tile(self, kernel: Kernel) -> tiles.Choice:
         groups, rows, columns = kernel.extents
-        choice = tiles.choose(*hints((groups, rows, columns, kernel.steps)), self.processors)
+        choice = tiles.choose(*hints((groups, rows, columns, kernel.steps)), self.processors, is_symbolic(rows))
         # With symbolic sizes these are guards, so that sizes which this choice does not suit get another variant.
         keep_within(groups * rows, SIZE_SPREAD)
         partials = -(-kernel.steps // CHAIN) * groups * rows * columns

@@ -1,6 +1,7 @@
-"""CUDA's programmatic dependent launch, which CuPy lacks: a kernel starts while the one before it is still running.
+"""CUDA's programmatic dependent launch, which CuPy lacks: a kernel starts while the one before it is ending.
 
 Its blocks fetch their code and sizes, and then wait at AWAIT in `dialect.h` until that kernel's results are there.
+No kernel lets the next start any sooner, since its blocks would then crowd on whichever multiprocessors were free.
 """
 
 import ctypes

@@ -12,12 +12,15 @@ from isobrew.plan.row_passes import Reduction, passes, split_stores
 from .loop import THREADS, divider
 from .source import Body, GpuDispatch, Signature, defines, literal, spec_arguments, spelled, statements, template
 
-MIN_THREADS = 2**16  # with fewer in all, a row is worth a larger team
+MAX_SHARE = 16  # terms for each thread; with more, the rows that are under way no longer fit in the cache
 
 
 def team_size(rows: int, length: int) -> int:
+    """As measured on an H100. Few rows leave a GPU idle, so each gets a whole block unless it is short."""
+    if (rows < 512 and length > 64) or (rows < 2048 and length > 256):
+        return THREADS
     team = LANES
-    while team < THREADS and rows * team < MIN_THREADS and 2 * team < length:
+    while team < THREADS and team * MAX_SHARE < length:
         team *= 2
     return team
 

@@ -35,25 +35,29 @@ class TileCost(NamedTuple):
 
 
 SMALL = BlockTile(32, 32, 8, 4, 4, 1)
-# Fitted to every tile's time on every contraction of the benchmark nets, on an H200.
+# Fitted to every tile's time on 76 shapes of contraction from transformers and convolutional nets, on an H100.
 TILE_COSTS = {
-    BlockTile(64, 128, 16, 8, 8, 3, spills=True): TileCost(183, 52, 20),
-    BlockTile(128, 64, 16, 8, 8, 3, spills=True): TileCost(183, 57, 23),
-    BlockTile(64, 64, 16, 8, 4, 4): TileCost(155, 31, 16),
-    BlockTile(128, 32, 16, 8, 4, 4): TileCost(154, 27, 25),
-    BlockTile(32, 32, 32, 4, 4, 6): TileCost(116, 19, 4),
-    BlockTile(16, 64, 32, 4, 4, 6): TileCost(108, 19, 2),
+    BlockTile(64, 128, 16, 8, 8, 3, spills=True): TileCost(186, 37, 25),
+    BlockTile(64, 64, 16, 8, 8, 6, spills=True): TileCost(181, 43, 25),
+    BlockTile(32, 128, 16, 8, 4, 4): TileCost(177, 25, 28),
+    BlockTile(128, 32, 16, 8, 4, 4): TileCost(161, 25, 29),
+    BlockTile(32, 64, 16, 4, 8, 8): TileCost(166, 30, 25),
+    BlockTile(32, 64, 32, 4, 4, 4): TileCost(154, 15, 31),
+    BlockTile(32, 32, 32, 2, 4, 6): TileCost(125, 13, 28),
+    BlockTile(16, 32, 64, 2, 4, 6): TileCost(106, 11, 36),
 }
-LAUNCH_NANOSECONDS = 2000
-PARTIALS_PER_NANOSECOND = 600
+NEARBY = (0.4, 0.6, 0.8, 1, 1.3, 1.7, 2.5)
+LAUNCH_NANOSECONDS = 1200
+PARTIALS_PER_NANOSECOND = 900
 
 
 @functools.lru_cache(maxsize=4096)
-def choose(groups: int, rows: int, columns: int, depth: int, processors: int) -> Choice:
+def choose(groups: int, rows: int, columns: int, depth: int, processors: int, varies: bool = False) -> Choice:
+    """If the number of rows `varies`, the choice is to suit the numbers around it too."""
     chains = -(-depth // CHAIN)
     partials = chains * groups * rows * columns
 
-    def nanoseconds(choice: Choice) -> float:
+    def nanoseconds(choice: Choice, rows: int) -> float:
         (tile, split), cost = choice, TILE_COSTS[choice.tile]
         blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * (chains if split else 1)
         steps = (CHAIN if split else -(-depth // tile.steps) * tile.steps) + cost.overhead
@@ -62,8 +66,10 @@ def choose(groups: int, rows: int, columns: int, depth: int, processors: int) ->
         def wave(together: int) -> float:
             return steps * math.hypot(together * tile.rows * tile.columns / cost.products, cost.latency)
 
-        adding = LAUNCH_NANOSECONDS + partials / PARTIALS_PER_NANOSECOND if split else 0
+        adding = LAUNCH_NANOSECONDS + chains * groups * rows * columns / PARTIALS_PER_NANOSECOND if split else 0
         return full * wave(tile.resident) + (wave(rest) if rest else 0) + adding
 
     ways = (False, True) if chains > 1 and partials <= MAX_PARTIAL else (False,)
-    return min((Choice(tile, split) for tile in TILE_COSTS for split in ways), key=nanoseconds)
+    nearby = [math.ceil(rows * factor) for factor in (NEARBY if varies else [1])]
+    choices = (Choice(tile, split) for tile in TILE_COSTS for split in ways)
+    return min(choices, key=lambda choice: math.prod(nanoseconds(choice, each) for each in nearby))
