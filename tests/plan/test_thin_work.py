@@ -66,11 +66,12 @@ def padded_transpose(x):
     return [primitives.copy(primitives.pad(x, (0, 3, 0), (2, 45, 21), 7.0).transpose(0, 2, 1), inner=2)]
 
 
-TOKEN = (1, 6, 1, 32), (1, 2, 37, 32), (1, 2, 37, 32)
+TOKEN = (1, 6, 1, 32), (1, 2, 37, 32), (1, 2, 37, 128)
 CASES = [
     (attention, TOKEN),
     (attention, [(2, 4, 2, 9), (2, 2, 300, 9), (2, 2, 300, 5)]),
     (attention, [(2, 6, 11, 20), (1, 3, 19, 20), (1, 3, 19, 20)]),
+    (attention, [(2, 2, 1, 8), (2, 1, 600, 8), (2, 1, 600, 128)]),
     (last_token, [(2, 21, 24), (24, 24)]),
     (two_tokens, [(2, 21, 24), (24, 24)]),
     (looked_up, [(6, 5), (4, 5)]),
@@ -124,10 +125,10 @@ def test_a_token_reads_its_cache_where_it_lies():
 
 def test_only_the_rows_that_are_read_are_multiplied():
     def rows(record):
-        return {kernel.extents[1] for kernel in kernels_of(record, CASES[3][1]) if kernel.matmul}
+        return {kernel.extents[1] for kernel in kernels_of(record, CASES[4][1]) if kernel.matmul}
 
     assert max(rows(last_token)) == 2 and max(rows(two_tokens)) == 42
 
 
 def test_one_column_is_no_contraction():
-    assert not any(kernel.matmul for case in CASES[6:8] for kernel in kernels_of(*case))
+    assert not any(kernel.matmul for case in CASES[7:9] for kernel in kernels_of(*case))

@@ -98,6 +98,7 @@ class Matmul(NamedTuple):
     right: Factor
     depth: int
     width: int
+    pitch: int = 0  # unless 0, the right factor is plain rows so far apart instead
 
     @property
     def is_integer(self) -> bool:
@@ -157,7 +158,7 @@ def at_present_sizes(kernel: Kernel) -> Kernel:
         return Factor(region(old.region), hint(old.offset), *map(axes, old[2:]))
 
     old = kernel.matmul
-    matmul = Matmul(factor(old.left), factor(old.right), hint(old.depth), hint(old.width)) if old else None
+    matmul = Matmul(factor(old.left), factor(old.right), hint(old.depth), hint(old.width), old.pitch) if old else None
     regions, tables = tuple(map(region, kernel.regions)), tuple(map(axes, kernel.tables))
     return Kernel(kernel.spec, hints(kernel.numbers), regions, tables, matmul)
 

@@ -15,6 +15,7 @@ from isobrew.ir.scalar import Scalar, bits, rewrite, state
 from isobrew.ir.tensor import BROADCAST, INTEGERS, Node, Shape, Tensor, Value, row_major_strides
 
 from .program import Program, same_strides
+from .thin_products import reads_plain_rows
 
 PanelWidth = Callable[[int], int]  # how many of a right factor's columns a device wants side by side
 
@@ -41,7 +42,9 @@ def _sum_from_bits(node: Scalar) -> Scalar:
 
 
 class Layouts:
-    def __init__(self, nodes: list[Node], program: Program, panel_width: PanelWidth) -> None:
+    def __init__(self, nodes: list[Node], program: Program, panel_width: PanelWidth, takes_pitch: bool) -> None:
+        """`takes_pitch` says whether the device can read a right factor's panels out of its plain rows."""
+        self._takes_pitch = takes_pitch
         self.strides = {value: placed.strides for value, placed in program.inputs.items()}
         self.reshapes: dict[Value, tuple[Value, int]] = {}  # a reshape is its source's memory, from an offset on
         self.pinned: set[Value] = set()  # something relies on these strides, so they may not move into a Concat
@@ -100,14 +103,17 @@ class Layouts:
         self._add(dataclasses.replace(node, source=source), None)
 
     def _packed(self, node: Contraction) -> Tensor:
-        """The right factor laid out as (groups, panels, depth, panel width); only its group axes are then used."""
+        """The right factor laid out as (groups, panels, depth, panel width); only its group axes are then used.
+
+        Or the factor as it is, if it has that layout or need not.
+        """
         right, groups, column = node.right, node.groups, len(node.shape) - 1
         columns = node.shape[column]
         width = self._panel_width(columns)
         strides = strides_through(right, self.strides[right.value])
         start = offset_through(right, self.strides[right.value])
         start += self._inputs[right.value].offset if right.value in self._inputs else 0
-        if (
+        if (self._takes_pitch and reads_plain_rows(node, strides, width)) or (
             stays_equal(width, columns)
             and right.value not in self.reshapes
             and same_strides(right.shape[column:], strides[column:], (1, *row_major_strides((*node.depth, width))[:-1]))

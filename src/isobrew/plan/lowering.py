@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from isobrew.errors import ModelError
-from isobrew.ir.extent import greatest, hint, hints, stays_equal
+from isobrew.ir.extent import greatest, hint, hints, is_symbolic, stays_equal
 from isobrew.ir.nodes import Contraction, Loop, Scatter, While
 from isobrew.ir.rows import Rows
 from isobrew.ir.scalar import constant, leaves
@@ -211,4 +211,11 @@ def _matmul(node: Contraction, locate: Locate, panel_width: PanelWidth) -> Matmu
         return Factor(region, offset + offset_through(tensor, layout), *axes)
 
     left = factor(node.left, slice(node.groups, column), slice(column + 1, None))
-    return Matmul(left, factor(node.right), math.prod(node.depth), panel_width(node.shape[column]))
+    width, pitch = panel_width(node.shape[column]), strides_through(node.right, locate(node.right.value).strides)[-1]
+    is_plain = (
+        len(node.depth) == 1
+        and not is_symbolic(pitch)
+        and pitch > 0
+        and not stays_equal((pitch, node.shape[column]), (width, width))
+    )
+    return Matmul(left, factor(node.right), math.prod(node.depth), width, pitch if is_plain else 0)

@@ -60,7 +60,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
         nodes = prune(across_reshapes(nodes, wanted), wanted)
         nodes = fold_thin_products(nodes, program.parameters) if cores else nodes
     nodes = opened(simplified(nodes, wanted), simplified)
-    layouts = Layouts(nodes, program, panel_width)
+    layouts = Layouts(nodes, program, panel_width, takes_pitch=bool(cores))
     nodes = hoisted(prune(layouts.nodes, wanted))
     printer.layout(nodes, layouts)
     constants = _constants(nodes, program)

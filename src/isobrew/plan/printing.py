@@ -171,7 +171,8 @@ class PlanPrinter:
         body = Formulas(lambda operand, index=None: element(loads[operand], index))
         if matmul:
             left, right = (factor(which, [*outer[:2], *inner]) for which in (matmul.left, matmul.right))
-            body.lines.append(f"s0 = sum({left} * panels({right}, width {matmul.width}))")
+            pitch = f", pitch {matmul.pitch}" if matmul.pitch else ""
+            body.lines.append(f"s0 = sum({left} * panels({right}, width {matmul.width}{pitch}))")
         body.repeat_while([spec.condition] if spec.condition is not None else [])
         if spec.scatter:
             index, update = body.texts(spec.scatter[1:])

@@ -11,7 +11,7 @@ import numpy as np
 from isobrew.ir.extent import is_symbolic
 from isobrew.ir.nodes import CHAIN, Contraction, Loop, values_read, values_written
 from isobrew.ir.scalar import fma, load, state
-from isobrew.ir.tensor import Node, Tensor, Value
+from isobrew.ir.tensor import Node, Shape, Tensor, Value
 from isobrew.ir.types import FLOAT32
 
 MAX_SUMS = 8  # each takes a register
@@ -28,6 +28,15 @@ def fold_thin_products(nodes: list[Node], parameters: set[Value]) -> list[Node]:
             node = _with_one_column(node) or (node.right.value not in from_parameters and _with_few_rows(node)) or node
         result.append(node)
     return result
+
+
+def reads_plain_rows(node: Contraction, strides: Shape, width: int) -> bool:
+    """Whether a batch of products is better off with its right factor, which has these strides, unpacked."""
+    *_, along_columns, pitch = strides
+    if not (node.groups and len(node.depth) == 1 and _are_few(*node.shape[node.groups : -1])):
+        return False
+    columns = node.shape[-1]
+    return not is_symbolic(columns, along_columns, pitch) and columns % width == 0 and along_columns == 1 and pitch > 0
 
 
 def _is_one_chain(node: Contraction) -> bool:

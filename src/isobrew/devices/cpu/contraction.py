@@ -28,6 +28,7 @@ TYPICAL_COLUMNS = 32  # stands for a number of columns that varies, of which a w
 class Specialization(NamedTuple):
     has_tail: bool
     vectors: int
+    pitch: int
 
 
 class Schedule(NamedTuple):
@@ -82,10 +83,11 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     unroll = unroll_factor(kernel.matmul, isa)
     is_large = hint(groups * depth * columns) > SMALL_FACTOR
     prefetches = -(-4 * width * unroll // (LINE * hint(tiles // row_parts))) if is_large else 1
+    short = RegisterTile(height, vectors, unroll, prefetches, kernel.matmul.is_integer, kernel.matmul.pitch)
     return Schedule(
-        Specialization(not stays_multiple(isa.lanes, kernel.extents[2]), vectors),
-        RegisterTile(height, vectors, unroll, prefetches, kernel.matmul.is_integer),
-        RegisterTile(height + less(0, taller), vectors, unroll, prefetches, kernel.matmul.is_integer),
+        Specialization(not stays_multiple(isa.lanes, kernel.extents[2]), vectors, kernel.matmul.pitch),
+        short,
+        short._replace(rows=height + less(0, taller)),
         [depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands],
         groups * row_parts * panel_parts,
     )
@@ -118,8 +120,11 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
 
     with f.loop(first_panel, end_panel) as panel, f.loop(0, depth, CHAIN) as k:
         count = f.least(f.integer("sub", depth, k), CHAIN)
-        chain = f.at(right, f.multiply(f.add(f.multiply(panel, depth), k), width))
-        following = f.at(chain, f.multiply(count, width))
+        if pitch := specialization.pitch:
+            chain = f.at(right, f.add(f.multiply(panel, width), f.multiply(k, pitch)))
+        else:
+            chain = f.at(right, f.multiply(f.add(f.multiply(panel, depth), k), width))
+        following = f.at(chain, f.multiply(count, pitch or width))
         with f.loop(first_tile, end_tile) as tile:
             nth, is_tall = f.integer("sub", tile, first_tile), f.compare("slt", tile, taller)
             row, total = f.add(f.multiply(tile, height), f.least(tile, taller)), f.at(totals, f.multiply(nth, spacing))

@@ -29,6 +29,7 @@ class RegisterTile(NamedTuple):
     unroll: int  # products in an iteration of its loop, whose left factors lie side by side
     prefetches: int  # cache lines of the next chain's right factor to ask for in each iteration
     is_integer: bool = False
+    pitch: int = 0  # from one product's right factors to the next one's, unless they are packed
 
 
 def unroll_factor(matmul: Matmul, isa: InstructionSet) -> int:
@@ -42,7 +43,7 @@ def unroll_factor(matmul: Matmul, isa: InstructionSet) -> int:
 
 def tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
     """after = before + one chain of `count` products. For each product it prefetches `pace` bytes from `ahead` on."""
-    f, width = IrBuilder(isa, _TILE_PARAMETERS), tile.vectors * isa.lanes
+    f, width = IrBuilder(isa, _TILE_PARAMETERS), tile.pitch or tile.vectors * isa.lanes
     rows = [f.at("%left", f.table("%rows", row)) for row in range(tile.rows)]
     multiply_add = add_products if tile.is_integer else fma
     chains = [[f.variable(f.floats) for _ in range(tile.vectors)] for _ in rows]
