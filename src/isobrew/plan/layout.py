@@ -9,12 +9,13 @@ from collections import Counter
 from collections.abc import Callable
 
 from isobrew.ir import primitives
-from isobrew.ir.extent import hint, hints, never_broadcast, stays_equal, stays_less, stays_multiple
+from isobrew.ir.extent import hint, hints, is_symbolic, never_broadcast, stays_equal, stays_multiple
 from isobrew.ir.nodes import Assembly, Contraction, Loop, Reshape, values_read, values_written
 from isobrew.ir.scalar import Scalar, bits, rewrite, state
 from isobrew.ir.tensor import BROADCAST, INTEGERS, Node, Shape, Tensor, Value, row_major_strides
 
 from .program import Program, same_strides
+from .thin_products import reads_plain_rows
 
 PanelWidth = Callable[[int], int]  # how many of a right factor's columns a device wants side by side
 
@@ -41,9 +42,9 @@ def _sum_from_bits(node: Scalar) -> Scalar:
 
 
 class Layouts:
-    def __init__(self, nodes: list[Node], program: Program, panel_width: PanelWidth, any_pitch: bool = False) -> None:
-        """With `any_pitch`, the device's right factors may have gaps between their rows."""
-        self._any_pitch, self._products = any_pitch, set[Value]()
+    def __init__(self, nodes: list[Node], program: Program, panel_width: PanelWidth, has_cores: bool) -> None:
+        """A device that `has_cores` needs its right factors in its cache, and so leaves fewer of them unpacked."""
+        self._has_cores, self._products = has_cores, set[Value]()
         self.strides = {value: placed.strides for value, placed in program.inputs.items()}
         self.reshapes: dict[Value, tuple[Value, int]] = {}  # a reshape is its source's memory, from an offset on
         self.pinned: set[Value] = set()  # something relies on these strides, so they may not move into a Concat
@@ -106,27 +107,28 @@ class Layouts:
     def _is_read_in_place(self, node: Contraction) -> bool:
         """Whether its right factor is aligned rows of a reshaped product, as the values of an attention head are."""
         source, start = self.reshapes.get(node.right.value, (None, 0))
-        if not (self._any_pitch and source in self._products and len(node.depth) == 1):
+        if self._has_cores or source not in self._products or len(node.depth) != 1:
             return False
         layout = self.strides[node.right.value]
         *outer, column, pitch = strides_through(node.right, layout)
         start += offset_through(node.right, layout)
-        is_aligned = stays_multiple(4, start, pitch, *outer) and stays_equal(
-            self._panel_width(node.shape[-1]), node.shape[-1]
-        )
-        if suits := is_aligned and stays_equal(column, 1) and stays_less(0, pitch):
+        is_plain = stays_equal((column, self._panel_width(node.shape[-1])), (1, node.shape[-1]))
+        if suits := is_plain and not is_symbolic(pitch) and pitch > 0 and stays_multiple(4, start, pitch, *outer):
             self.pinned.add(node.right.value)
         return suits
 
     def _packed(self, node: Contraction) -> Tensor:
-        """The right factor laid out as (groups, panels, depth, panel width); only its group axes are then used."""
+        """The right factor laid out as (groups, panels, depth, panel width); only its group axes are then used.
+
+        Or the factor as it is, if it has that layout or need not.
+        """
         right, groups, column = node.right, node.groups, len(node.shape) - 1
         columns = node.shape[column]
         width = self._panel_width(columns)
         strides = strides_through(right, self.strides[right.value])
         start = offset_through(right, self.strides[right.value])
         start += self._inputs[right.value].offset if right.value in self._inputs else 0
-        if (
+        if (self._has_cores and reads_plain_rows(node, strides, width)) or (
             stays_equal(width, columns)
             and right.value not in self.reshapes
             and same_strides(right.shape[column:], strides[column:], (1, *row_major_strides((*node.depth, width))[:-1]))

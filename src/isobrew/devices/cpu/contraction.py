@@ -19,6 +19,7 @@ MAX_TILES = 24  # in a block of rows, whose running totals lie on the stack
 BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stays in the level 2 cache
 TASK_PRODUCTS = 2**17  # what makes a task worth handing to another thread
 TASKS_PER_THREAD = 8
+STREAMING_ROWS = 8
 SMALL_FACTOR = 2**13  # elements of a right factor too small to be worth a tile with more prefetches
 BAND_ROWS = 64  # with so many rows for each thread, prefetching hides the streaming of any right factor
 TYPICAL_COLUMNS = 32  # stands for a number of columns that varies, of which a wide panel would waste more
@@ -27,6 +28,7 @@ TYPICAL_COLUMNS = 32  # stands for a number of columns that varies, of which a w
 class Specialization(NamedTuple):
     has_tail: bool
     vectors: int
+    pitch: int
 
 
 class Schedule(NamedTuple):
@@ -58,7 +60,9 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     (groups, rows, columns, depth), width = map(unsampled, (*kernel.extents, kernel.matmul.depth)), kernel.matmul.width
     vectors, panels = width // isa.lanes, -(-columns // width)
     tiles = -(-rows // isa.tile_rows[vectors - 1])
-    worth = groups * rows * panels * width * depth // TASK_PRODUCTS
+    # Streaming weights from memory takes as long as several rows' products. A slice's or a scan's are in the cache.
+    weight = rows if kernel.slices else greatest(rows, STREAMING_ROWS)
+    worth = groups * weight * panels * width * depth // TASK_PRODUCTS
     wanted = least(worth, threads * TASKS_PER_THREAD) if threads > 1 else 1
     # Conditions are 1 or 0, so that symbolic sizes are decided at launch.
     keeps_rows = 1 - less(2 * rows * (depth + columns * less(1, groups)), depth * columns)
@@ -79,10 +83,11 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     unroll = unroll_factor(kernel.matmul, isa)
     is_large = hint(groups * depth * columns) > SMALL_FACTOR
     prefetches = -(-4 * width * unroll // (LINE * hint(tiles // row_parts))) if is_large else 1
+    short = RegisterTile(height, vectors, unroll, prefetches, kernel.matmul.is_integer, kernel.matmul.pitch)
     return Schedule(
-        Specialization(not stays_multiple(isa.lanes, kernel.extents[2]), vectors),
-        RegisterTile(height, vectors, unroll, prefetches, kernel.matmul.is_integer),
-        RegisterTile(height + less(0, taller), vectors, unroll, prefetches, kernel.matmul.is_integer),
+        Specialization(not stays_multiple(isa.lanes, kernel.extents[2]), vectors, kernel.matmul.pitch),
+        short,
+        short._replace(rows=height + less(0, taller)),
         [depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands],
         groups * row_parts * panel_parts,
     )
@@ -115,8 +120,11 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
 
     with f.loop(first_panel, end_panel) as panel, f.loop(0, depth, CHAIN) as k:
         count = f.least(f.integer("sub", depth, k), CHAIN)
-        chain = f.at(right, f.multiply(f.add(f.multiply(panel, depth), k), width))
-        following = f.at(chain, f.multiply(count, width))
+        if pitch := specialization.pitch:
+            chain = f.at(right, f.add(f.multiply(panel, width), f.multiply(k, pitch)))
+        else:
+            chain = f.at(right, f.multiply(f.add(f.multiply(panel, depth), k), width))
+        following = f.at(chain, f.multiply(count, pitch or width))
         with f.loop(first_tile, end_tile) as tile:
             nth, is_tall = f.integer("sub", tile, first_tile), f.compare("slt", tile, taller)
             row, total = f.add(f.multiply(tile, height), f.least(tile, taller)), f.at(totals, f.multiply(nth, spacing))

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from isobrew.ir.extent import stays_equal, stays_less, stays_multiple, unsampled
+from isobrew.ir.extent import stays_less, stays_multiple, unsampled
 from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Axes, Factor, Kernel, KernelSpec
 
@@ -56,7 +56,7 @@ def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
     sizes: list[Argument] = [groups, rows, columns, width]
     factors: list[Argument] = [f.region._replace(start=f.region.start + f.offset) for f in (left, right)]
     factors += [Table(axes) if len(axes) > 1 else axes[0][1] if axes else 0 for axes in factor_axes]
-    factors += [*sizes, depth, width if stays_equal(pitch, 0) else pitch]
+    factors += [*sizes, depth, pitch or width]
     blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns)
     if not split:
         text = _source(specialization, kernel.spec, 4 if suits_four_lanes(kernel) else 1)
