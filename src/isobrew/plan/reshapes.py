@@ -77,7 +77,7 @@ def _map_before_reshape(node: Loop, graph: _Graph) -> None:
         return
     operands = [source if t == view else t.arranged(source.shape, [None] * source.ndim) for t in node.operands]
     moved = dataclasses.replace(node, shape=source.shape, operands=tuple(operands))
-    reshaped = Reshape(*primitives.produce(moved, source.shape, 1, target.dtype))
+    reshaped = Reshape(primitives.produce(moved, source.shape, 1, target.dtype)[0])
     (result,) = primitives.produce(reshaped, view.value.shape, 1, target.dtype)
 
     def read(factor: Tensor) -> Tensor:

@@ -97,7 +97,7 @@ def _with_epilogue(stack: Kernel, kernel: Kernel, group: int) -> Kernel:
         stride_sets=old.stride_sets + tuple(tuple(map(stride, strides)) for strides in new.stride_sets),
         checks=(*old.checks, BoundsCheck(0, NumberRef(len(numbers) - 1), 1)),
         loads=old.loads + tuple((i + first_load, access(given)) for i, given in new.loads),
-        stores=old.stores + tuple((access(given), *rewrite((result,), load)) for given, result in new.stores),
+        stores=old.stores + tuple((access(given), rewrite((result,), load)[0]) for given, result in new.stores),
         number_count=len(numbers),
         region_types=old.region_types + new.region_types,
         table_count=len(stack.tables) + new.table_count,
