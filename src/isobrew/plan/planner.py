@@ -17,6 +17,7 @@ from .layout import Layouts, PanelWidth, offset_through, strides_through
 from .narrowing import narrow
 from .printing import PlanPrinter
 from .program import LateBuffer, Placed, Program
+from .reshapes import across_reshapes
 from .rows import with_whole_reductions
 from .scans import ScanStart, hoisted, opened
 from .slicing import Cores
@@ -56,9 +57,10 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
 
     if program.fuse:
         nodes = narrow(prune(with_whole_reductions(nodes), wanted), wanted)
+        nodes = prune(across_reshapes(nodes, wanted), wanted)
         nodes = fold_thin_products(nodes, program.parameters) if cores else nodes
     nodes = opened(simplified(nodes, wanted), simplified)
-    layouts = Layouts(nodes, program, panel_width)
+    layouts = Layouts(nodes, program, panel_width, has_cores=bool(cores))
     nodes = hoisted(prune(layouts.nodes, wanted))
     printer.layout(nodes, layouts)
     constants = _constants(nodes, program)

@@ -12,7 +12,7 @@ import numpy as np
 from isobrew.devices.base import KernelDevice, Launch, Resolve
 from isobrew.devices.late_binding import TABLE_SLACK, Evaluator, LateBinding, LateLaunch, is_late, varies
 from isobrew.devices.memory import Buffer, strided
-from isobrew.ir.extent import greatest, hints, keep_within
+from isobrew.ir.extent import greatest, hints, is_symbolic, keep_within
 from isobrew.ir.nodes import CHAIN
 from isobrew.ir.types import FLOAT32, INT32, Array
 from isobrew.plan.kernels import Kernel, Region, offset_table
@@ -22,6 +22,7 @@ from isobrew.plan.scans import in_scan
 from . import contraction, loop, rows, scans, tiles
 from .scans import LateStart
 from .source import Argument, GpuDispatch, Scratch, Table
+from .stacking import stacked
 
 SIZE_SPREAD = 4  # how far a contraction's rows may lie from those that its tile was chosen for
 
@@ -86,7 +87,7 @@ class GpuDevice(KernelDevice):
 
     def choose_tile(self, kernel: Kernel) -> tiles.Choice:
         groups, rows, columns = kernel.extents
-        choice = tiles.choose(*hints((groups, rows, columns, kernel.steps)), self.processors)
+        choice = tiles.choose(*hints((groups, rows, columns, kernel.steps)), self.processors, is_symbolic(rows))
         # With symbolic sizes these are guards, so that sizes which this choice does not suit get another variant.
         keep_within(groups * rows, SIZE_SPREAD)
         partials = -(-kernel.steps // CHAIN) * groups * rows * columns
@@ -133,6 +134,8 @@ class GpuDevice(KernelDevice):
         """For a scan, those of its first two periods."""
         if any(map(in_scan, run)):
             run = [scans.at_step(kernel, step) for step in range(2 * scans.PERIOD) for kernel in run]
+        else:
+            run = stacked(run)
         return [dispatch for kernel in run for dispatch in self.dispatches(kernel)]
 
     def bind_dispatches(self, dispatches: list[GpuDispatch], resolve: Resolve) -> list[BoundDispatch]:
