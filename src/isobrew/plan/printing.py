@@ -4,6 +4,7 @@ import enum
 from collections.abc import Hashable, Iterable, Sequence
 
 from isobrew.ir.dump import dump, requested_dumps
+from isobrew.ir.extent import hint
 from isobrew.ir.nodes import Loop, values_written
 from isobrew.ir.printing import (
     Formulas,
@@ -171,7 +172,7 @@ class PlanPrinter:
         body = Formulas(lambda operand, index=None: element(loads[operand], index))
         if matmul:
             left, right = (factor(which, [*outer[:2], *inner]) for which in (matmul.left, matmul.right))
-            pitch = f", pitch {matmul.pitch}" if matmul.pitch else ""
+            pitch = f", pitch {matmul.pitch}" if hint(matmul.pitch) not in (0, matmul.width) else ""
             body.lines.append(f"s0 = sum({left} * panels({right}, width {matmul.width}{pitch}))")
         body.repeat_while([spec.condition] if spec.condition is not None else [])
         if spec.scatter:

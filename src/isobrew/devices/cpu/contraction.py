@@ -83,9 +83,10 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     unroll = unroll_factor(kernel.matmul, isa)
     is_large = hint(groups * depth * columns) > SMALL_FACTOR
     prefetches = -(-4 * width * unroll // (LINE * hint(tiles // row_parts))) if is_large else 1
-    short = RegisterTile(height, vectors, unroll, prefetches, kernel.matmul.is_integer, kernel.matmul.pitch)
+    pitch = int(kernel.matmul.pitch)
+    short = RegisterTile(height, vectors, unroll, prefetches, kernel.matmul.is_integer, pitch)
     return Schedule(
-        Specialization(not stays_multiple(isa.lanes, kernel.extents[2]), vectors, kernel.matmul.pitch),
+        Specialization(not stays_multiple(isa.lanes, kernel.extents[2]), vectors, pitch),
         short,
         short._replace(rows=height + less(0, taller)),
         [depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands],

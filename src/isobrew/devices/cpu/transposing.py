@@ -95,9 +95,9 @@ def _square(corner: Position, transposed: tuple[int, ...], axis: int, left: Int)
     for access, square in squares.items():
         for k, vector in enumerate(_transposed(f, _lines(corner, access))):
             f.store(f.floats, vector, f.at(square, k * f.lanes))
-    with f.loop(0, f.least(left, f.lanes)) as k:
-        inside = _InSquare(arguments, arguments.advance(corner.offsets, axis, k), corner.tail)
-        inside.vectors = {a: f.load(f.floats, f.at(square, f.multiply(k, f.lanes))) for a, square in squares.items()}
+    with f.loop(0, f.least(left, f.lanes)) as i:
+        inside = _InSquare(arguments, arguments.advance(corner.offsets, axis, i), corner.tail)
+        inside.vectors = {a: f.load(f.floats, f.at(square, f.multiply(i, f.lanes))) for a, square in squares.items()}
         yield inside
 
 
