@@ -8,6 +8,7 @@ from isobrew.devices.cpu import transposing
 from isobrew.devices.cpu.device import CpuDevice
 from isobrew.devices.cpu.isa import choose
 from isobrew.ir import primitives
+from isobrew.ir.functions import erf
 from isobrew.ir.primitives import reshape
 from isobrew.ir.reduction import Tree
 from isobrew.ir.tensor import Value, row_major_strides
@@ -104,6 +105,10 @@ def test_it_has_the_references_bits(record, shapes):
 def test_with_other_vectors(isa):
     for record, shapes in CASES[0], CASES[-1]:
         check(CpuDevice(choose(isa), 1), record, shapes)
+
+
+def test_a_long_epilogue_over_many_rows():
+    check("cpu", lambda x, w: [primitives.map(lambda y: y * erf(y), matrix_product(x, w))], [(8201, 64), (64, 32)])
 
 
 def test_grouped_heads_on_opencl():

@@ -1,5 +1,6 @@
 """A kernel's arguments, and its vector loads and stores. A vector runs along the last of a spec's extents."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -85,10 +86,10 @@ class Position:
         self._passed: dict[int, str] = {}
 
     def evaluate(self, roots: tuple[Scalar, ...], states: dict[int, str]) -> list[str]:
-        def leaf(node: Scalar, index: str | None = None) -> str:
-            return states[node.detail] if node.op == "state" else self.load(self._loads[node.detail], index)
+        return emit(self.f, roots, functools.partial(self.leaf, states))
 
-        return emit(self.f, roots, leaf)
+    def leaf(self, states: dict[int, str], node: Scalar, index: str | None = None) -> str:
+        return states[node.detail] if node.op == "state" else self.load(self._loads[node.detail], index)
 
     def finish(self, states: dict[int, str]) -> None:
         results = self.evaluate(tuple(result for _, result in self.spec.stores), states)

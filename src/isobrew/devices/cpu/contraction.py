@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from isobrew.ir.extent import either, equal, greatest, hint, is_symbolic, least, less, stays_multiple, unsampled
 from isobrew.ir.nodes import CHAIN
-from isobrew.plan.kernels import Kernel, KernelSpec, TableRef
+from isobrew.plan.kernels import Kernel, KernelSpec
 
-from .access import PARAMETERS, Arguments, Position
+from .access import PARAMETERS, Arguments
 from .builder import Int, IrBuilder
+from .epilogue import Specialization, finish_tile, vectors_together
 from .isa import InstructionSet
 from .tile import LINE, RegisterTile, unroll_factor
 
@@ -20,15 +21,10 @@ BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stay
 TASK_PRODUCTS = 2**17  # what makes a task worth handing to another thread
 TASKS_PER_THREAD = 8
 STREAMING_ROWS = 8
+LARGE_LEFT = 2**19  # elements of a left factor that the level 2 caches cannot have kept
 SMALL_FACTOR = 2**13  # elements of a right factor too small to be worth a tile with more prefetches
 BAND_ROWS = 64  # with so many rows for each thread, prefetching hides the streaming of any right factor
 TYPICAL_COLUMNS = 32  # stands for a number of columns that varies, of which a wide panel would waste more
-
-
-class Specialization(NamedTuple):
-    has_tail: bool
-    vectors: int
-    pitch: int
 
 
 class Schedule(NamedTuple):
@@ -86,7 +82,9 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     pitch = int(kernel.matmul.pitch)
     short = RegisterTile(height, vectors, unroll, prefetches, kernel.matmul.is_integer, pitch)
     return Schedule(
-        Specialization(not stays_multiple(isa.lanes, kernel.extents[2]), vectors, pitch),
+        Specialization(
+            not stays_multiple(isa.lanes, kernel.extents[2]), vectors, pitch, vectors_together(kernel, vectors, isa)
+        ),
         short,
         short._replace(rows=height + less(0, taller)),
         [depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands],
@@ -119,6 +117,8 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
     prefetch_bytes = f.integer("udiv", f.add(tile_count, 4 * width - 1), tile_count)
     spacing = f.choose(f.compare("sgt", depth, CHAIN), "i64", tile_size, 0)
 
+    streams_left = f.compare("sgt", f.multiply(arguments[spec.extents[1]], depth), LARGE_LEFT)
+
     with f.loop(first_panel, end_panel) as panel, f.loop(0, depth, CHAIN) as k:
         count = f.least(f.integer("sub", depth, k), CHAIN)
         if pitch := specialization.pitch:
@@ -129,6 +129,10 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
         with f.loop(first_tile, end_tile) as tile:
             nth, is_tall = f.integer("sub", tile, first_tile), f.compare("slt", tile, taller)
             row, total = f.add(f.multiply(tile, height), f.least(tile, taller)), f.at(totals, f.multiply(nth, spacing))
+            with f.when(f.let(f"and i1 {streams_left}, {f.compare('eq', panel, first_panel)}")):
+                below = f.add(row, f.add(height, f.let(f"zext i1 {is_tall} to i64")))
+                end = f.least(f.add(below, height), arguments[spec.extents[1]])
+                _prefetch_rows(f, left, left_rows, below, end, f.at(left_depth, k, "i32"), count)
             given = [
                 f"ptr {left}",
                 f"ptr {f.at(left_rows, row, 'i32')}",
@@ -143,35 +147,13 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
             f.do(f"call void {f.choose(is_tall, 'ptr', tall, short)}({', '.join(given)})")
             with f.when(f.compare("eq", f.add(k, count), depth)):
                 rows = f.add(height, f.let(f"zext i1 {is_tall} to i64"))
-                _finish_tile(arguments, specialization, group_offsets, total, row, rows, f.multiply(panel, width))
+                finish_tile(arguments, specialization, group_offsets, total, row, rows, f.multiply(panel, width))
     return f.text()
 
 
-def _finish_tile(
-    arguments: Arguments,
-    specialization: Specialization,
-    offsets: list[Int],
-    totals: str,
-    row: Int,
-    rows: Int,
-    column: Int,
-) -> None:
-    f, width = arguments.f, specialization.vectors * arguments.f.lanes
-    end = f.least(f.add(column, width), arguments[arguments.spec.extents[2]])
-    with f.loop(column, end, f.lanes) as at:
-        offsets, tail = arguments.advance(offsets, 2, at), arguments.lanes_left(at) if specialization.has_tail else None
-        totals = f.at(totals, f.integer("sub", at, column))
-        with f.loop(0, rows) as i:
-            total = f.load(f.floats, f.at(totals, f.multiply(i, width)))
-            Position(arguments, _at_row(arguments, offsets, row, i), tail).finish({0: total})
-            below = _at_row(arguments, offsets, f.add(row, rows), i)  # the next tile's, which is multiplied meanwhile
-            Position(arguments, below, tail).prefetch()
-
-
-def _at_row(arguments: Arguments, offsets: list[Int], first: Int, further: Int) -> list[Int]:
-    """Past the last row a stride gives an address that is fit to prefetch, but a table must not be read."""
-    f, spec = arguments.f, arguments.spec
-    if any(isinstance(along_rows, TableRef) for _, along_rows, _ in spec.stride_sets):
-        last = f.integer("sub", arguments[spec.extents[1]], 1)
-        return arguments.advance(offsets, 1, f.least(f.add(first, further), last))
-    return arguments.advance(arguments.advance(offsets, 1, first), 1, further)  # so the first part leaves the loop
+def _prefetch_rows(f: IrBuilder, left: str, rows: str, first: Int, end: Int, depth: str, count: Int) -> None:
+    """The next tile's left factors. Its rows are read side by side, which processors' own prefetchers follow badly."""
+    with f.when(f.compare("slt", first, end)), f.loop(first, end) as row:
+        start = f.at(left, f.table(rows, row))
+        with f.loop(0, count, LINE // 4) as k:
+            f.prefetch(f.at(start, f.table(depth, k)), 2)

@@ -1,7 +1,8 @@
 """The scalar language as LLVM IR over whole vectors. No instruction carries a fast-math flag."""
 
+import itertools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from isobrew.ir.functions import expanded
 from isobrew.ir.half import CONVERSIONS, NAN
@@ -38,10 +39,15 @@ def _conversion(old: Kind, new: Kind) -> str:
 
 def emit(f: IrBuilder, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> list[str]:
     """`leaf(node, *arguments)` supplies operands and states."""
+    return emit_together(f, roots, [leaf])[0]
+
+
+def emit_together(f: IrBuilder, roots: tuple[Scalar, ...], leaves: Sequence[Callable[..., str]]) -> list[list[str]]:
+    """Once for each `leaf`, an operation of each in turn, so that the processor overlaps their long chains."""
     types = {kind: f.vector(element) for kind, element in ELEMENTS.items()}
     roots = expanded(roots, tuple(CONVERSIONS) if f.isa.converts_halves else ())
-    names: dict[Scalar, str] = {}
-    for node in ordered(roots):
+    copies = [(leaf, dict[Scalar, str]()) for leaf in leaves]
+    for node, (leaf, names) in itertools.product(ordered(roots), copies):
         op, kind, args = node.op, types[node.kind], [names[arg] for arg in node.args]
         if op == "const":
             name = literal(node)
@@ -71,7 +77,7 @@ def emit(f: IrBuilder, roots: tuple[Scalar, ...], leaf: Callable[..., str]) -> l
             instruction = _FLOAT[op] if given in REAL_KINDS else _INTEGER.get(op, op)
             name = f.let(f"{instruction} {types[given]} {args[0]}, {args[1]}")
         names[node] = name
-    return [names[root] for root in roots]
+    return [[names[root] for root in roots] for _, names in copies]
 
 
 def _from_half(f: IrBuilder, bits: str) -> str:
