@@ -143,9 +143,7 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
             depth=depth, width=width, pitch=0, is_integer=False, left=SimpleNamespace(depth=((depth, 1),))
         )
         plan = contraction.schedule(
-            SimpleNamespace(
-                extents=(groups, rows, columns), matmul=matmul, slices=None, spec=SimpleNamespace(stores=())
-            ),
+            SimpleNamespace(extents=(groups, rows, columns), matmul=matmul, spec=SimpleNamespace(stores=())),
             isa,
             threads,
         )

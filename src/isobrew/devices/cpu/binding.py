@@ -110,7 +110,7 @@ class _Binding:
             has_tail, parts = loop.schedule(kernel, self._isa, thread_count, STEP_WEIGHT if repeats else 1)
             function = _compiled(transposing.source, kernel.spec, has_tail, transposing.loads_of(kernel), self._isa)
             return CpuDispatch(function, words + parts, math.prod(parts))
-        (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count)
+        (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count, repeats)
         # A scan's weights are in a cache from the step before, so prefetches would only take the place of loads.
         words += [self._tile(tile._replace(prefetches=1) if repeats else tile) for tile in (plan.short, plan.tall)]
         words += [self._address(left.region, thread, left.offset)]

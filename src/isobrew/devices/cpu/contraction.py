@@ -46,7 +46,7 @@ def panel_width(columns: int, isa: InstructionSet) -> int:
     return min(range(1, len(isa.tile_rows) + 1), key=cost) * isa.lanes
 
 
-def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
+def schedule(kernel: Kernel, isa: InstructionSet, threads: int, repeats: bool = False) -> Schedule:
     """Each thread starts on its own range of the tasks, so their order says which core touches which memory.
 
     Where it can, a thread keeps to one band of rows, as it does in the kernels before and after: fetching what
@@ -56,8 +56,8 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int) -> Schedule:
     (groups, rows, columns, depth), width = map(unsampled, (*kernel.extents, kernel.matmul.depth)), kernel.matmul.width
     vectors, panels = width // isa.lanes, -(-columns // width)
     tiles = -(-rows // isa.tile_rows[vectors - 1])
-    # Streaming weights from memory takes as long as several rows' products. A slice's or a scan's are in the cache.
-    weight = rows if kernel.slices else greatest(rows, STREAMING_ROWS)
+    # Streaming weights from memory takes as long as several rows' products. A kernel that repeats has them cached.
+    weight = rows if repeats else greatest(rows, STREAMING_ROWS)
     worth = groups * weight * panels * width * depth // TASK_PRODUCTS
     wanted = least(worth, threads * TASKS_PER_THREAD) if threads > 1 else 1
     # Conditions are 1 or 0, so that symbolic sizes are decided at launch.

@@ -10,6 +10,7 @@ from isobrew.devices.late_binding import LateBinding, LateLaunch
 from isobrew.ir.extent import hint
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.scans import in_scan
+from isobrew.plan.scans import in_scan
 from isobrew.plan.slicing import Cores
 
 from . import contraction, loop, transposing
@@ -45,7 +46,7 @@ class CpuDevice(HostDevice, KernelDevice):
         if not kernel.matmul:
             has_tail, _ = loop.schedule(kernel, self.isa, thread_count)
             return [transposing.source(kernel.spec, has_tail, transposing.loads_of(kernel), self.isa)]
-        plan = contraction.schedule(kernel, self.isa, thread_count)
+        plan = contraction.schedule(kernel, self.isa, thread_count, in_scan(kernel))
         tiles = [tile_source(tile._replace(rows=hint(tile.rows)), self.isa) for tile in (plan.short, plan.tall)]
         return [contraction.source(kernel.spec, plan.specialization, self.isa), *tiles]
 
