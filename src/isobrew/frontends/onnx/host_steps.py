@@ -28,13 +28,13 @@ def _value(variable: Variable) -> HostValue:
 
 
 def _put(variable: Variable, value: HostValue, device: Device) -> None:
-    if isinstance(variable, Container):
+    if isinstance(variable, Container) and (value is not None or variable.is_optional):
         variable.value = value
     elif isinstance(value, np.ndarray):
         variable.reshape(*value.shape)
         variable.storage.send(device, value.astype(variable.storage.held, order="C", copy=False))
     else:
-        raise ModelError("an optional that holds nothing is given where a tensor is needed")
+        raise ModelError("an optional that holds nothing is given where a value is needed")
 
 
 class BodyFunction:
@@ -83,7 +83,7 @@ class HostStep(OnnxStep):
 
     @default_float_mode()
     def call(self, keeps_all: bool) -> None:
-        call = HostNodeCall(self.node, [variable and _value(variable) for variable in self._operands], self._bodies)
+        call = HostNodeCall(self.node, [_value(each) if each else None for each in self._operands], self._bodies)
         with error_context(self.where), np.errstate(all="ignore"):
             # Of the operators that a device runs, only Identity takes a sequence or an optional.
             results = call.values if self.node.type == "Identity" else HOST_RULES[self.node.type](call)
