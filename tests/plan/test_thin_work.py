@@ -111,6 +111,13 @@ def test_a_long_epilogue_over_many_rows():
     check("cpu", lambda x, w: [primitives.map(lambda y: y * erf(y), matrix_product(x, w))], [(8201, 64), (64, 32)])
 
 
+def test_a_fold_of_one_step_over_a_transpose():
+    def record(x):
+        return primitives.fold(lambda total, x: [total + x], [1.0], x.transpose(1, 0, 2), axes=1, inner=1)
+
+    check("cpu", record, [(37, 21, 1)])
+
+
 def test_grouped_heads_on_opencl():
     check(open_or_skip("opencl"), *CASES[0])
 

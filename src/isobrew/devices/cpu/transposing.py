@@ -21,7 +21,7 @@ def loads_of(kernel: Kernel) -> tuple[int, ...]:
     """The operands that lie side by side along a fold's one axis, or a map's last but one, and not along the last."""
     spec, last = kernel.spec, len(kernel.spec.extents) - 1
     across = last + 1 if spec.depth else last - 1
-    if spec.scatter or spec.merges or len(spec.depth) > 1 or across < 0:
+    if spec.scatter or spec.merges or len(spec.depth) != bool(spec.states) or across < 0:
         return ()
     extent = kernel.value((*spec.extents, *spec.depth)[across])
 
