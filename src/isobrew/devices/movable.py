@@ -43,7 +43,9 @@ class InputBuffer(MovableBuffer):
         flags = array.flags
         if not (flags.c_contiguous and flags.aligned):
             return False
-        address = ctypes.addressof(ctypes.c_char.from_buffer(array)) if flags.writeable else address_of_array(array)
+        address = (
+            ctypes.addressof(ctypes.c_char.from_buffer(array.data)) if flags.writeable else address_of_array(array)
+        )
         if -(address + array.nbytes) % PAGE < SLACK and not _is_output(array):
             return False
         self.handle, self.address = array, address
@@ -56,7 +58,7 @@ class _OutputMemory(np.ndarray):
 
 def _is_output(array: Array) -> bool:
     exported = getattr(array.base, "base", None)
-    return isinstance(exported, memoryview) and type(exported.obj) is _OutputMemory
+    return isinstance(getattr(exported, "obj", None), _OutputMemory)
 
 
 class _Block:

@@ -68,8 +68,8 @@ def _narrowed(
     if not (isinstance(node, Loop) and _is_plain(node)):
         return None
     spans = range(len(node.shape) - isinstance(node, Contraction))  # columns are packed in panels
-    k = next((k for k in spans if stays_equal(first.axis_steps[k], (axis, 1))), None)
-    if k is None or not all(_writes_rows(target, k, position, read.get(target.value, {})) for target in node.targets):
+    k = next((k for k in spans if stays_equal(first.axis_steps[k], (axis, 1))), -1)
+    if k < 0 or not all(_writes_rows(target, k, position, read.get(target.value, {})) for target in node.targets):
         return None
     keeps_axis = not isinstance(node, Rows)  # which has no axes of extent 1
 

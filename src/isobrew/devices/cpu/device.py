@@ -45,7 +45,7 @@ class CpuDevice(HostDevice, KernelDevice):
         if not kernel.matmul:
             has_tail, _ = loop.schedule(kernel, self.isa, thread_count)
             return [transposing.source(kernel.spec, has_tail, transposing.loads_of(kernel), self.isa)]
-        plan = contraction.schedule(kernel, self.isa, thread_count)
+        plan = contraction.schedule(kernel, self.isa, thread_count, in_scan(kernel))
         tiles = [tile_source(tile._replace(rows=hint(tile.rows)), self.isa) for tile in (plan.short, plan.tall)]
         return [contraction.source(kernel.spec, plan.specialization, self.isa), *tiles]
 

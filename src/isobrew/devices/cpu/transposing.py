@@ -21,7 +21,7 @@ def loads_of(kernel: Kernel) -> tuple[int, ...]:
     """The operands that lie side by side along a fold's one axis, or a map's last but one, and not along the last."""
     spec, last = kernel.spec, len(kernel.spec.extents) - 1
     across = last + 1 if spec.depth else last - 1
-    if spec.scatter or spec.merges or len(spec.depth) > 1 or across < 0:
+    if spec.scatter or spec.merges or len(spec.depth) != bool(spec.states) or across < 0:
         return ()
     extent = kernel.value((*spec.extents, *spec.depth)[across])
 
@@ -95,9 +95,9 @@ def _square(corner: Position, transposed: tuple[int, ...], axis: int, left: Int)
     for access, square in squares.items():
         for k, vector in enumerate(_transposed(f, _lines(corner, access))):
             f.store(f.floats, vector, f.at(square, k * f.lanes))
-    with f.loop(0, f.least(left, f.lanes)) as k:
-        inside = _InSquare(arguments, arguments.advance(corner.offsets, axis, k), corner.tail)
-        inside.vectors = {a: f.load(f.floats, f.at(square, f.multiply(k, f.lanes))) for a, square in squares.items()}
+    with f.loop(0, f.least(left, f.lanes)) as i:
+        inside = _InSquare(arguments, arguments.advance(corner.offsets, axis, i), corner.tail)
+        inside.vectors = {a: f.load(f.floats, f.at(square, f.multiply(i, f.lanes))) for a, square in squares.items()}
         yield inside
 
 
