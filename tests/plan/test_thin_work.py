@@ -143,4 +143,8 @@ def test_only_the_rows_that_are_read_are_multiplied():
 
 
 def test_one_column_is_no_contraction():
-    assert not any(kernel.matmul for case in CASES[7:9] for kernel in kernels_of(*case))
+    assert not any(kernel.matmul for kernel in kernels_of(*CASES[8]))
+
+
+def test_a_deconvolution_to_one_channel_has_its_phases_as_columns():
+    assert [kernel.extents[2] for kernel in kernels_of(*CASES[7]) if kernel.matmul] == [4]

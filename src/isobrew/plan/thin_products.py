@@ -56,7 +56,7 @@ def _with_few_rows(node: Contraction) -> Loop | None:
 
 
 def _with_one_column(node: Contraction) -> Loop | None:
-    """Groups that share their left factor, as a transposed convolution's phases do, are summed together."""
+    """Groups that share their left factor are summed together."""
     *rows, columns = node.shape[node.groups :]
     if is_symbolic(columns) or columns > 1 or not rows or not (is_symbolic(rows[-1]) or rows[-1] >= MIN_ROWS):
         return None

@@ -88,7 +88,8 @@ def test_an_exported_caffe_model_comes_back_with_its_bits_and_kernels(tmp_path):
     models = isobrew.load(MODEL, WEIGHTS), isobrew.load(path)
     assert_same_bits(*(y for model in models for y in model(numbers(2, *models[0].inputs["data"][1:])).values()))
     tables = (succeeds("time", *files, "--iterations", 1, "--only", "kernels").stdout for files in ([MODEL], [path]))
-    assert len({len(table.splitlines()) for table in tables}) == 1
+    from_caffe, from_onnx = (len(table.splitlines()) for table in tables)
+    assert from_onnx == from_caffe - 3  # ONNX's Softmax is one kernel, and Caffe's is four
 
 
 def test_run_takes_an_onnx_file(net, tmp_path):

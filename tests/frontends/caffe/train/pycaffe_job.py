@@ -36,7 +36,7 @@ def work(uid, rank, count, twist):
         solver.snapshot()
     solver.step(solver.param.max_iter - 1)
     digest = weights_digest(solver.net._isobrew_net)
-    print(f"worker {caffe.solver_rank()} of {caffe.solver_count()}: {digest}, {held[0].sum()}")
+    print(f"worker {caffe.solver_rank()} of {caffe.solver_count()}: {digest}, {held[0].sum()}\n", end="")  # one write
 
 
 def main(twist="", work=work):
