@@ -10,7 +10,6 @@ from isobrew.devices.late_binding import LateBinding, LateLaunch
 from isobrew.ir.extent import hint
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.scans import in_scan
-from isobrew.plan.scans import in_scan
 from isobrew.plan.slicing import Cores
 
 from . import contraction, loop, transposing
