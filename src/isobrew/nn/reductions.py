@@ -83,4 +83,5 @@ def arg_max(x: Tensor, axis: int, sign: int, takes_last: bool) -> Tensor:
 
     operands = [coordinate(x.shape, axis), x, extreme(numbers, [axis], sign)]
     (found,) = reduce(combine, nowhere, candidate, operands, [axis])
-    return map_reduced(chosen, found, [axis], x.at(axis, 0), dtype=INT64)
+    first = (x if x.shape[axis] else found).at(axis, 0)
+    return map_reduced(chosen, found, [axis], first, dtype=INT64)
