@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import onnx.parser
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 import isobrew
 
@@ -26,9 +26,8 @@ pool (float[n, length, width] states, float[n, length, 1] mask) => (float[n, wid
 """
 
 sentences = sys.argv[1:] or SENTENCES
-tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json", revision=REVISION))
-tokenizer.enable_padding()
-encoded = tokenizer.encode_batch(sentences)
+tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json", revision=REVISION)).compile()
+encoded = tokenizer.encode_batch(sentences, padding=Padding())
 ids, mask = np.array([each.ids for each in encoded]), np.array([each.attention_mask for each in encoded])
 
 model = isobrew.load(hf_hub_download(NAME, "onnx/model.onnx", revision=REVISION))

@@ -13,7 +13,7 @@ import isobrew
 NAME, REVISION, LAYERS, TOKENS = "distilbert/distilgpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa", 6, 12
 
 prompt = " ".join(sys.argv[1:]) or "The best thing about a rainy day is"
-tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json", revision=REVISION))
+tokenizer = Tokenizer.from_file(hf_hub_download(NAME, "tokenizer.json", revision=REVISION)).compile()
 model = isobrew.load(gpt2(hf_hub_download(NAME, "model.safetensors", revision=REVISION), LAYERS))
 
 ids, digest = tokenizer.encode(prompt).ids, hashlib.sha256()
