@@ -17,6 +17,7 @@ from isobrew.ir.extent import hint
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.types import FLOAT32, Array, DType, Real, held_as
 from isobrew.locks import ProcessLock
+from isobrew.plan.blocks import as_float16
 from isobrew.plan.kernels import Kernel, Region, at_present_sizes, in_pipelines
 from isobrew.plan.planner import make_plan
 from isobrew.plan.printing import kernel_title, slices_text
@@ -142,6 +143,7 @@ class KernelDevice(Device):
     """A device that runs the planner's kernels."""
 
     cores: Cores | None = None  # of a device whose threads have caches of their own
+    encode_whole = staticmethod(as_float16)
 
     def __init__(self) -> None:
         self.setups: WeakValueDictionary[Hashable, _Setup] = WeakValueDictionary()
@@ -215,7 +217,7 @@ class _Kernels(Executable):
     _launch: Launch
 
     def __init__(self, device: KernelDevice, program: Program) -> None:
-        plan = make_plan(program, device.panel_width, device.cores)
+        plan = make_plan(program, device.panel_width, device.cores, device.encode_whole)
         setup = device.setups.get(plan.setup.kernels) or _Setup(device, plan.setup)
         if plan.setup.kernels:  # or else all programs without one would share a lock
             device.setups[plan.setup.kernels] = setup

@@ -13,6 +13,7 @@ from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.nodes import (
     CHAIN,
     Assembly,
+    Blocks,
     Contraction,
     LateLiteral,
     Literal,
@@ -87,6 +88,16 @@ def _inside(coordinates: list[Array], shape: Shape) -> Array:
     for coordinate, extent in zip(coordinates, shape, strict=True):
         inside = inside & (coordinate >= 0) & (coordinate < extent)
     return inside
+
+
+def _without_columns(node: Contraction, factor: Tensor) -> Tensor:
+    return factor.at(len(node.shape) - 1, 0)
+
+
+def _without_rows(node: Contraction, factor: Tensor) -> Tensor:
+    for _ in node.shape[node.groups : -1]:
+        factor = factor.at(node.groups, 0)
+    return factor
 
 
 class _Machine:
@@ -190,11 +201,10 @@ class _Machine:
 
     def contract(self, node: Contraction) -> Array:
         groups, columns, depth = math.prod(node.shape[: node.groups]), node.shape[-1], math.prod(node.depth)
-        right = node.right
-        for _ in node.shape[node.groups : -1]:
-            right = right.at(node.groups, 0)
-        a = self.read(node.left.at(len(node.shape) - 1, 0)).reshape(groups, -1, depth)
-        b = self.read(right).reshape(groups, columns, depth)
+        a = self.read(_without_columns(node, node.left)).reshape(groups, -1, depth)
+        b = self.read(_without_rows(node, node.right)).reshape(groups, columns, depth)
+        if node.blocks:
+            return self.add_blocks(node, node.blocks, a.view(np.float16), b.view(np.float16)).reshape(node.shape)
         if node.is_integer:  # float64 holds every partial sum exactly
             a, b = (np.ascontiguousarray(x).view(byte).astype(np.float64) for x, byte in ((a, np.uint8), (b, np.int8)))
             return (a @ b.transpose(0, 2, 1)).astype(np.int64).astype(np.int32).reshape(node.shape)
@@ -207,3 +217,18 @@ class _Machine:
                 chain = fused_multiply_add(a[:, :, None, k], b[:, None, :, k], chain)
             total += chain
         return total.reshape(node.shape)
+
+    def add_blocks(self, node: Contraction, blocks: Blocks, a: Array, b: Array) -> Array:
+        length, units = math.prod(node.depth[-blocks.axes :]), blocks.units
+        for _ in range(blocks.axes):
+            units = units.at(units.ndim - 1, 0)
+        if blocks.on_right:
+            scales = self.read(_without_rows(node, units)).reshape(len(b), 1, b.shape[1], -1)
+        else:
+            scales = self.read(_without_columns(node, units)).reshape(*a.shape[:2], 1, -1)
+        a, b = (x.astype(np.float64).reshape(*x.shape[:2], -1, length) for x in (a, b))
+        total = np.zeros((*a.shape[:2], b.shape[1]), np.float32)
+        for block in range(a.shape[2]):
+            exact = a[:, :, block] @ b[:, :, block].transpose(0, 2, 1)  # in any order
+            total = fused_multiply_add(exact.astype(np.float32), scales[..., block], total)
+        return total

@@ -92,7 +92,7 @@ class Graph:
     def __init__(self, path: str, name: str, device: Callable[[], Device], real: Real, arithmetic: Arithmetic) -> None:
         """`device` is asked before each use, since pycaffe lets a script switch at any time."""
         self.path, self.name, self.device, self.real = path, name, device, real
-        self.arithmetic = arithmetic
+        self.arithmetic = arithmetic.held_in(real)
         self.variables: dict[str, Variable] = {}
         self.inputs: list[str] = []
         self.outputs: list[str] = []

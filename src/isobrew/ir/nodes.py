@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -58,6 +59,14 @@ class Loop(Node):
         return [self.operands[i] for i in self.live_operands()]
 
 
+class Blocks(NamedTuple):
+    """Cuts a contraction's sum into blocks. Its factors are whole numbers, and no sum within a block reaches 2^24."""
+
+    units: Tensor  # spans what the factors span, and repeats within a block
+    axes: int  # how many of the last axes of `depth` a block spans
+    on_right: bool = False  # whether the units repeat along the rows, as the right factor does, or along the columns
+
+
 @dataclass(eq=False, kw_only=True)
 class Contraction(Loop):
     """A Loop whose one state is the sum over `depth` of left * right: a batch of matrix products.
@@ -68,18 +77,30 @@ class Contraction(Loop):
 
     With an int32 on the right, each factor is a word of four bytes, unsigned on the left and signed on the right.
     A word's four products are all added, and the sum is an int32 that wraps around, so it has no order.
+
+    With `blocks`, the factors are float16 and read as zero outside their values. Each block's sum is exact, and
+    one chain from zero takes the blocks in order: total = fma(sum, unit, total).
     """
 
     left: Tensor
     right: Tensor
     groups: int
+    blocks: Blocks | None = None
 
     @property
     def is_integer(self) -> bool:
-        return self.right.dtype.kind == "i"
+        return self.right.dtype.kind == "i" and not self.blocks
+
+    @property
+    def factors(self) -> list[Tensor]:
+        return [self.left, self.right, *([self.blocks.units] if self.blocks else [])]
+
+    def with_factors(self, change: Callable[[Tensor], Tensor]) -> "Contraction":
+        blocks = self.blocks._replace(units=change(self.blocks.units)) if self.blocks else None
+        return replace(self, left=change(self.left), right=change(self.right), blocks=blocks)
 
     def reads(self) -> list[Tensor]:
-        return [self.left, self.right, *super().reads()]
+        return [*self.factors, *super().reads()]
 
 
 @dataclass(eq=False, kw_only=True)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from isobrew.errors import ModelError
 
 from .extent import fixed, float_bits, is_symbolic, stays_equal
-from .nodes import Assembly, Contraction, LateLiteral, Literal, Loop, Reshape, Scatter
+from .nodes import Assembly, Blocks, Contraction, LateLiteral, Literal, Loop, Reshape, Scatter
 from .scalar import Operand, Scalar, convert, from_bits, load, node, select, state, to_int, wrapped
 from .tensor import (
     BROADCAST,
@@ -224,23 +224,32 @@ def fold(
 
 
 def contract(
-    left: Tensor, right: Tensor, groups: int, axes: int, shape: Shape, place: Callable[[Tensor], Tensor]
+    left: Tensor,
+    right: Tensor,
+    groups: int,
+    axes: int,
+    shape: Shape,
+    place: Callable[[Tensor], Tensor],
+    blocks: Blocks | None = None,
 ) -> Tensor:
     """Sums left * right over the last `axes` axes into the view `place` of a new tensor; see `Contraction`.
 
     A uint32 on the left and an int32 on the right are words of four bytes each.
     """
+    dtype = FLOAT32 if blocks else right.dtype
     if 0 in left.shape:
-        return full(shape, 0, right.dtype)
-    if left.dtype == right.dtype != FLOAT32:  # these have no tuned kernel, so their products are added one by one
+        return full(shape, 0, dtype)
+    if left.dtype == dtype != FLOAT32:  # these have no tuned kernel, so their products are added one by one
         sums = fold(lambda total, a, b: [total + a * b], [0], left, right, axes=axes, dtype=left.dtype)
         return assemble(shape, sums, [place])
-    if not all(lies_inside(t.value.shape, t.shape, t.axis_steps, t.origin) for t in (left, right)):
+    if not (blocks or all(lies_inside(t.value.shape, t.shape, t.axis_steps, t.origin) for t in (left, right))):
         raise ValueError("a contraction's factors must be padded by copying")
     outer, depth = left.shape[: left.ndim - axes], left.shape[left.ndim - axes :]
-    results = (state(0, KINDS[right.dtype]),)
-    product = Contraction(shape=outer, depth=depth, left=left, right=right, groups=groups, operands=(), results=results)
-    result = Value(shape, product, right.dtype).whole()
+    results = (state(0, KINDS[dtype]),)
+    product = Contraction(
+        shape=outer, depth=depth, left=left, right=right, groups=groups, blocks=blocks, operands=(), results=results
+    )
+    result = Value(shape, product, dtype).whole()
     product.targets = (place(result),)
     return result
 

@@ -203,6 +203,8 @@ class Printer:
                 right = self.element(loop.right, outer[: loop.groups] if self.is_packed else names)
                 right = f"panels({right})" if self.is_packed else right
                 kind, body.lines = "contract", [f"s0 = sum({self.element(loop.left, names)} * {right})"]
+                if loop.blocks:
+                    body.lines[0] += f" by blocks, each times {self.element(loop.blocks.units, names)}"
             body.fold([(i, constant(loop.initial[i], loop.steps[i].kind), loop.steps[i]) for i in loop.live_states()])
             body.store([self.element(target, names, store=True) for target in loop.targets], loop.results)
         return kind + ranges_text("for", loop.shape, outer) + ranges_text("over", loop.depth, inner), body.lines

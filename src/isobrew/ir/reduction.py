@@ -170,9 +170,11 @@ def last_where(condition: ScalarFunction, *tensors: Tensor, axis: int) -> Tensor
     return reduce(lambda best, found: select(found > best, found, best), -math.inf, term, operands, [axis], tree)[0]
 
 
-def choose_blocks(pixels: Shape, outputs: int) -> tuple[int, int, int]:
+def choose_blocks(
+    pixels: Shape, outputs: int, least: int = MIN_BLOCK, partial_sums: int = PARTIAL_SUMS
+) -> tuple[int, int, int]:
     """Where to cut a sum over pixels into blocks: an axis, the number of blocks along it, and their length."""
-    wanted = max(MIN_BLOCK, math.prod(pixels) * outputs // PARTIAL_SUMS)
+    wanted = max(least, math.prod(pixels) * outputs // partial_sums)
     for axis in reversed(range(len(pixels))):
         behind = math.prod(pixels[axis + 1 :])
         if pixels[axis] * behind >= wanted:

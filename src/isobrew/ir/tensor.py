@@ -174,7 +174,7 @@ class Tensor(NamedTuple):
         return self.view(replaced(self.shape, axis, *extents), [*axis_steps[:axis], *parts, *axis_steps[axis + 1 :]])
 
 
-def _reach(
+def reach(
     bounds: Shape, shape: Sequence[int], axis_steps: Sequence[AxisStep], origin: Sequence[int]
 ) -> Iterable[tuple[int, int, int]]:
     """For each of the bounds, the lowest and highest index that a view reads, and the bound."""
@@ -189,12 +189,12 @@ def axes_outside(
     bounds: Shape, shape: Sequence[int], axis_steps: Sequence[AxisStep], origin: Sequence[int]
 ) -> list[int]:
     """With symbolic extents, those that are left at some sizes count too."""
-    reach = enumerate(_reach(bounds, shape, axis_steps, origin))
-    return [axis for axis, (low, high, bound) in reach if not (stays_less(-1, low) and stays_less(high, bound))]
+    spans = enumerate(reach(bounds, shape, axis_steps, origin))
+    return [axis for axis, (low, high, bound) in spans if not (stays_less(-1, low) and stays_less(high, bound))]
 
 
 def lies_inside(bounds: Shape, shape: Sequence[int], axis_steps: Sequence[AxisStep], origin: Sequence[int]) -> bool:
-    return all(low >= 0 and high < bound for low, high, bound in _reach(bounds, shape, axis_steps, origin))
+    return all(low >= 0 and high < bound for low, high, bound in reach(bounds, shape, axis_steps, origin))
 
 
 def replaced(shape: Sequence[int], axis: int, *extents: int) -> Shape:

@@ -12,7 +12,7 @@ Real: TypeAlias = type[np.floating[Any]]  # what holds a float32 value: itself, 
 Kind = Literal["bool", "int", "long", "float", "double"]
 
 BOOL, INT32, INT64, FLOAT16, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "f2", "f4", "f8"))
-UINT32, UINT64 = map(np.dtype, ("u4", "u8"))
+INT16, UINT32, UINT64 = map(np.dtype, ("i2", "u4", "u8"))
 DTYPES: dict[Kind, DType] = {"bool": BOOL, "int": INT32, "long": INT64, "float": FLOAT32, "double": FLOAT64}
 # A narrow integer is widened as it is loaded. A uint32, a uint64 and a float16 are loaded as their bits.
 KINDS: dict[DType, Kind] = {dtype: kind for kind, dtype in DTYPES.items()}

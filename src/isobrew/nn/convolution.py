@@ -7,7 +7,7 @@ taps in row-major order, with channels innermost. Which lowering is used follows
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from isobrew.ir import primitives
@@ -19,6 +19,8 @@ from isobrew.ir.tensor import BROADCAST, AxisStep, Shape, Tensor, row_major_stri
 from isobrew.ir.types import FLOAT32
 
 from . import winograd
+from .block_products import RoundedConvolution, block_weight_gradient
+from .blocks import gains_from_blocks
 from .sliding import Sliding, fold_taps, patches
 
 FEW_COLUMNS = 16  # a product with fewer leaves a vector part empty, so phases then become columns
@@ -77,8 +79,16 @@ def _may_transform(x: Tensor, arithmetic: Arithmetic) -> bool:
     return arithmetic.winograd and x.dtype == FLOAT32
 
 
+def rounds_blocks(x: Tensor, channels: int, filters: int, kernel: Shape, arithmetic: Arithmetic) -> bool:
+    """For one group's channels and filters. A convolution and its two gradients get the same answer."""
+    return arithmetic.blocks and x.dtype == FLOAT32 and gains_from_blocks(channels, filters, math.prod(kernel))
+
+
 def convolve(x: Tensor, weights: Tensor, sliding: Sliding, groups: int = 1, arithmetic: Arithmetic = DEFAULT) -> Tensor:
     size, width = sliding.count(x.shape[2:]), weights.shape[0] // groups
+    if rounds_blocks(x, weights.shape[1], width, sliding.kernel, arithmetic):
+        rounded = RoundedConvolution(x, weights.split(0, groups, width))
+        return rounded.correlate(rounded.weights.wholes, sliding, size)
     if _may_transform(x, arithmetic) and (side := winograd.tile_side(sliding, weights.shape[1], width, size)):
         return winograd.convolve(x, weights, sliding, size, groups, side)
     return _correlate(x, weights.split(0, groups, width), sliding, size)
@@ -114,6 +124,10 @@ def input_gradient(
     """
     rank, channels, width = sliding.rank, weights.shape[1], weights.shape[0] // groups
     swapped = weights.split(0, groups, width).transpose(0, 2, 1, *range(3, 3 + rank))
+    correlate: Callable[[Tensor, Sliding, Shape], Tensor] = functools.partial(_correlate, dy)
+    if rounds_blocks(dy, channels, width, sliding.kernel, arithmetic):
+        rounded = RoundedConvolution(dy, swapped)
+        swapped, correlate = rounded.weights.wholes, rounded.correlate
     divisors = [math.gcd(s, d) for s, d in zip(sliding.stride, sliding.dilation, strict=True)]
     periods = [stride // divisor for stride, divisor in zip(sliding.stride, divisors, strict=True)]
     dilation = tuple(d // divisor for d, divisor in zip(sliding.dilation, divisors, strict=True))
@@ -128,10 +142,12 @@ def input_gradient(
         pad = tuple((c.taps - 1) * d - c.first_q for c, d in zip(classes, dilation, strict=True))
         backwards = Sliding(taps, (1,) * rank, pad, dilation)
         if max(sliding.stride, default=1) == 1:
-            return _unit_stride_gradient(
-                dy, primitives.reshape(flipped, flipped.shape[: 3 + rank]), backwards, size, arithmetic
-            )
-        pieces.append(_correlate(dy, flipped, backwards, tuple(c.q_count for c in classes)))
+            flipped = primitives.reshape(flipped, flipped.shape[: 3 + rank])
+            if _may_transform(dy, arithmetic) and (side := winograd.tile_side(backwards, width, channels, size)):
+                weights = flipped.at(0, 0) if groups == 1 else primitives.merged(flipped, 0, 2)
+                return winograd.convolve(dy, weights, backwards, size, groups, side)
+            return correlate(flipped, backwards, size)
+        pieces.append(correlate(flipped, backwards, tuple(c.q_count for c in classes)))
         starts.append(
             [
                 c.first_q * s + c.first * d - p
@@ -140,16 +156,6 @@ def input_gradient(
         )
     shape = (dy.shape[0], groups * channels, *size)
     return _interleave(pieces, starts, sliding, shape) if pieces else primitives.full(shape, 0.0, dy.dtype)
-
-
-def _unit_stride_gradient(
-    dy: Tensor, flipped: Tensor, backwards: Sliding, size: Shape, arithmetic: Arithmetic
-) -> Tensor:
-    groups, channels, width = flipped.shape[:3]
-    if _may_transform(dy, arithmetic) and (side := winograd.tile_side(backwards, width, channels, size)):
-        weights = flipped.at(0, 0) if groups == 1 else primitives.merged(flipped, 0, 2)
-        return winograd.convolve(dy, weights, backwards, size, groups, side)
-    return _correlate(dy, flipped, backwards, size)
 
 
 def _interleave(pieces: list[Tensor], starts: list[list[int]], sliding: Sliding, shape: Shape) -> Tensor:
@@ -184,6 +190,8 @@ def weight_gradient(
         return primitives.full(weight_shape, 0.0)
     if channels == width == 1:
         return _depthwise_weight_gradient(x, dy, sliding)
+    if rounds_blocks(x, channels, width, sliding.kernel, arithmetic):
+        return block_weight_gradient(x, dy, sliding, groups)
     if _may_transform(x, arithmetic) and (side := winograd.tile_side(sliding, channels, width, size)):
         return winograd.weight_gradient(x, dy, sliding, groups, side)
     pixels, pixel_steps = (dy.shape[0], *size), [(0, 1), *_axes(2, rank)]

@@ -15,12 +15,12 @@ from isobrew.ir.primitives import integers, literal, reshape
 from isobrew.ir.reduction import sum_of
 from isobrew.ir.scalar import Scalar, select
 from isobrew.ir.tensor import BROADCAST, Shape, Tensor, replaced
-from isobrew.ir.types import INT32, UINT32
+from isobrew.ir.types import INT16, INT32, UINT32
 
 from .matrices import matrix_product
 from .sliding import Sliding, fold_taps, patches
 
-INT8, UINT8, INT16 = map(np.dtype, ("i1", "u1", "i2"))
+INT8, UINT8 = map(np.dtype, ("i1", "u1"))
 MAX_DEPTH = 2**31 // 255**2  # terms whose sum cannot overflow
 
 

@@ -4,13 +4,15 @@ import math
 
 from isobrew.errors import require
 from isobrew.ir import primitives
+from isobrew.ir.arithmetic import DEFAULT, Arithmetic
 from isobrew.ir.extent import is_symbolic, stays_equal
 from isobrew.ir.nodes import Loop, Reshape
 from isobrew.ir.primitives import add, common_shape, matmul, reshape
 from isobrew.ir.reduction import total
 from isobrew.ir.tensor import Shape, Tensor, replaced
 
-from .convolution import weight_gradient, without_subnormals
+from .block_products import block_matmul
+from .convolution import rounds_blocks, weight_gradient, without_subnormals
 from .shapes import count
 from .sliding import Sliding
 
@@ -32,9 +34,17 @@ class Dense:
         return [matrix_gradient(x, dy), *(total(dy, [0]).at(0, 0) for _ in self.bias)]
 
 
-def matrix_gradient(x: Tensor, dy: Tensor) -> Tensor:
+def times_weights(x: Tensor, weights: Tensor, arithmetic: Arithmetic) -> Tensor:
+    """`matrix_product` for a right factor that the model holds. Blocks along data would let padding change bits."""
+    is_matrix = weights.ndim == 2 and x.shape[-1:] == weights.shape[:1]
+    if is_matrix and rounds_blocks(x, weights.shape[0], weights.shape[1], (), arithmetic):
+        return block_matmul(x, weights)
+    return matrix_product(x, weights)
+
+
+def matrix_gradient(x: Tensor, dy: Tensor, arithmetic: Arithmetic = DEFAULT) -> Tensor:
     """dy^T x, summed over the rows in the order of a convolution's weight gradient."""
-    return weight_gradient(x, dy, Sliding((), (), (), ()))
+    return weight_gradient(x, dy, Sliding((), (), (), ()), 1, arithmetic)
 
 
 def matrix_product(a: Tensor, b: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ def _is_cheap(node: Loop) -> bool:
 def _reads_once(user: Node, value: Value) -> bool:
     if not isinstance(user, Loop) or user.lookups:
         return False
-    if isinstance(user, Contraction) and value in (user.left.value, user.right.value):
+    if isinstance(user, Contraction) and any(factor.value is value for factor in user.factors):
         return False
     view, *others = {tensor for tensor in user.reads() if tensor.value is value}
     return not others and hint(view.size) <= hint(value.size) and not view.out_of_bounds_axes()

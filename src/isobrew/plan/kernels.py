@@ -91,6 +91,14 @@ class Factor(NamedTuple):
     depth: Axes = ()
 
 
+class BlockUnits(NamedTuple):
+    """The units of a contraction over blocks. Its factors are words of two wholes, and its depth counts words."""
+
+    factor: Factor  # its depth counts blocks. On the right, each group is laid out as (panels, blocks, width).
+    words: int  # in a block
+    on_right: bool
+
+
 class Matmul(NamedTuple):
     """A contraction's factors. Each group of the right one is laid out as (panels, depth, width)."""
 
@@ -99,10 +107,15 @@ class Matmul(NamedTuple):
     depth: int
     width: int
     pitch: int = 0  # unless 0, the right factor is plain rows so far apart instead
+    units: BlockUnits | None = None
 
     @property
     def is_integer(self) -> bool:
-        return self.right.region.dtype.kind == "i"
+        return self.right.region.dtype.kind == "i" and not self.units
+
+    @property
+    def factors(self) -> list[Factor]:
+        return [self.left, self.right, *([self.units.factor] if self.units else [])]
 
 
 class Slices(NamedTuple):
@@ -131,7 +144,7 @@ class Kernel(NamedTuple):
 
     @property
     def buffers(self) -> set[Hashable]:
-        factors = (self.matmul.left.region, self.matmul.right.region) if self.matmul else ()
+        factors = [factor.region for factor in self.matmul.factors] if self.matmul else []
         return {region.buffer for region in (*self.regions, *factors)}
 
     @property
@@ -157,8 +170,10 @@ def at_present_sizes(kernel: Kernel) -> Kernel:
     def factor(old: Factor) -> Factor:
         return Factor(region(old.region), hint(old.offset), *map(axes, old[2:]))
 
-    old = kernel.matmul
-    matmul = Matmul(factor(old.left), factor(old.right), hint(old.depth), hint(old.width), old.pitch) if old else None
+    if matmul := kernel.matmul:
+        left, right, depth, width, pitch, units = matmul
+        units = units._replace(factor=factor(units.factor)) if units else None
+        matmul = Matmul(factor(left), factor(right), hint(depth), hint(width), pitch, units)
     regions, tables = tuple(map(region, kernel.regions)), tuple(map(axes, kernel.tables))
     return Kernel(kernel.spec, hints(kernel.numbers), regions, tables, matmul)
 

@@ -10,9 +10,10 @@ from collections.abc import Callable
 
 from isobrew.ir import primitives
 from isobrew.ir.extent import hint, hints, is_symbolic, never_broadcast, stays_equal, stays_multiple
-from isobrew.ir.nodes import Assembly, Contraction, Loop, Reshape, values_read, values_written
+from isobrew.ir.nodes import Assembly, Blocks, Contraction, Loop, Reshape, values_read, values_written
 from isobrew.ir.scalar import Scalar, bits, rewrite, state
 from isobrew.ir.tensor import BROADCAST, INTEGERS, Node, Shape, Tensor, Value, row_major_strides
+from isobrew.ir.types import INT16
 
 from .program import Program, same_strides
 from .thin_products import reads_plain_rows
@@ -54,10 +55,14 @@ class Layouts:
         self._readers = Counter(value for node in nodes for value in values_read(node))
         self._readers.update(tensor.value for tensor in (*program.outputs, *program.updates.values()))
         for node in nodes:
+            if isinstance(node, Contraction) and node.left.dtype == INT16:  # neighbours are read as one word
+                self.strides[node.left.value] = row_major_strides(node.left.value.shape)
+        for node in nodes:
             if isinstance(node, Contraction):
                 results = rewrite(node.results, _sum_from_bits) if node.is_integer else node.results
                 right = node.right if self._is_read_in_place(node) else self._packed(node)
-                self._add(dataclasses.replace(node, right=right, results=results), len(node.shape) - 1)
+                blocks = self._with_packed_units(node, node.blocks) if node.blocks else None
+                self._add(dataclasses.replace(node, right=right, results=results, blocks=blocks), len(node.shape) - 1)
                 self._products.update(values_written(node))
             elif isinstance(node, Loop):
                 self._add(node, self._contiguous_axis(node.shape, node.reads()) if node.inner is None else node.inner)
@@ -117,6 +122,16 @@ class Layouts:
             self.pinned.add(node.right.value)
         return suits
 
+    def _with_packed_units(self, node: Contraction, blocks: Blocks) -> Blocks:
+        """Those of the columns are laid out as (groups, panels, blocks, panel width)."""
+        if not blocks.on_right:
+            return blocks
+        units, depth = blocks.units, node.depth[: -blocks.axes]
+        for _ in range(blocks.axes):
+            units = units.at(units.ndim - 1, 0)
+        packed = self._panels(node, units, depth)
+        return blocks._replace(units=packed.broadcast(blocks.units.shape, 0))
+
     def _packed(self, node: Contraction) -> Tensor:
         """The right factor laid out as (groups, panels, depth, panel width); only its group axes are then used.
 
@@ -136,8 +151,12 @@ class Layouts:
         ):
             self.pinned.add(right.value)
             return right
+        return self._panels(node, right, node.depth)
 
-        shape = (*node.shape[:groups], never_broadcast(-(-columns // width)), *node.depth, width)
+    def _panels(self, node: Contraction, right: Tensor, depth: Shape) -> Tensor:
+        groups, column = node.groups, len(node.shape) - 1
+        width = self._panel_width(node.shape[column])
+        shape = (*node.shape[:groups], never_broadcast(-(-node.shape[column] // width)), *depth, width)
         group_steps = [(axis, 1) for axis in range(groups)]
         depth_steps = [(axis, 1) for axis in range(column + 1, right.ndim)]
         source = right.view(shape, [*group_steps, (column, width), *depth_steps, (column, 1)])

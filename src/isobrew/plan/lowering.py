@@ -12,12 +12,13 @@ from isobrew.ir.nodes import Contraction, Loop, Scatter, While
 from isobrew.ir.rows import Rows
 from isobrew.ir.scalar import constant, leaves
 from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value
-from isobrew.ir.types import KINDS
+from isobrew.ir.types import INT16, INT32, KINDS
 from isobrew.limits import MAX_ELEMENTS
 
 from .kernels import (
     Access,
     Axes,
+    BlockUnits,
     BoundsCheck,
     Factor,
     Kernel,
@@ -206,9 +207,12 @@ def _matmul(node: Contraction, locate: Locate, panel_width: PanelWidth) -> Matmu
 
     def factor(tensor: Tensor, *parts: slice) -> Factor:
         region, offset, layout = locate(tensor.value)
-        strides = strides_through(tensor, layout)
+        strides, offset = strides_through(tensor, layout), offset + offset_through(tensor, layout)
+        if tensor.dtype == INT16:  # counted in words
+            region, offset = Region(region.buffer, region.start // 2, INT32), offset // 2
+            strides = tuple(stride // 2 for stride in strides)
         axes = (merged_axes(tensor.shape[part], strides[part]) for part in (slice(node.groups), *parts))
-        return Factor(region, offset + offset_through(tensor, layout), *axes)
+        return Factor(region, offset, *axes)
 
     left = factor(node.left, slice(node.groups, column), slice(column + 1, None))
     width, pitch = panel_width(node.shape[column]), strides_through(node.right, locate(node.right.value).strides)[-1]
@@ -218,4 +222,10 @@ def _matmul(node: Contraction, locate: Locate, panel_width: PanelWidth) -> Matmu
         and pitch > 0
         and not stays_equal((pitch, node.shape[column]), (width, width))
     )
-    return Matmul(left, factor(node.right), math.prod(node.depth), width, pitch if is_plain else 0)
+    units = None
+    if blocks := node.blocks:
+        found = factor(blocks.units, slice(node.groups, column), slice(column + 1, -blocks.axes))
+        if blocks.on_right:
+            found = found._replace(depth=((math.prod(node.depth[: -blocks.axes]), width),))
+        units = BlockUnits(found, math.prod(node.depth[-blocks.axes :]), blocks.on_right)
+    return Matmul(left, factor(node.right), math.prod(node.depth), width, pitch if is_plain else 0, units)

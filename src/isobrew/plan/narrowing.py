@@ -81,7 +81,7 @@ def _narrowed(
         node, shape=shape, operands=tuple(map(cut, node.operands)), targets=tuple(map(cut, node.targets))
     )
     if isinstance(made, Contraction):
-        made.left, made.right = cut(made.left), cut(made.right)
+        made = made.with_factors(cut)
     elif isinstance(made, Rows):
         made.inner = len(shape)
     return made, {target.value: target.axis_steps[k][0] for target in node.targets}
@@ -113,6 +113,4 @@ def _rewritten(node: Node, smaller: dict[Value, tuple[Value, int]]) -> Node:
         return Reshape(moved(node.source), tuple(map(moved, node.targets)))
     assert isinstance(node, Loop)
     made = dataclasses.replace(node, operands=tuple(map(moved, node.operands)), targets=tuple(map(moved, node.targets)))
-    if isinstance(made, Contraction):
-        made.left, made.right = moved(made.left), moved(made.right)
-    return made
+    return made.with_factors(moved) if isinstance(made, Contraction) else made

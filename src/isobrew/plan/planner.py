@@ -9,6 +9,7 @@ from isobrew.ir.tensor import Node, Tensor, Value
 from isobrew.ir.types import Array
 
 from .aliasing import Aliasing
+from .blocks import Encoding, as_float16, with_words
 from .destinations import destinations
 from .fusion import fuse, prune
 from .inlining import inline
@@ -34,7 +35,9 @@ class Plan:
     late_literals: dict[LateBuffer, LateLiteral]
 
 
-def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = None) -> Plan:
+def make_plan(
+    program: Program, panel_width: PanelWidth, cores: Cores | None = None, encode: Encoding = as_float16
+) -> Plan:
     program = dataclasses.replace(
         program,
         outputs=[_detached(tensor, program) for tensor in program.outputs],
@@ -59,6 +62,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
         nodes = narrow(prune(with_whole_reductions(nodes), wanted), wanted)
         nodes = prune(across_reshapes(nodes, wanted), wanted)
         nodes = fold_thin_products(nodes, program.parameters) if cores else nodes
+    nodes = prune(with_words(nodes, program.inputs, encode), wanted)
     nodes = opened(simplified(nodes, wanted), simplified)
     layouts = Layouts(nodes, program, panel_width, has_cores=bool(cores))
     nodes = hoisted(prune(layouts.nodes, wanted))

@@ -174,6 +174,8 @@ class PlanPrinter:
             left, right = (factor(which, [*outer[:2], *inner]) for which in (matmul.left, matmul.right))
             pitch = f", pitch {matmul.pitch}" if hint(matmul.pitch) not in (0, matmul.width) else ""
             body.lines.append(f"s0 = sum({left} * panels({right}, width {matmul.width}{pitch}))")
+            if matmul.units:
+                body.lines[-1] += f" by blocks of {matmul.units.words} words"
         body.repeat_while([spec.condition] if spec.condition is not None else [])
         if spec.scatter:
             index, update = body.texts(spec.scatter[1:])

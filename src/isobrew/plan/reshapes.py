@@ -83,6 +83,5 @@ def _map_before_reshape(node: Loop, graph: _Graph) -> None:
     def read(factor: Tensor) -> Tensor:
         return view._replace(value=result.value).through(factor) if factor.value is target.value else factor
 
-    latest = graph.latest(product)
     graph.replacements[node] = [node, moved, reshaped]
-    graph.replacements[product] = [dataclasses.replace(latest, left=read(latest.left), right=read(latest.right))]
+    graph.replacements[product] = [graph.latest(product).with_factors(read)]

@@ -62,9 +62,7 @@ class Pipeline:
 
         operands, targets = tuple(map(cut, loop.operands)), tuple(map(cut, loop.targets))
         part = dataclasses.replace(loop, shape=replaced(loop.shape, axis, extent), operands=operands, targets=targets)
-        if isinstance(part, Contraction):
-            part.left, part.right = cut(part.left), cut(part.right)
-        return part
+        return part.with_factors(cut) if isinstance(part, Contraction) else part
 
 
 def _slab_axis(tensor: Tensor, axis: int) -> int | None:

@@ -22,7 +22,7 @@ from . import contraction, loop, scans, slices, threads, transposing
 from .isa import InstructionSet
 from .jit import address_of
 from .relocation import Address, LateRelocations, Relocations
-from .tile import RegisterTile, tile_source
+from .tile import RegisterTile
 
 INTERRUPT_INTERVAL = 2**33  # a thread's products, or a few tenths of a second, between two checks for Ctrl-C
 ACCESS = 16  # products that take as long as a map's load or store
@@ -101,7 +101,7 @@ class _Binding:
         return self._tables[axes].ctypes.data
 
     def _tile(self, tile: RegisterTile) -> int:
-        return _compiled(tile_source, tile, self._isa)
+        return _compiled(contraction.source_of_tile, tile, self._isa)
 
     def _dispatch(self, kernel: Kernel, thread_count: int, thread: int = 0, repeats: bool = False) -> CpuDispatch:
         words = [self._address(region, thread) for region in kernel.regions]
@@ -116,6 +116,9 @@ class _Binding:
         words += [self._address(left.region, thread, left.offset)]
         words += map(self._table, (left.groups, left.rows, left.depth))
         words += [self._address(right.region, thread, right.offset), self._table(right.groups), *plan.numbers]
+        if kernel.matmul.units:
+            units = kernel.matmul.units.factor
+            words += [self._address(units.region, thread, units.offset), *map(self._table, units[2:])]
         return CpuDispatch(
             _compiled(contraction.source, kernel.spec, plan.specialization, self._isa), words, plan.tasks
         )

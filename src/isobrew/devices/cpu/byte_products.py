@@ -12,7 +12,7 @@ def add_products(f: IrBuilder, left: str, right: str, total: str) -> str:
         total = f.call(f.ints, "llvm.x86.avx512.vpdpbusd.512", (f.ints, total), (f.ints, left), (f.ints, right))
     else:  # in 16 bits, since pmaddubsw would saturate
         for a, b in zip(_widened(f, left, "lshr"), _widened(f, right, "ashr"), strict=True):
-            total = f.let(f"add {f.ints} {total}, {_paired_products(f, a, b)}")
+            total = f.let(f"add {f.ints} {total}, {paired_products(f, a, b)}")
     return f.let(f"bitcast {f.ints} {total} to {f.floats}")
 
 
@@ -32,7 +32,7 @@ def _widened(f: IrBuilder, words: str, shift: str) -> list[str]:
     return [f.let(f"{shift} {_shorts(f)} {high}, splat (i16 8)") for high in (even, odd)]
 
 
-def _paired_products(f: IrBuilder, a: str, b: str) -> str:
+def paired_products(f: IrBuilder, a: str, b: str) -> str:
     """a[2i] * b[2i] + a[2i + 1] * b[2i + 1], in 32 bits."""
     shorts = _shorts(f)
     if f.isa.is_x86:

@@ -11,10 +11,11 @@ from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Kernel, KernelSpec
 
 from .access import PARAMETERS, Arguments
+from .block_tile import block_tile_source
 from .builder import Int, IrBuilder
 from .epilogue import Specialization, finish_tile, vectors_together
 from .isa import InstructionSet
-from .tile import LINE, RegisterTile, unroll_factor
+from .tile import LINE, RegisterTile, tile_source, unroll_factor
 
 MAX_TILES = 24  # in a block of rows, whose running totals lie on the stack
 BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stays in the level 2 cache
@@ -81,9 +82,16 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int, repeats: bool = 
     prefetches = -(-4 * width * unroll // (LINE * hint(tiles // row_parts))) if is_large else 1
     pitch = int(kernel.matmul.pitch)
     short = RegisterTile(height, vectors, unroll, prefetches, kernel.matmul.is_integer, pitch)
+    if units := kernel.matmul.units:
+        short = short._replace(unroll=1, block=units.words, units_on_right=units.on_right)
     return Schedule(
         Specialization(
-            not stays_multiple(isa.lanes, kernel.extents[2]), vectors, pitch, vectors_together(kernel, vectors, isa)
+            not stays_multiple(isa.lanes, kernel.extents[2]),
+            vectors,
+            pitch,
+            vectors_together(kernel, vectors, isa),
+            short.block,
+            short.units_on_right,
         ),
         short,
         short._replace(rows=height + less(0, taller)),
@@ -97,6 +105,9 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
     arguments, tile_size = Arguments(f, spec), isa.tile_rows[specialization.vectors - 1] * width
     short, tall, left, left_groups, left_rows, left_depth, right, right_groups = arguments.take("ptr", 8)
     depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands = arguments.take("i64", 9)
+    block = specialization.block
+    units, unit_groups, unit_rows, unit_depth = arguments.take("ptr", 4) if block else [""] * 4
+    run = CHAIN - CHAIN % block if block else CHAIN
     totals, zeros = (
         f.variable(f"[{MAX_TILES * tile_size} x float]"),
         f.constant_memory(f"[{tile_size} x float]", "zeroinitializer"),
@@ -115,12 +126,12 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
     tile_count = f.integer("sub", end_tile, first_tile)
     # The tiles share the prefetching of the next chain: each asks for this many bytes for each product.
     prefetch_bytes = f.integer("udiv", f.add(tile_count, 4 * width - 1), tile_count)
-    spacing = f.choose(f.compare("sgt", depth, CHAIN), "i64", tile_size, 0)
+    spacing = f.choose(f.compare("sgt", depth, run), "i64", tile_size, 0)
 
     streams_left = f.compare("sgt", f.multiply(arguments[spec.extents[1]], depth), LARGE_LEFT)
 
-    with f.loop(first_panel, end_panel) as panel, f.loop(0, depth, CHAIN) as k:
-        count = f.least(f.integer("sub", depth, k), CHAIN)
+    with f.loop(first_panel, end_panel) as panel, f.loop(0, depth, run) as k:
+        count = f.least(f.integer("sub", depth, k), run)
         if pitch := specialization.pitch:
             chain = f.at(right, f.add(f.multiply(panel, width), f.multiply(k, pitch)))
         else:
@@ -144,11 +155,21 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
                 f"ptr {f.at(following, f.multiply(f.multiply(nth, count), prefetch_bytes), 'i8')}",
                 f"i64 {prefetch_bytes}",
             ]
+            if block:
+                own = f.at(units, f.table(unit_groups, group))
+                if specialization.units_on_right:
+                    own = f.at(own, f.multiply(f.multiply(panel, f.integer("udiv", depth, block)), width))
+                tables = f.at(unit_rows, row, "i32"), f.at(unit_depth, f.integer("udiv", k, block), "i32")
+                given += [f"ptr {pointer}" for pointer in (own, *tables)]
             f.do(f"call void {f.choose(is_tall, 'ptr', tall, short)}({', '.join(given)})")
             with f.when(f.compare("eq", f.add(k, count), depth)):
                 rows = f.add(height, f.let(f"zext i1 {is_tall} to i64"))
                 finish_tile(arguments, specialization, group_offsets, total, row, rows, f.multiply(panel, width))
     return f.text()
+
+
+def source_of_tile(tile: RegisterTile, isa: InstructionSet) -> str:
+    return block_tile_source(tile, isa) if tile.block else tile_source(tile, isa)
 
 
 def _prefetch_rows(f: IrBuilder, left: str, rows: str, first: Int, end: Int, depth: str, count: Int) -> None:

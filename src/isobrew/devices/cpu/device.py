@@ -8,6 +8,7 @@ import numpy as np
 from isobrew.devices.base import HostDevice, KernelDevice, Launch, Resolve
 from isobrew.devices.late_binding import LateBinding, LateLaunch
 from isobrew.ir.extent import hint
+from isobrew.plan.blocks import as_int16
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.scans import in_scan
 from isobrew.plan.slicing import Cores
@@ -15,13 +16,13 @@ from isobrew.plan.slicing import Cores
 from . import contraction, loop, transposing
 from .binding import Bound, BoundLate
 from .isa import InstructionSet
-from .tile import tile_source
 
 CACHE = 2**18  # elements in a core's level 2 cache
 
 
 class CpuDevice(HostDevice, KernelDevice):
     name = "cpu"
+    encode_whole = staticmethod(as_int16)
 
     def __init__(self, isa: InstructionSet, thread_count: int) -> None:
         super().__init__()
@@ -46,7 +47,10 @@ class CpuDevice(HostDevice, KernelDevice):
             has_tail, _ = loop.schedule(kernel, self.isa, thread_count)
             return [transposing.source(kernel.spec, has_tail, transposing.loads_of(kernel), self.isa)]
         plan = contraction.schedule(kernel, self.isa, thread_count, in_scan(kernel))
-        tiles = [tile_source(tile._replace(rows=hint(tile.rows)), self.isa) for tile in (plan.short, plan.tall)]
+        tiles = [
+            contraction.source_of_tile(tile._replace(rows=hint(tile.rows)), self.isa)
+            for tile in (plan.short, plan.tall)
+        ]
         return [contraction.source(kernel.spec, plan.specialization, self.isa), *tiles]
 
     def time_kernels(self, kernels: Sequence[Kernel], resolve: Resolve, repeats: int) -> list[float]:

@@ -19,6 +19,8 @@ class Specialization(NamedTuple):
     vectors: int
     pitch: int
     together: int  # vectors of a row whose epilogues are interleaved
+    block: int = 0  # words, in a contraction over blocks
+    units_on_right: bool = False
 
 
 def vectors_together(kernel: Kernel, vectors: int, isa: InstructionSet) -> int:

@@ -17,7 +17,7 @@ from .isa import InstructionSet
 
 LINE = 64  # bytes
 POINTERS = 9  # to a tile's rows and streams; with more, x86 runs out of registers and LLVM spills the chains too
-_TILE_PARAMETERS = (
+TILE_PARAMETERS = (
     "ptr noalias %left, ptr noalias %rows, ptr noalias %depth, ptr noalias %right, i64 %count,"
     " ptr %before, ptr %after, ptr %ahead, i64 %pace"
 )
@@ -30,6 +30,8 @@ class RegisterTile(NamedTuple):
     prefetches: int  # cache lines of the next chain's right factor to ask for in each iteration
     is_integer: bool = False
     pitch: int = 0  # from one product's right factors to the next one's, unless they are packed
+    block: int = 0  # words, in a contraction over blocks
+    units_on_right: bool = False
 
 
 def unroll_factor(matmul: Matmul, isa: InstructionSet) -> int:
@@ -43,7 +45,7 @@ def unroll_factor(matmul: Matmul, isa: InstructionSet) -> int:
 
 def tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
     """after = before + one chain of `count` products. For each product it prefetches `pace` bytes from `ahead` on."""
-    f, width = IrBuilder(isa, _TILE_PARAMETERS), tile.pitch or tile.vectors * isa.lanes
+    f, width = IrBuilder(isa, TILE_PARAMETERS), tile.pitch or tile.vectors * isa.lanes
     rows = [f.at("%left", f.table("%rows", row)) for row in range(tile.rows)]
     multiply_add = add_products if tile.is_integer else fma
     chains = [[f.variable(f.floats) for _ in range(tile.vectors)] for _ in rows]
@@ -52,7 +54,7 @@ def tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
             f.store(f.floats, "zeroinitializer", chain)
     with f.loop(0, "%count", tile.unroll) as k:
         offset, panel = f.table("%depth", k), f.at("%right", f.multiply(k, width))
-        _prefetch_share(f, tile, k)
+        prefetch_share(f, tile, k)
         for step in range(tile.unroll):
             rights = [f.load(f.floats, f.at(panel, step * width + i * isa.lanes)) for i in range(tile.vectors)]
             for row, line in zip(rows, chains, strict=True):
@@ -66,7 +68,7 @@ def tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
     return f.text()
 
 
-def _prefetch_share(f: IrBuilder, tile: RegisterTile, k: Int) -> None:
+def prefetch_share(f: IrBuilder, tile: RegisterTile, k: Int) -> None:
     """Asks for an iteration's part of the next chain, in several streams, which memory delivers faster than one."""
     streams = max(n for n in range(1, POINTERS - tile.rows + 1) if tile.prefetches % n == 0)
     pace = f.integer("udiv", f.add("%pace", streams - 1), streams)

@@ -47,7 +47,11 @@ def _along(left: Factor) -> str:
 
 def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
     assert kernel.matmul
-    (left, right, depth, width, pitch), (groups, rows, columns), (tile, split) = kernel.matmul, kernel.extents, choice
+    (left, right, depth, width, pitch, _), (groups, rows, columns), (tile, split) = (
+        kernel.matmul,
+        kernel.extents,
+        choice,
+    )
     factor_axes: tuple[Axes, ...] = (left.groups, left.rows, left.depth, right.groups)
     tabled = tuple(len(axes) > 1 for axes in factor_axes)
     ragged, several_chains = not stays_multiple(tile.steps, depth), not (split or stays_less(depth, CHAIN + 1))

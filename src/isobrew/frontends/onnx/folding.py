@@ -100,7 +100,7 @@ class Folded:
                 return HOST_RULES[node.type](HostNodeCall(node, list(map(known.get, node.operands))))  # type: ignore[return-value]
         tensors = {name: Value(known[name].shape, dtype=known[name].dtype).whole() for name in node.operands if name}
         call = NodeCall(
-            node, self.arithmetic, tensors, known, lambda name, _, limit: require_indices(known[name], limit)
+            node, self.arithmetic, tensors, known, lambda name, _, limit: require_indices(known[name], limit), known
         )
         return on_reference(apply_rule(call), {tensor.value: known[name] for name, tensor in tensors.items()})
 

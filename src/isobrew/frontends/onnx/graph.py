@@ -76,7 +76,7 @@ class OnnxGraph(Graph):
     @classmethod
     def read(cls, source: Source, device: Device, arithmetic: Arithmetic = DEFAULT) -> "OnnxGraph":
         model = CheckedModel(source)
-        return cls(model, Folded(model, arithmetic), device)
+        return cls(model, Folded(model, arithmetic.held_in(device.real)), device)
 
     def recipe(self) -> Callable[[Device], Graph]:
         return functools.partial(OnnxGraph, self._model, self._folded)

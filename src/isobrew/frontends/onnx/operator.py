@@ -45,10 +45,11 @@ class NodeCall:
         tensors: Mapping[str, Tensor],
         known: Mapping[str, Array],
         check_indices: Callable[[str, Tensor, int], None],
+        constants: Container[str],
     ) -> None:
         """`check_indices` takes an operand's name, its indices counted from the start, and their limit."""
         self.node, self.arithmetic, self._known, self._check_indices = node, arithmetic, known, check_indices
-        self._tensors = [tensors[name] if name else None for name in node.operands]
+        self._constants, self._tensors = constants, [tensors[name] if name else None for name in node.operands]
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -57,7 +58,7 @@ class NodeCall:
 
     def inside(self, node: OnnxNode, tensors: Mapping[str, Tensor]) -> "NodeCall":
         """The call of another node, such as one in this node's branches."""
-        return NodeCall(node, self.arithmetic, tensors, self._known, self._check_indices)
+        return NodeCall(node, self.arithmetic, tensors, self._known, self._check_indices, self._constants)
 
     def optional(self, position: int) -> Tensor | None:
         return self._tensors[position] if position < len(self._tensors) else None
@@ -65,6 +66,9 @@ class NodeCall:
     def is_known(self, position: int) -> bool:
         """Whether an operand follows from constants and shapes."""
         return self.node.operands[position] in self._known
+
+    def is_constant(self, position: int) -> bool:
+        return self.node.operands[position] in self._constants
 
     def known(self, position: int) -> Array | None:
         """Its value if so. Asking may fix a dynamic axis that it follows from, for this trace."""

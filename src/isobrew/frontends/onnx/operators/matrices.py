@@ -1,21 +1,24 @@
 """Gemm and MatMul."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
+from isobrew.ir.arithmetic import DEFAULT
 from isobrew.ir.tensor import Tensor
 from isobrew.nn.convolution import without_subnormals
-from isobrew.nn.matrices import matrix_product, product_flops
+from isobrew.nn.matrices import matrix_product, product_flops, times_weights
 from isobrew.nn.shapes import count
 
 
-def _factors(call: NodeCall) -> tuple[Tensor, Tensor]:
-    """Weights lose their subnormal numbers, as InnerProduct's do."""
-    a, b = call.tensors[:2]
-    return a, without_subnormals(b) if call.is_known(1) else b
+def times_second_operand(call: NodeCall, a: Tensor, arranged: Callable[[Tensor], Tensor] = lambda b: b) -> Tensor:
+    """If that operand is weights, the product is InnerProduct's."""
+    if not call.is_known(1):
+        return matrix_product(a, arranged(call.tensors[1]))
+    arithmetic = call.arithmetic if call.is_constant(1) else DEFAULT
+    return times_weights(a, arranged(without_subnormals(call.tensors[1])), arithmetic)
 
 
 def _fractional_factor(attributes: Mapping[str, Any]) -> str:
@@ -29,11 +32,11 @@ def _fractional_factor(attributes: Mapping[str, Any]) -> str:
     flops=lambda shapes, y: product_flops(shapes[0], shapes[1], y),
 )
 def gemm(call: NodeCall) -> Tensor:
-    a, b = _factors(call)
+    a, b = call.tensors[:2]
     require(a.ndim and b.ndim == 2, f"cannot multiply shape {a.shape} by shape {b.shape}")
     if call["transA"] and a.ndim > 1:
         a = a.transpose(*range(a.ndim - 2), a.ndim - 1, a.ndim - 2)
-    y = matrix_product(a, b.transpose(1, 0) if call["transB"] else b)
+    y = times_second_operand(call, a, lambda b: b.transpose(1, 0) if call["transB"] else b)
     if (c := call.optional(2)) and call["beta"]:
         return primitives.map(lambda y, c: y * call["alpha"] + c * call["beta"], y, c.broadcast(y.shape), dtype=y.dtype)
     return primitives.map(lambda y: y * call["alpha"], y, dtype=y.dtype)
@@ -41,4 +44,4 @@ def gemm(call: NodeCall) -> Tensor:
 
 @operator("MatMul", flops=lambda shapes, y: 2 * count(y) * count(shapes[0], -1))
 def product(call: NodeCall) -> Tensor:
-    return matrix_product(*_factors(call))
+    return times_second_operand(call, call.tensors[0])

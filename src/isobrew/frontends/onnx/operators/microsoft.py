@@ -11,10 +11,11 @@ from isobrew.ir import primitives
 from isobrew.ir.functions import gelu, gelu_by_tanh
 from isobrew.ir.tensor import Tensor
 from isobrew.nn.activations import swish
-from isobrew.nn.convolution import convolution_flops, without_subnormals
-from isobrew.nn.matrices import matrix_product, product_flops
+from isobrew.nn.convolution import convolution_flops
+from isobrew.nn.matrices import product_flops
 
 from .convolution import AUTO_PAD, GEOMETRY
+from .matrices import times_second_operand
 from .operands import biased, standard
 
 WINDOWS = {"auto_pad": "NOTSET"} | {name: [list[int]] for name in ("kernel_shape", "strides", "pads")}
@@ -68,10 +69,7 @@ def _transposed(call: NodeCall, x: Tensor, side: str) -> Tensor:
 
 @operator("com.microsoft.FusedMatMul", "alpha transA transB transBatchA transBatchB")
 def fused_matmul(call: NodeCall) -> Tensor:
-    a, b = call.tensors
-    y = matrix_product(
-        _transposed(call, a, "A"), _transposed(call, without_subnormals(b) if call.is_known(1) else b, "B")
-    )
+    y = times_second_operand(call, _transposed(call, call.tensors[0], "A"), lambda b: _transposed(call, b, "B"))
     return primitives.map(lambda y: y * call["alpha"], y)
 
 

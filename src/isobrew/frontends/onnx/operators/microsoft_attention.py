@@ -16,11 +16,10 @@ from isobrew.nn.attention import (
     joined_heads,
     split_heads,
 )
-from isobrew.nn.convolution import without_subnormals
 from isobrew.nn.indexing import parts
-from isobrew.nn.matrices import matrix_product
 
 from .attention import for_each_sample
+from .matrices import times_second_operand
 from .microsoft_quantized import scaled_product
 from .operands import biased, named
 
@@ -89,8 +88,7 @@ signature(
 
 @operator("com.microsoft.Attention", f"{' '.join(SETTINGS)} qkv_hidden_sizes", outputs=2)
 def packed_attention(call: NodeCall) -> list[Tensor]:
-    x, weights = call.tensors[:2]
-    projected = matrix_product(x, without_subnormals(weights) if call.is_known(1) else weights)
+    projected = times_second_operand(call, call.tensors[0])
     return _self_attention(call, biased(projected, call.optional(2)), *map(call.optional, (3, 4, 5)))
 
 

@@ -8,7 +8,7 @@ from isobrew.ir.primitives import gather, integers, reshape
 from isobrew.ir.scalar import to_float
 from isobrew.ir.tensor import Tensor, replaced
 from isobrew.nn.convolution import without_subnormals
-from isobrew.nn.matrices import matrix_product
+from isobrew.nn.matrices import times_weights
 from isobrew.nn.quantization import UINT8, dequantize, in_blocks, unpacked
 from isobrew.nn.shapes import axis_of, checked_shape, count
 
@@ -54,7 +54,7 @@ def block_matmul(call: NodeCall) -> Tensor:
         scales,
     )
     weights = without_subnormals(reshape(weights, (columns, blocks * block)))
-    return biased(matrix_product(a, weights.part(1, 0, depth).transpose(1, 0)), call.optional(5))
+    return biased(times_weights(a, weights.part(1, 0, depth).transpose(1, 0), call.arithmetic), call.optional(5))
 
 
 signature(

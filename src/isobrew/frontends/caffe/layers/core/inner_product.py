@@ -7,11 +7,12 @@ from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Drawing, Parameter, register
 from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
 from isobrew.ir import primitives
-from isobrew.ir.primitives import matmul, reshape
+from isobrew.ir.arithmetic import DEFAULT, Arithmetic
+from isobrew.ir.primitives import reshape
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.broadcasting import bias_gradient, with_bias
 from isobrew.nn.convolution import without_subnormals
-from isobrew.nn.matrices import matrix_gradient, product_flops
+from isobrew.nn.matrices import matrix_gradient, product_flops, times_weights
 from isobrew.nn.normalization import unit_vectors
 from isobrew.nn.shapes import axis_of, count
 
@@ -56,6 +57,11 @@ class InnerProduct(DeviceLayer):
             require(vector.size == outputs, f"it has {outputs} outputs, but a bias of shape {vector.shape}")
         return [reshape(weights, (outputs, self.inputs)), *(reshape(vector, (outputs,)) for vector in bias)]
 
+    @property
+    def _weights_arithmetic(self) -> Arithmetic:
+        """Weights that are a second bottom are data, whose rows must not change each other's bits."""
+        return self.arithmetic if len(self.spec.bottom) == 1 else DEFAULT
+
     def _matrix(self, call: Call) -> Tensor:
         """Inputs by outputs."""
         weights = without_subnormals(call.saved["weights"])
@@ -69,16 +75,16 @@ class InnerProduct(DeviceLayer):
             f"its weights take {self.inputs} inputs, but an input of shape {x.shape} gives {count(x.shape, axis)}",
         )
         call.saved["weights"], *bias = self._operands(call)
-        y = matmul(reshape(x, (*x.shape[:axis], self.inputs)), self._matrix(call))
+        y = times_weights(reshape(x, (*x.shape[:axis], self.inputs)), self._matrix(call), self._weights_arithmetic)
         return [self.relu.forward(with_bias(y, axis, *bias))]
 
     def backward(self, call: Call, *top_diffs: Tensor) -> Sequence[Tensor | None]:
         (x, *given), dy = call.bottoms, self.relu.backward(call.tops[0], top_diffs[0])
         rows = count(dy.shape, 0, -1)
         flat_x, flat_dy = reshape(x, (rows, self.inputs)), reshape(dy, (rows, dy.shape[-1]))
-        dx = matmul(flat_dy, self._matrix(call).transpose(1, 0))
+        dx = times_weights(flat_dy, self._matrix(call).transpose(1, 0), self._weights_arithmetic)
         pair = (flat_dy, flat_x) if self.settings.transpose else (flat_x, flat_dy)
-        dw = matrix_gradient(*pair)
+        dw = matrix_gradient(*pair, self._weights_arithmetic)
         dx = reshape(dx, x.shape)
         if x.ndim > 2 and dy.ndim == 2:  # back to the layout that the layers over images work in
             dx = primitives.copy(dx, inner=1)
