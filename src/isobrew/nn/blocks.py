@@ -5,14 +5,13 @@ docs/block16.md has the definition and the proof.
 """
 
 import math
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from isobrew.ir import primitives
 from isobrew.ir.half import to_half
-from isobrew.ir.reduction import Tree, largest, reduce, sum_of
-from isobrew.ir.scalar import Scalar, flush, fma, is_finite, maximum, select, sqrt
+from isobrew.ir.reduction import Tree, largest, reduce, sum_of, total
+from isobrew.ir.scalar import Scalar, flush, fma, is_finite, maximum, minimum, select, sqrt
 from isobrew.ir.tensor import Shape, Tensor, replaced
 from isobrew.ir.types import FLOAT16
 
@@ -27,7 +26,8 @@ PEAK, MAGNITUDES = 2048, 8128
 
 LEAST_NORM = 2.0**-56  # below it, squares that underflow would matter
 LEAST_PEAK = 2.0**-100  # keeps the reciprocal of a unit finite
-LEAST_GAIN = 2.0**-24  # keeps the squares of a dead channel from being subnormal, which is slow
+LEAST_SIZE = 2.0**-24  # keeps the squares of a dead channel from being subnormal, which is slow
+SPREAD = 2
 TO_NEAREST = 1.5 * 2**23  # adding it leaves no bit for a fraction
 
 
@@ -99,24 +99,31 @@ def _with_zeros(x: Tensor, axis: int, length: int) -> Tensor:
     return primitives.concatenate([x, primitives.full(replaced(x.shape, axis, missing), 0)], axis) if missing else x
 
 
-def round_weights(weights: Tensor) -> RoundedWeights:
-    """Each channel's scale moves from the weights to the inputs, so that the error does not depend on it.
+def _gains(weights: Tensor, scales: Tensor) -> Tensor:
+    """What brings each channel's weights within SPREAD of the channels' mean size, once each filter has peak 1.
 
-    Otherwise a channel with small inputs and large weights, as folding a BatchNorm leaves many, would lose its digits.
+    A channel with small inputs and large weights, as folding a BatchNorm can leave, would otherwise lose its digits.
+    Evening them out fully would harm transformers, whose largest inputs meet their largest weights.
     """
-    (groups, filters, channels, *kernel), taps = weights.shape, range(3, weights.ndim)
-    length, count = block_length(channels), filters * math.prod(kernel)
-    peaks = _peaks(weights, [2, *taps])
-    scales = primitives.map(lambda peak: 1 / peak, peaks)
 
     def square(w: Scalar, scale: Scalar) -> Scalar:
-        size = abs(w) * scale
-        return select(size > LEAST_GAIN, size, 0) * select(size > LEAST_GAIN, size, 0)
+        size = select(abs(w) * scale > LEAST_SIZE, abs(w) * scale, LEAST_SIZE)
+        return size * size
 
-    squares = sum_of(square, weights, scales, axes=[1, *taps])
-    gains = primitives.map(lambda squares: maximum(sqrt(squares / count), LEAST_GAIN), squares)
-    if os.environ.get("GAINS") == "none":
-        gains = primitives.map(lambda s: s * 0 + 1, squares)
+    def gain(size: Scalar, sizes: Scalar) -> Scalar:
+        mean = sizes / weights.shape[2]
+        return size / minimum(maximum(size, mean / SPREAD), mean * SPREAD)
+
+    sizes = primitives.map(sqrt, sum_of(square, weights, scales, axes=[1, *range(3, weights.ndim)]))
+    return primitives.map(gain, sizes, total(sizes, [2]))
+
+
+def round_weights(weights: Tensor) -> RoundedWeights:
+    """One unit for each filter is nearly as good as one for each of its blocks, and spares the inner loop a product."""
+    (groups, filters, channels), taps = weights.shape[:3], range(3, weights.ndim)
+    length, peaks = block_length(channels), _peaks(weights, [2, *taps])
+    scales = primitives.map(lambda peak: 1 / peak, peaks)
+    gains = _gains(weights, scales)
     evened = primitives.map(lambda w, scale, gain: flush(w) * scale * (1 / gain), weights, scales, gains)
     evened = _with_zeros(evened, 2, length)
     blocks = evened.split(2, evened.shape[2] // length, length).transpose(0, 1, 2, *(k + 1 for k in taps), 3)
@@ -148,7 +155,7 @@ def round_by_peaks(x: Tensor) -> Rounded:
 def round_by_magnitudes(x: Tensor, axes: int) -> Rounded:
     """One unit for each block, which the last axes span. They go with the wholes of `round_by_peaks`."""
     kept = x.ndim - axes
-    (sums,) = primitives.fold(lambda total, x: [total + abs(x)], [0.0], x, axes=axes, inner=kept - 1)
-    units = primitives.map(lambda total: _or_nan(maximum(total, LEAST_PEAK)) * (1 / MAGNITUDES), sums)
+    (sums,) = primitives.fold(lambda found, x: [found + abs(x)], [0.0], x, axes=axes, inner=kept - 1)
+    units = primitives.map(lambda found: _or_nan(maximum(found, LEAST_PEAK)) * (1 / MAGNITUDES), sums)
     units = units.broadcast((*units.shape, *[1] * axes), 0)
     return Rounded(primitives.map(_whole, x, units, dtype=FLOAT16), units)
