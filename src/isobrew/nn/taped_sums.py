@@ -47,8 +47,8 @@ def product(a: Taped, b: Taped) -> Taped:
     def to_right(dy: Expression) -> Expression:
         if right.ndim > 2:
             return Expression.of(matrix_product(_swapped(left), dy.tensor)).summed_to(b.shape)
-        rows = (primitives.reshape(t, (count(t.shape, 0, -1), t.shape[-1])) for t in (left, dy.tensor))
-        return Expression.of(_swapped(matrix_gradient(*rows)))
+        x, flat_dy = (primitives.reshape(t, (count(t.shape, 0, -1), t.shape[-1])) for t in (left, dy.tensor))
+        return Expression.of(_swapped(matrix_gradient(x, flat_dy)))
 
     return Taped(matrix_product(left, right), (a, to_left), (b, to_right))
 

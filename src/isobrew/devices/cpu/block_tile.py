@@ -29,12 +29,12 @@ def block_tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
                     f.store(f.ints, f.let(f"add {f.ints} {f.load(f.ints, slot)}, {more}"), slot)
         before = f.choose(f.compare("eq", block, 0), "ptr", "%before", "%after")
         units = f.at("%units", f.table("%unit_depth", block))
-        for row, line in enumerate(sums):
+        for nth, line in enumerate(sums):
             for i, slot in enumerate(line):
                 if tile.units_on_right:
                     unit = f.load(f.floats, f.at(units, i * isa.lanes))
                 else:
-                    unit = f.splat("float", f.load("float", f.at(units, f.table("%unit_rows", row))))
-                exact, at = f.let(f"sitofp {f.ints} {f.load(f.ints, slot)} to {f.floats}"), row * width + i * isa.lanes
+                    unit = f.splat("float", f.load("float", f.at(units, f.table("%unit_rows", nth))))
+                exact, at = f.let(f"sitofp {f.ints} {f.load(f.ints, slot)} to {f.floats}"), nth * width + i * isa.lanes
                 f.store(f.floats, fma(f, exact, unit, f.load(f.floats, f.at(before, at))), f.at("%after", at))
     return f.text()
