@@ -25,8 +25,8 @@ NORM = 4088
 PEAK, MAGNITUDES = 2048, 8128
 
 LEAST_NORM = 2.0**-56  # below it, squares that underflow would matter
-LEAST_PEAK = 2.0**-100  # keeps the reciprocal of a unit finite
-LEAST_SIZE = 2.0**-24  # keeps the squares of a dead channel from being subnormal, which is slow
+LEAST_SIZE = 2.0**-100  # keeps the reciprocal of a unit finite
+LEAST_SHARE = 2.0**-32  # keeps the squares of a dead channel from being subnormal, which is slow
 SPREAD = 2
 TO_NEAREST = 1.5 * 2**23  # adding it leaves no bit for a fraction
 
@@ -85,11 +85,15 @@ def _norm_unit(squares: Scalar) -> Scalar:
     return _or_nan(maximum(sqrt(squares), LEAST_NORM)) * (1 / NORM)
 
 
+def _size(magnitudes: Scalar) -> Scalar:
+    return _or_nan(maximum(magnitudes, LEAST_SIZE))
+
+
 def _peaks(x: Tensor, axes: Sequence[int]) -> Tensor:
     def magnitude(x: Scalar) -> list[Scalar]:
         return [select(is_finite(x), abs(x), math.inf)]
 
-    (found,) = reduce(lambda best, term: select(term > best, term, best), LEAST_PEAK, magnitude, [x], axes)
+    (found,) = reduce(lambda best, term: select(term > best, term, best), LEAST_SIZE, magnitude, [x], axes)
     return primitives.map(_or_nan, found)
 
 
@@ -100,38 +104,37 @@ def _with_zeros(x: Tensor, axis: int, length: int) -> Tensor:
 
 
 def _gains(weights: Tensor, scales: Tensor) -> Tensor:
-    """What brings each channel's weights within SPREAD of the channels' mean size, once each filter has peak 1.
+    """What brings each channel's weights within SPREAD of the channels' mean size, once the filters are of one size.
 
     A channel with small inputs and large weights, as folding a BatchNorm can leave, would otherwise lose its digits.
     Evening them out fully would harm transformers, whose largest inputs meet their largest weights.
     """
 
-    def square(w: Scalar, scale: Scalar) -> Scalar:
-        size = select(abs(w) * scale > LEAST_SIZE, abs(w) * scale, LEAST_SIZE)
-        return size * size
+    def share(w: Scalar, scale: Scalar) -> Scalar:
+        return select(abs(w) * scale > LEAST_SHARE, abs(w) * scale, LEAST_SHARE)
 
     def gain(size: Scalar, sizes: Scalar) -> Scalar:
         mean = sizes / weights.shape[2]
         return size / minimum(maximum(size, mean / SPREAD), mean * SPREAD)
 
-    sizes = primitives.map(sqrt, sum_of(square, weights, scales, axes=[1, *range(3, weights.ndim)]))
+    sizes = sum_of(share, weights, scales, axes=[1, *range(3, weights.ndim)])
     return primitives.map(gain, sizes, total(sizes, [2]))
 
 
 def round_weights(weights: Tensor) -> RoundedWeights:
     """One unit for each filter is nearly as good as one for each of its blocks, and spares the inner loop a product."""
     (groups, filters, channels), taps = weights.shape[:3], range(3, weights.ndim)
-    length, peaks = block_length(channels), _peaks(weights, [2, *taps])
-    scales = primitives.map(lambda peak: 1 / peak, peaks)
+    length, sizes = block_length(channels), primitives.map(_size, sum_of(abs, weights, axes=[2, *taps]))
+    scales = primitives.map(lambda size: 1 / size, sizes)
     gains = _gains(weights, scales)
     evened = primitives.map(lambda w, scale, gain: flush(w) * scale * (1 / gain), weights, scales, gains)
     evened = _with_zeros(evened, 2, length)
     blocks = evened.split(2, evened.shape[2] // length, length).transpose(0, 1, 2, *(k + 1 for k in taps), 3)
     norms = largest(sum_of(lambda w: w * w, blocks, axes=[blocks.ndim - 1], tree=Tree.FIXED), range(2, blocks.ndim))
-    units = primitives.map(lambda squares: _norm_unit(maximum(squares, 0)), primitives.reshape(norms, peaks.shape))
+    units = primitives.map(lambda squares: _norm_unit(maximum(squares, 0)), primitives.reshape(norms, sizes.shape))
     return RoundedWeights(
         primitives.map(_whole, evened, units, dtype=FLOAT16),
-        primitives.reshape(primitives.map(lambda unit, peak: flush(unit * peak), units, peaks), (groups * filters,)),
+        primitives.reshape(primitives.map(lambda unit, size: flush(unit * size), units, sizes), (groups * filters,)),
         primitives.reshape(gains, (groups, channels)),
     )
 
@@ -156,6 +159,6 @@ def round_by_magnitudes(x: Tensor, axes: int) -> Rounded:
     """One unit for each block, which the last axes span. They go with the wholes of `round_by_peaks`."""
     kept = x.ndim - axes
     (sums,) = primitives.fold(lambda found, x: [found + abs(x)], [0.0], x, axes=axes, inner=kept - 1)
-    units = primitives.map(lambda found: _or_nan(maximum(found, LEAST_PEAK)) * (1 / MAGNITUDES), sums)
+    units = primitives.map(lambda found: _size(found) * (1 / MAGNITUDES), sums)
     units = units.broadcast((*units.shape, *[1] * axes), 0)
     return Rounded(primitives.map(_whole, x, units, dtype=FLOAT16), units)
