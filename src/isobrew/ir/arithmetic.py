@@ -22,9 +22,13 @@ class Arithmetic(NamedTuple):
         has_same_products = (self.winograd, self.blocks) == (other.winograd, other.blocks)
         return has_same_products and (self.onnx_tree is other.onnx_tree or not in_onnx)
 
+    @property
+    def unrounded(self) -> "Arithmetic":
+        return self._replace(blocks=False)
+
     def held_in(self, real: Real) -> "Arithmetic":
         """float64 is the yardstick that rounding is measured by, so it rounds no blocks."""
-        return self if real == np.float32 else self._replace(blocks=False)
+        return self if real == np.float32 else self.unrounded
 
 
 FIRST_RELEASE = Arithmetic("float32.1", winograd=True, onnx_tree=Tree.BALANCED)
