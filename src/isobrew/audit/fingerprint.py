@@ -184,7 +184,7 @@ def _explain(record: Record, net: Graph, then: Record, now: Record, old: Record,
         return Difference("input", now["name"], change)
     if then["settings"] != now["settings"]:
         return Difference("model", now["name"], f"its definition differs, and {change}")
-    if not (recorded := arithmetic_of(record)).agrees_with(net.arithmetic, is_onnx(net.path)):
+    if not (recorded := arithmetic_of(record)).agrees_with(ARITHMETICS[net.arithmetic.name], is_onnx(net.path)):
         why = f"the fingerprint was made in the arithmetic {recorded.name}, and this run is in {net.arithmetic.name}"
     elif "dtype" not in new and is_onnx(net.path) and net.variables[new["blob"]].storage.dtype.kind in "iu":
         why = "the first release held integers as float32, which rounds them beyond 2^24 and makes 0 / 0 NaN"

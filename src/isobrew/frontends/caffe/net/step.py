@@ -1,8 +1,9 @@
 """A layer in its place in a net: how Caffe's blobs, which are overwritten, meet values, which are written once."""
 
+import contextlib
 import math
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -156,6 +157,17 @@ class DeviceStep(LayerStep):
             tracer.outputs[storage] = call.bottoms[position]
         return call, start
 
+    @contextlib.contextmanager
+    def _tracing(self, tracer: Tracer) -> Iterator[None]:
+        """pycaffe's nets and a solver's learn their device only now, and float64 rounds no blocks."""
+        arithmetic = self.layer.arithmetic
+        self.layer.arithmetic = arithmetic.held_in(tracer.device.real)
+        try:
+            with error_context(self.where):
+                yield
+        finally:
+            self.layer.arithmetic = arithmetic
+
     def _call(self, tracer: Tracer) -> tuple[Call, int]:
         # A saved call must keep neither this step nor the tracer, with its buffers, alive.
         reader, key, states, index = weakref.proxy(tracer), self.key, self.carried, self.index
@@ -165,7 +177,7 @@ class DeviceStep(LayerStep):
             state = states.setdefault((index, name, shape), Carried(Storage(key.real), Storage(key.real)))
             return reader.read(state.now, shape)  # type: ignore[no-any-return]
 
-        with error_context(self.where):
+        with self._tracing(tracer):
             bottoms, params = [tracer.get(blob) for blob in self.bottoms], [tracer.get(b) for b in self.layer.blobs]
             keys = [tracer.read(key, KEY_SHAPE)] if self.is_random else []
             held = {k: each.read(tracer, keys[0], params[k]) for k, each in self.held.items()}
@@ -184,7 +196,7 @@ class DeviceStep(LayerStep):
         has_labels = self.layer.labels is not None
         boundary = start if has_labels else next(SERIAL_NUMBERS)  # what follows from the labels is computed again
         try:
-            gradients = self._gradients(call, [Value(top.shape).whole() for top in call.tops])
+            gradients = self._gradients(tracer, call, [Value(top.shape).whole() for top in call.tops])
         except ModelError:  # for a backward pass to raise, if one comes
             return {}
         live = {call.bottoms[self.layer.labels].value} if self.layer.labels is not None else set()
@@ -201,11 +213,11 @@ class DeviceStep(LayerStep):
                 sources[value] = tracer.save(value)
         return sources
 
-    def _gradients(self, call: Call, top_diffs: Sequence[Tensor]) -> list[tuple[int, Tensor]]:
+    def _gradients(self, tracer: Tracer, call: Call, top_diffs: Sequence[Tensor]) -> list[tuple[int, Tensor]]:
         """Those that the net needs, by position among the bottoms and then the parameters."""
         passes_down = self.layer.shares != "data and diff"
         needs = [*(passes_down and needed for needed in self.bottom_needs_gradient), *self.param_needs_gradient]
-        with error_context(self.where):
+        with self._tracing(tracer):
             found = self.layer.backward(call, *top_diffs)
         return [(k, tensor) for k, (needed, tensor) in enumerate(zip(needs, found, strict=False)) if needed and tensor]
 
@@ -213,7 +225,7 @@ class DeviceStep(LayerStep):
         """Adds each parameter's gradient to its entry in `sums`, or without those to its diff."""
         tracer.label(f"{self.name} (backward)")
         diffs = [tracer.latest(top.diff_storage, y.shape) for top, y in zip(self.tops, call.tops, strict=True)]
-        for position, gradient in self._gradients(call, diffs):
+        for position, gradient in self._gradients(tracer, call, diffs):
             blob = (*self.bottoms, *self.layer.blobs)[position]
             if position < len(self.bottoms):
                 tracer.written[blob.diff_storage] = gradient
