@@ -24,7 +24,9 @@ def branch_of(node: OnnxNode, condition: Array) -> Body:
 
 
 class Folded:
-    def __init__(self, model: CheckedModel, arithmetic: Arithmetic) -> None:
+    def __init__(self, model: CheckedModel, arithmetic: Arithmetic, weights: Iterable[str] = ()) -> None:
+        """`weights` are the constants of the file's own graph, if the model takes some of them as inputs."""
+        self._weights = frozenset(weights)
         self.constants, self.arithmetic, self._containers = dict(model.constants), arithmetic, model.containers
         self.types = model.types
         self.on_data: dict[Body, list[OnnxNode]] = {}
@@ -39,6 +41,15 @@ class Folded:
             for what, (first, *others) in sorted(self._unsupported.items())
         ]
         require(not lines, "\n".join([f"{model.path} uses what isobrew does not support:", *lines]))
+
+    def arithmetic_of(self, node: OnnxNode) -> Arithmetic:
+        """Blocks are rounded only where data meets weights.
+
+        The columns of a right factor change each other's rounding, which samples and padding must not do.
+        """
+        right = OPERATORS[node.type].properties.get("right_factor", 1)
+        are_weights = [name in self.constants or name in self._weights for name in node.operands[: right + 1 : right]]
+        return self.arithmetic if are_weights == [False, True] else self.arithmetic.unrounded
 
     def runs_on_host(self, node: OnnxNode) -> bool:
         return node.type in HOST_RULES or self._holds_containers(node)
@@ -100,7 +111,7 @@ class Folded:
                 return HOST_RULES[node.type](HostNodeCall(node, list(map(known.get, node.operands))))  # type: ignore[return-value]
         tensors = {name: Value(known[name].shape, dtype=known[name].dtype).whole() for name in node.operands if name}
         call = NodeCall(
-            node, self.arithmetic, tensors, known, lambda name, _, limit: require_indices(known[name], limit), known
+            node, self.arithmetic_of(node), tensors, known, lambda name, _, limit: require_indices(known[name], limit)
         )
         return on_reference(apply_rule(call), {tensor.value: known[name] for name, tensor in tensors.items()})
 

@@ -84,7 +84,7 @@ class OnnxGraph(Graph):
     def overriding(self, names: Collection[str]) -> Graph:
         model = self._model.overriding(names, self._folded.constants)
         shared = {name: variable for name, variable in self._constants.items() if name in model.constants}
-        return OnnxGraph(model, Folded(model, self.arithmetic), self.device(), shared)
+        return OnnxGraph(model, Folded(model, self.arithmetic, self._folded.constants), self.device(), shared)
 
     def stated_axes(self, name: str) -> tuple[int | str | None, ...] | None:
         return self._model.axes.get(name)

@@ -101,9 +101,7 @@ class Measurements(Mapping[str, Array]):
                     self._arrays[name] = array
             return
         operands = {name: self.tensor(name) if name in self else self._measured[name] for name in node.operands if name}
-        found = apply_rule(
-            NodeCall(node, self._folded.arithmetic, operands, self, self.check_indices, self._folded.constants)
-        )
+        found = apply_rule(NodeCall(node, self._folded.arithmetic_of(node), operands, self, self.check_indices))
         arrays = size_values(found) if follows_extents(found) else on_reference(found, {})
         if arrays:
             self._arrays.update(zip(node.outputs, arrays, strict=True))

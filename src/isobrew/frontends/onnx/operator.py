@@ -45,11 +45,10 @@ class NodeCall:
         tensors: Mapping[str, Tensor],
         known: Mapping[str, Array],
         check_indices: Callable[[str, Tensor, int], None],
-        constants: Container[str],
     ) -> None:
         """`check_indices` takes an operand's name, its indices counted from the start, and their limit."""
         self.node, self.arithmetic, self._known, self._check_indices = node, arithmetic, known, check_indices
-        self._constants, self._tensors = constants, [tensors[name] if name else None for name in node.operands]
+        self._tensors = [tensors[name] if name else None for name in node.operands]
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -58,7 +57,7 @@ class NodeCall:
 
     def inside(self, node: OnnxNode, tensors: Mapping[str, Tensor]) -> "NodeCall":
         """The call of another node, such as one in this node's branches."""
-        return NodeCall(node, self.arithmetic, tensors, self._known, self._check_indices, self._constants)
+        return NodeCall(node, self.arithmetic, tensors, self._known, self._check_indices)
 
     def optional(self, position: int) -> Tensor | None:
         return self._tensors[position] if position < len(self._tensors) else None
@@ -66,9 +65,6 @@ class NodeCall:
     def is_known(self, position: int) -> bool:
         """Whether an operand follows from constants and shapes."""
         return self.node.operands[position] in self._known
-
-    def is_constant(self, position: int) -> bool:
-        return self.node.operands[position] in self._constants
 
     def known(self, position: int) -> Array | None:
         """Its value if so. Asking may fix a dynamic axis that it follows from, for this trace."""
@@ -128,6 +124,7 @@ class Properties(TypedDict, total=False):
     is_random: bool  # with the same numbers in each call, which a loop's iterations must not have
     dequantizes: bool  # `quantized_graphs.py` reads this and the next
     takes_4_bits: bool
+    right_factor: int  # the position of that operand of its product, if it is not the second
     flops: Callable[[Sequence[Shape], Shape], int]  # from the shapes of the operands and of the result
     power: Callable[[Constants], PowerFormula | None]
     statistics: Callable[[OnnxNode, Constants], Statistics | None]

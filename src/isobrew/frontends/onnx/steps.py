@@ -117,8 +117,8 @@ class NodeStep(OnnxStep):
         tensors |= {name: known.tensor(name) for name in self.node.operands if name and name not in tensors}
         read = {name: _read(self._shared.readings, shape_of, name) for name in self._from_data}
         values: Mapping[str, Array] = ChainMap(read, known) if read else known  # type: ignore[arg-type]
-        folded = self._shared.measurements.folded
-        results = apply_rule(NodeCall(self.node, folded.arithmetic, tensors, values, check, folded.constants))
+        arithmetic = self._shared.measurements.folded.arithmetic_of(self.node)
+        results = apply_rule(NodeCall(self.node, arithmetic, tensors, values, check))
         while tracer and known.unchecked:
             indices, extent = known.unchecked.pop()
             tracer.checks.append(Check(bad_index(indices, extent), None, functools.partial(self._outside, extent)))

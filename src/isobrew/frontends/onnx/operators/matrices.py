@@ -6,19 +6,16 @@ from typing import Any
 from isobrew.errors import require
 from isobrew.frontends.onnx.operator import NodeCall, operator
 from isobrew.ir import primitives
-from isobrew.ir.arithmetic import DEFAULT
 from isobrew.ir.tensor import Tensor
 from isobrew.nn.convolution import without_subnormals
-from isobrew.nn.matrices import matrix_product, product_flops, times_weights
+from isobrew.nn.matrices import product_flops, times_weights
 from isobrew.nn.shapes import count
 
 
 def times_second_operand(call: NodeCall, a: Tensor, arranged: Callable[[Tensor], Tensor] = lambda b: b) -> Tensor:
     """If that operand is weights, the product is InnerProduct's."""
-    if not call.is_known(1):
-        return matrix_product(a, arranged(call.tensors[1]))
-    arithmetic = call.arithmetic if call.is_constant(1) else DEFAULT
-    return times_weights(a, arranged(without_subnormals(call.tensors[1])), arithmetic)
+    b = call.tensors[1]
+    return times_weights(a, arranged(without_subnormals(b) if call.is_known(1) else b), call.arithmetic)
 
 
 def _fractional_factor(attributes: Mapping[str, Any]) -> str:

@@ -52,7 +52,7 @@ def _product(call: NodeCall, a: Tensor, b: Tensor) -> Tensor:
     return dequantize(product_sums(a, single_zero(call, 2), b, zero_point(call, 5)), scale)
 
 
-@operator("DequantizeLinear+Conv", flops=lambda shapes, y: convolution_flops(y, shapes[3]))
+@operator("DequantizeLinear+Conv", right_factor=3, flops=lambda shapes, y: convolution_flops(y, shapes[3]))
 def dequantized_conv(call: NodeCall) -> Tensor:
     x, w = operand(call, 0), operand(call, 3)
     if not _is_exact(call, 0, count(w.shape[1:])):
@@ -62,13 +62,13 @@ def dequantized_conv(call: NodeCall) -> Tensor:
     return with_filter_bias(dequantize(sums, scale), call.optional(6))
 
 
-@operator("DequantizeLinear+MatMul", flops=lambda shapes, y: 2 * count(y) * count(shapes[0], -1))
+@operator("DequantizeLinear+MatMul", right_factor=3, flops=lambda shapes, y: 2 * count(y) * count(shapes[0], -1))
 def dequantized_matmul(call: NodeCall) -> Tensor:
     a, b = operand(call, 0), operand(call, 3)
     return _product(call, a, b) if _is_exact(call, b.ndim - 1, count(a.shape[-1:])) else _in_floats(call, "MatMul")
 
 
-@operator("DequantizeLinear+Gemm", flops=lambda shapes, y: product_flops(shapes[0], shapes[3], y))
+@operator("DequantizeLinear+Gemm", right_factor=3, flops=lambda shapes, y: product_flops(shapes[0], shapes[3], y))
 def dequantized_gemm(call: NodeCall) -> Tensor:
     a, b = operand(call, 0), operand(call, 3)
     if (a.ndim, b.ndim) != (2, 2) or not _is_exact(call, 0 if call["transB"] else 1, b.shape[bool(call["transB"])]):
