@@ -62,6 +62,10 @@ class Step(Operation):
         shapes = self.output_shapes(list(map(shape_of, self.inputs)), list(map(shape_of, self.parameters)))
         return dict(zip(self.outputs, shapes, strict=False))
 
+    def trace_alone(self, shape_of: Callable[[Variable], Shape]) -> Sequence[Tensor] | None:
+        """What a device computes for it, from blank inputs. None if it has bodies, which only a pass traces."""
+        return ()
+
     def check_indices(self, tracer: Tracer, operand: int, bad_index: Tensor, limit: int | str, what: str) -> None:
         """Makes the pass fail if `bad_index` is the position of an element of that input."""
         error = functools.partial(self._index_error, operand, limit, what)

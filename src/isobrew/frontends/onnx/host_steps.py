@@ -10,7 +10,7 @@ from isobrew.errors import ModelError, error_context
 from isobrew.frontends.graph import Container, traced_shapes
 from isobrew.ir.extent import Sizes
 from isobrew.ir.float_mode import default_float_mode
-from isobrew.ir.tensor import Shape
+from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array
 from isobrew.runtime.dynamic_axes import DynamicVariable
 from isobrew.runtime.function import Function
@@ -19,7 +19,7 @@ from isobrew.runtime.variable import Variable
 from .bodies import Axes
 from .host_operator import HOST_RULES, HostNodeCall, HostValue
 from .operator import OnnxNode
-from .steps import Block, OnnxStep
+from .steps import Block, OnnxStep, ShapeOf
 
 
 def _value(variable: Variable) -> HostValue:
@@ -80,6 +80,9 @@ class HostStep(OnnxStep):
     @property
     def is_source(self) -> bool:
         return False
+
+    def trace_alone(self, shape_of: ShapeOf) -> Sequence[Tensor] | None:
+        return None if self._bodies else ()
 
     @default_float_mode()
     def call(self, keeps_all: bool) -> None:

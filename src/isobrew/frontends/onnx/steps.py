@@ -127,9 +127,11 @@ class NodeStep(OnnxStep):
     def _outside(self, extent: int, position: int) -> ModelError:
         return ModelError(f"{self.where}: an index that follows from the shapes is outside the range 0 to {extent - 1}")
 
+    def trace_alone(self, shape_of: ShapeOf) -> Sequence[Tensor]:
+        return self._apply([_blank(each, shape_of) for each in (*self.inputs, *self.parameters)], shape_of, None)
+
     def new_shapes(self, shape_of: ShapeOf) -> dict[Variable, Shape]:
-        results = self._apply([_blank(each, shape_of) for each in (*self.inputs, *self.parameters)], shape_of, None)
-        return {variable: y.shape for variable, y in zip(self.outputs, results, strict=False)}
+        return {variable: y.shape for variable, y in zip(self.outputs, self.trace_alone(shape_of), strict=False)}
 
     def trace(self, tracer: Tracer) -> None:
         tracer.label(self.name)
@@ -165,6 +167,14 @@ class BranchStep(OnnxStep):
         found = traced_shapes(block.steps, shape_of)
         shapes = (found[variable] if variable in found else shape_of(variable) for variable in block.outputs)
         return dict(zip(self.outputs, shapes, strict=False))
+
+    def trace_alone(self, shape_of: ShapeOf) -> Sequence[Tensor]:
+        block = self._taken(lambda variable: _blank(variable, shape_of), shape_of)
+        found = traced_shapes(block.steps, shape_of)
+        traces = (
+            step.trace_alone(lambda each: found[each] if each in found else shape_of(each)) for step in block.steps
+        )
+        return [tensor for tensors in traces for tensor in tensors or ()]
 
     def trace(self, tracer: Tracer) -> None:
         with error_context(self.where):

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from isobrew.ir.tensor import SERIAL_NUMBERS, Shape, Tensor, Value
 from isobrew.runtime.function import Operation
 from isobrew.runtime.storage import Storage
 from isobrew.runtime.tracer import Slot, Tracer
+from isobrew.runtime.variable import Variable
 
 NO_TERM = -math.inf  # reported for a statistic that a pass leaves as it is
 
@@ -111,6 +112,12 @@ class DeviceStep(LayerStep):
         self.originals: dict[int, Storage] = {}  # by position, where each pass is to leave a bottom as it found it
 
     def output_shapes(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> list[Shape]:
+        return [top.shape for top in self._blank_tops(inputs, parameters)]
+
+    def trace_alone(self, shape_of: Callable[[Variable], Shape]) -> Sequence[Tensor]:
+        return self._blank_tops(list(map(shape_of, self.inputs)), list(map(shape_of, self.parameters)))
+
+    def _blank_tops(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> Sequence[Tensor]:
         def random_key() -> Tensor:
             draws.append(new_key())
             return draws[-1]
@@ -118,11 +125,11 @@ class DeviceStep(LayerStep):
         draws: list[Tensor] = []
         bottoms, params = ([Value(shape).whole() for shape in shapes] for shapes in (inputs, parameters))
         call = Call(self.layer, bottoms, params, random_key, lambda _, shape: Value(shape).whole())
-        shapes = [top.shape for top in self.layer.forward(call)]
+        tops = self.layer.forward(call)
         self.decays |= {index: decay for index, (decay, _) in call.terms.items()}
         self.projected |= call.new_params.keys() - call.terms.keys()
         self.is_random |= bool(draws) or any(map(callable, self.decays.values()))  # which reads the pass's index
-        return shapes
+        return tops
 
     def trace(self, tracer: Tracer) -> None:
         call, start = self.trace_forward(tracer)
