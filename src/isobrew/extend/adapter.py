@@ -19,7 +19,7 @@ from isobrew.nn.shapes import checked_shape
 from isobrew.nn.tape import Taped, gradients
 
 from .layer import Layer, Parameter
-from .operations import ARITHMETIC
+from .operations import LAYER, TracedLayer
 from .tensor import Tensor, whole_numbers
 
 _PACKAGE = Path(__file__).parents[1]
@@ -38,14 +38,14 @@ def _stored(x: Tensor) -> ir.Tensor:
 class Adapter(base.DeviceLayer):
     definition: ClassVar[type[Layer]]
 
-    def _run(self, instance: Layer, method: str, *arguments: Any, takes: str) -> Any:
+    def _run(self, instance: Layer, method: str, *arguments: Any, takes: str, traced: TracedLayer | None = None) -> Any:
         """Calls the plugin's code. Its own exceptions keep their tracebacks; ours get its line."""
         function = getattr(instance, method)
         try:
             inspect.signature(function).bind(*arguments)
         except TypeError as error:
             raise self._mistake(method, f"is called with {takes}, which do not fit it: {error}") from None
-        token = ARITHMETIC.set(self.arithmetic)
+        token = LAYER.set(traced or TracedLayer(self.arithmetic))
         try:
             return function(*arguments)
         except Error as error:
@@ -58,7 +58,10 @@ class Adapter(base.DeviceLayer):
             error.add_note(f'in the layer "{self.name}", whose type {self.type} comes from the module {self.added_by}')
             raise
         finally:
-            ARITHMETIC.reset(token)
+            LAYER.reset(token)
+
+    def _traced(self, call: base.Call, *data: ir.Tensor) -> TracedLayer:
+        return TracedLayer(self.arithmetic, *(frozenset(x.value for x in each) for each in (data, call.params)))
 
     def _mistake(self, method: str, problem: str) -> ModelError:
         return ModelError(f"{self.added_by}.{self.definition.__name__}.{method} {problem}")
@@ -90,7 +93,7 @@ class Adapter(base.DeviceLayer):
         instance, inputs = copy.copy(self.instance), [Tensor(Taped(x)) for x in (*call.bottoms, *call.params)]
         instance._call, instance._inputs = call, inputs
         takes = f"{len(call.bottoms)} bottom(s) and then {len(call.params)} blob(s)"
-        result = self._run(instance, "forward", *inputs, takes=takes)
+        result = self._run(instance, "forward", *inputs, takes=takes, traced=self._traced(call, *call.bottoms))
         instance._call, tops, wanted = None, _listed(result), max(len(self.spec.top), self.is_loss)
         if len(tops) < wanted or len(tops) > self.top_count[1] or not all(isinstance(y, Tensor) for y in tops):
             raise self._mistake("forward", f"must return a Tensor for each of {wanted} top(s), not {result!r}")
@@ -103,7 +106,8 @@ class Adapter(base.DeviceLayer):
             found = gradients([y._taped for y in tops], top_diffs, [x._taped for x in inputs])
             return [_stored(Tensor(Taped(dx))) for dx in found]
         outputs, diffs = (tuple(Tensor(Taped(y)) for y in each) for each in (call.tops, top_diffs))
-        result = self._run(instance, "backward", tuple(inputs), outputs, diffs, takes="inputs, tops and diffs")
+        takes, traced = "inputs, tops and diffs", self._traced(call, *call.bottoms, *call.tops, *top_diffs)
+        result = self._run(instance, "backward", tuple(inputs), outputs, diffs, takes=takes, traced=traced)
         given = _listed(result)
         if len(given) != len(inputs) or not all(dx is None or isinstance(dx, Tensor) for dx in given) or result is None:
             each = f"{len(call.bottoms)} bottom(s) and {len(call.params)} blob(s)"

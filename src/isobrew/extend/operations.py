@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from isobrew.errors import require
 from isobrew.ir import functions, primitives
+from isobrew.ir import tensor as ir
 from isobrew.ir.arithmetic import DEFAULT, Arithmetic
+from isobrew.ir.nodes import nodes_behind, values_read
 from isobrew.ir.scalar import load, to_float
 from isobrew.ir.tensor import Shape
 from isobrew.nn import taped_sums, taped_views
@@ -17,8 +19,24 @@ from isobrew.nn.tape import Taped
 
 from .tensor import Tensor, apply, taped, whole_numbers
 
-ARITHMETIC: ContextVar[Arithmetic] = ContextVar("arithmetic", default=DEFAULT)  # of the layer being traced
 PerAxis = int | Sequence[int]
+
+
+class TracedLayer(NamedTuple):
+    arithmetic: Arithmetic = DEFAULT
+    data: frozenset[ir.Value] = frozenset()  # its bottoms, and in `backward` its tops and their diffs
+    blobs: frozenset[ir.Value] = frozenset()
+
+    def arithmetic_for(self, filters: Taped) -> Arithmetic:
+        """Filters change each other's rounding, which samples must not do. So those made from data are not rounded."""
+        if not self.arithmetic.blocks:
+            return self.arithmetic
+        nodes = nodes_behind([filters.tensor], self.data | self.blobs)
+        read = [filters.tensor.value, *(value for node in nodes for value in values_read(node))]
+        return self.arithmetic if self.data.isdisjoint(read) else self.arithmetic.unrounded
+
+
+LAYER: ContextVar[TracedLayer] = ContextVar("layer", default=TracedLayer())  # noqa: B039  (it is immutable)
 
 
 def stop_gradient(x: Tensor) -> Tensor:
@@ -113,7 +131,7 @@ def convolve(
     _require_filters(images.shape, filters.shape, groups, is_transposed=False)
     sliding = _sliding(filters.shape[2:], stride, pad, dilation)
     _require_fit(sliding, images.shape)
-    return Tensor(taped_sums.convolved(images, filters, sliding, groups, ARITHMETIC.get()))
+    return Tensor(taped_sums.convolved(images, filters, sliding, groups, LAYER.get().arithmetic_for(filters)))
 
 
 def deconvolve(
@@ -125,4 +143,4 @@ def deconvolve(
     sliding = _sliding(filters.shape[2:], stride, pad, dilation)
     size = tuple(n - 2 * cut for n, cut in zip(sliding.covered(images.shape[2:]), sliding.pad, strict=True))
     require(all(n > 0 for n in size), f"pad {sliding.pad} leaves nothing of images of shape {images.shape}")
-    return Tensor(taped_sums.deconvolved(images, filters, sliding, size, groups, ARITHMETIC.get()))
+    return Tensor(taped_sums.deconvolved(images, filters, sliding, size, groups, LAYER.get().arithmetic_for(filters)))
