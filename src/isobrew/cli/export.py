@@ -9,6 +9,7 @@ import click
 from isobrew.errors import Error
 from isobrew.extras import needs
 from isobrew.frontends.caffe.net.net import Net
+from isobrew.ir.arithmetic import DEFAULT, choose_arithmetic
 from isobrew.model import is_onnx
 from isobrew.stand_in import why_no_onnxruntime
 
@@ -41,13 +42,18 @@ def command(
     from isobrew.export.check import TOLERANCE, errors_in_onnxruntime, other_size
     from isobrew.export.model import OPSET, export, save
 
-    model, net = options.load_model(model_path, weights, blobs, allow_python, arithmetic)
+    chosen = choose_arithmetic(arithmetic)
+    model, net = options.load_model(
+        model_path, weights, blobs, allow_python, (DEFAULT if chosen.blocks else chosen).name
+    )
     if os.path.exists(output) and any(os.path.samefile(output, given) for given in (model_path, weights) if given):
         raise Error(f"{output} is one of the model's own files: choose another name for the ONNX file")
     assert isinstance(net, Net)
     exported = export(net, model.outputs, dynamic_size)
     save(exported, output)
     click.echo(f"Wrote {output}: {len(exported.graph.node)} nodes of opset {OPSET}, passed by the ONNX checker")
+    if chosen.blocks:  # whose rounding would fail the check, or else hide a fault from it
+        click.echo(f"It holds the float32 model, and is checked as that: choose {chosen.name} again when you load it")
     if reason := why_no_onnxruntime():
         click.echo(f"{reason}, so the results were not compared")
         return
