@@ -12,15 +12,21 @@ from .measure import fitted, gap, has_nan, same
 from .runtimes import Runtime
 
 
-def compare(ours: Flow, precise: Flow, inputs: Inputs, runtime: Runtime, runs: int, tolerance: float) -> Comparison:
-    """`precise` is the same net in float64."""
+def compare(
+    ours: Flow, unrounded: Flow, precise: Flow, inputs: Inputs, runtime: Runtime, runs: int, tolerance: float
+) -> Comparison:
+    """`unrounded` is the same net in float32, which is `ours` unless that is in block16. `precise` is in float64."""
     ours.net.require_tensors(ours.net.variables, "a comparison")
     expected = ours.run(inputs)
     precise.feed(inputs)
     given = {value: expected[value] for value in ours.inputs}
     rows = {v: Row(ours.maker(v).name, ours.maker(v).type, v.blob) for v in ours.values}
     comparison = Comparison(ours.net.path, runtime.name, tolerance, rows, runs)
-    judge = Judge(ours, precise, given, comparison)
+    judge = Judge(unrounded, precise, given, comparison, None if unrounded is ours else ours)
+    in_float32 = {} if unrounded is ours else unrounded.run(inputs)
+
+    def total(value: Activation, array: Array, own: Array) -> float:
+        return gap(ours.maker(value), *((own, array) if runtime.is_yardstick else (array, own)))
 
     def fit(arrays: Arrays) -> Arrays:
         return {value: fitted(array, expected[value].shape) for value, array in sorted(arrays.items())}
@@ -28,8 +34,10 @@ def compare(ours: Flow, precise: Flow, inputs: Inputs, runtime: Runtime, runs: i
     def examine(theirs: Arrays) -> None:
         for value, array in theirs.items():
             row = rows[value]
-            pair = (expected[value], array) if runtime.is_yardstick else (array, expected[value])
-            row.total = max(row.total or 0, gap(ours.maker(value), *pair))
+            row.total = max(row.total or 0, total(value, array, expected[value]))
+            if in_float32 and not runtime.keeps_bits:
+                error = total(value, array, in_float32[value])
+                comparison.total_in_float32 = max(comparison.total_in_float32 or 0, error)
             if row.verdict in ("unseen", "same"):
                 row.verdict = "same" if same(array, expected[value]) else "rounding"
         if runtime.keeps_bits:

@@ -36,7 +36,9 @@ def rerun(flow: Flow, steps: Sequence[Step], given: Arrays, change: Change | Non
 
 
 class Judge:
-    def __init__(self, ours: Flow, precise: Flow, inputs: Arrays, comparison: Comparison) -> None:
+    def __init__(self, ours: Flow, precise: Flow, inputs: Arrays, comparison: Comparison, rounded: Flow | None) -> None:
+        """`ours` rounds no blocks, whose error would excuse small faults. `rounded` does, if that was asked for."""
+        self.rounded = rounded
         self.ours, self.precise, self.inputs, self.comparison = ours, precise, inputs, comparison
 
     def examine(self, theirs: Arrays) -> None:
@@ -73,7 +75,13 @@ class Judge:
                     detail = f'"{value.blob}" is off by {number(error)} from the input that isobrew got'
                     self.comparison.add(Finding("input", steps, value, detail, case))
                 elif error > self.comparison.tolerance and error > (allowed := self.allowances(steps, given)[value]):
-                    self.comparison.add(self._wrong(steps, given, value, case, error, allowed))
+                    rounded = self._in_blocks(steps, given, value)
+                    if rounded is None or gap(step, got, rounded) > self.comparison.tolerance:
+                        self.comparison.add(self._wrong(steps, given, value, case, error, allowed))
+
+    def _in_blocks(self, steps: Sequence[Step], given: Arrays, value: Activation) -> Array | None:
+        flow = self.rounded
+        return rerun(flow, [flow.net.steps[step.index] for step in steps], given)[value] if flow else None
 
     def allowances(self, steps: Sequence[Step], given: Arrays) -> dict[Activation, float]:
         """The error that rounding can explain. It exceeds the tolerance where layers magnify small changes."""
@@ -145,6 +153,8 @@ class Judge:
                 ]
             overflow = f'; infinity begins in layer "{self.ours.maker(endless[0]).name}"' if endless else ""
             return Finding("nan", [origin], value, f"the model gives NaN here in isobrew too; {detail}{overflow}", case)
+        if (rounded := self._in_blocks(steps, given, value)) is not None and has_nan(rounded):
+            return Finding("nan", steps, value, f"block16 gives NaN here, and float32 does not; {detail}", case)
         for cause, culprit, result in self._under_faults(steps, given, value):
             if has_nan(result):
                 return Finding("nan", [culprit], value, f"{cause}; {detail}", case)

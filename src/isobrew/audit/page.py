@@ -11,6 +11,10 @@ WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 960, 380, 70, 16, 16, 44
 LOWEST, HIGHEST = -9, 1  # powers of ten; an error of 0 lies one step below them, and NaN one above
 SHOWN = 3  # findings above the plot; the rest are folded away
 SERIES = {"total": "Total error", "own": "Own error", "variation": "Change between runs"}
+OWN_ERROR = """A layer's own error is what remains when it runs again in float64 from the same
+bottoms, so rounding stays under the dashed tolerance and a wrong layer stands out."""
+OWN_COST = """A rounded layer's own error is against float32 from the same bottoms, and the dashed
+line is the tolerance for it. The other layers have no error of their own."""
 STYLE = """
 :root { color-scheme: light dark; --total: #2f7ed8; --own: #d9820b; --variation: #9b59d0; --fault: #e0393e; }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 960px; margin: 2em auto; padding: 0 1em; }
@@ -48,7 +52,9 @@ def page(comparison: Comparison) -> str:
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">""",
             f"<title>{title}</title><style>{STYLE}</style>",
-            f"<h1>{title}</h1><p>{html.escape(comparison.summary)}</p><ul>",
+            f"<h1>{title}</h1>",
+            *(f"<p>{html.escape(line)}</p>" for line in comparison.conclusions),
+            "<ul>",
             *findings[:SHOWN],
             "</ul>",
             *[f"<details><summary>{len(rest)} more</summary><ul>", *rest, "</ul></details>"] * bool(rest),
@@ -57,8 +63,7 @@ def page(comparison: Comparison) -> str:
             "</p>",
             *_plot(rows, list(series), comparison.tolerance),
             "<p>An error is a blob's largest difference as a part of its largest magnitude. The total includes what",
-            "came from earlier layers. A layer's own error is what remains when it runs again in float64 from the same",
-            "bottoms, so rounding stays under the dashed tolerance and a wrong layer stands out.</p>",
+            f"came from earlier layers. {OWN_COST if comparison.cost else OWN_ERROR}</p>",
             f'<h2>Layers</h2><table><tr><th class="number">Depth<th>Layer<th>Type<th>Blob{headings}<th>Verdict',
             *(_table_row(depth, row, list(series)) for depth, row in enumerate(rows)),
             "</table></html>\n",

@@ -1,10 +1,12 @@
 """What a step's layer or node says about itself, given its shapes and weights."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from isobrew.frontends.graph import Step
 from isobrew.frontends.traits import PowerFormula, Statistics
+from isobrew.ir.nodes import Contraction, nodes_behind
 from isobrew.ir.types import Array
 
 
@@ -37,3 +39,11 @@ def may_be_negative(step: Step, reads_signed: bool) -> bool:
 def flops(step: Step) -> int:
     shapes = ([each.shape for each in variables] for variables in (step.inputs, step.parameters, step.outputs))
     return step.traits.flops(*shapes)
+
+
+def rounded_share(step: Step) -> float | None:
+    """How much of its products has factors that are rounded to blocks, as read off its trace. None if it has bodies."""
+    if (tensors := step.trace_alone(lambda variable: variable.shape)) is None:
+        return None
+    products = {node: math.prod(node.left.shape) for node in nodes_behind(tensors) if isinstance(node, Contraction)}
+    return sum(count for node, count in products.items() if node.blocks) / max(sum(products.values()), 1)

@@ -1,5 +1,6 @@
 """`isobrew compare`: each layer's error against another runtime, and the layer at fault."""
 
+import functools
 import json
 import math
 import warnings
@@ -12,6 +13,7 @@ import numpy as np
 from isobrew.audit import peers
 from isobrew.audit.bug_report import write_case
 from isobrew.audit.compare import compare
+from isobrew.audit.cost import measure_cost
 from isobrew.audit.findings import Comparison, number
 from isobrew.audit.flow import Flow, Inputs
 from isobrew.audit.page import page
@@ -19,6 +21,7 @@ from isobrew.audit.runtimes import OwnDevice, Runtime, Saved
 from isobrew.devices import open_device
 from isobrew.errors import Error, InputError, ModelWarning
 from isobrew.files import atomic_write
+from isobrew.ir.arithmetic import BLOCK16, DEFAULT
 from isobrew.model import open_net
 
 from . import auditing, options, results
@@ -26,6 +29,7 @@ from .inputs import read_arrays
 
 TOLERANCE, HALF_TOLERANCE = 1e-4, 1e-2
 DEVICES = ("cpu", "cuda", "opencl", "reference", "float64")
+OTHERS = "block16, onnxruntime, opencv or an .npz file"
 
 
 def _read_saved(paths: Sequence[str]) -> dict[str, Inputs]:
@@ -67,7 +71,7 @@ def _open_runtime(name: str, flow: Flow, inputs: Inputs, weights: Path | None, l
     if kind == "opencv" and not detail:
         return peers.OpenCV(flow, inputs, weights)
     if kind not in DEVICES:
-        raise Error(f'cannot compare against "{name}": use {", ".join(DEVICES)}, onnxruntime, opencv or an .npz file')
+        raise Error(f'cannot compare against "{name}": use {", ".join(DEVICES)}, {OTHERS}')
     return OwnDevice(open_device(name).name, lambda: load(name), inputs)
 
 
@@ -78,7 +82,7 @@ def _print(comparison: Comparison) -> None:
     columns = [k for k in range(7) if k != 5 or comparison.runs > 1]
     lines = auditing.table([[row[k] for k in columns] for row in rows], "".join("<<<>>><"[k] for k in columns))
     auditing.say(f"{comparison.model} against {comparison.against}", "", *lines, "")
-    auditing.say(*(finding.text for finding in comparison.findings), comparison.summary)
+    auditing.say(*(finding.text for finding in comparison.findings), *comparison.conclusions)
     errors = [comparison.rows[each.value].own or 0 for each in comparison.findings if each.kind == "wrong"]
     if len(errors) > 2 and max(errors) < HALF_TOLERANCE:
         auditing.say(f"So many small errors suggest float16 or TF32: to allow that, add --tolerance {HALF_TOLERANCE}")
@@ -102,7 +106,7 @@ def _reduce(folder: Path, flow: Flow, comparison: Comparison) -> None:
     metavar="X",
     required=True,
     multiple=True,
-    help="A device, float64, onnxruntime[:PROVIDER], opencv, or an .npz of blobs. Repeat it for an .npz of each run.",
+    help="A device, float64, block16, onnxruntime[:PROVIDER], opencv, or an .npz of blobs (repeat it for more runs).",
 )
 @auditing.input_file
 @auditing.seed
@@ -131,13 +135,16 @@ def command(
     device: str | None,
     threads: int | None,
 ) -> None:
-    """Find the layer at which another runtime parts from isobrew.
+    """Find the layer at which another runtime parts from isobrew, or what block16 costs.
 
     The exit status is 0 if rounding explains every difference, 1 for a fault or a NaN, and 2 for an error.
     """
     files = [name for name in against if name.lower().endswith(".npz")]
     if len(against) > max(len(files), 1) or (files and repeat > 1):
         raise click.UsageError("Give one runtime and --repeat, or --against with an .npz for each run.")
+    measures_cost = against[0].strip().lower() == BLOCK16.name
+    if measures_cost and repeat > 1:
+        raise click.UsageError("--repeat is for another runtime: block16 gives the same bits in every run.")
     if tolerance is not None and not 0 < tolerance < math.inf:
         raise click.UsageError("--tolerance must be a positive number.")
     if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -145,9 +152,10 @@ def command(
     if html:
         auditing.refuse_to_replace(html, [model_path, weights, input_path, *map(Path, files)])
 
-    def load(name: str) -> Flow:
-        opened = open_device(name, threads)
-        return Flow(open_net(model_path, weights, opened, allow_python=allow_python, arithmetic=arithmetic))
+    def load(name: str | None, arithmetic: str | None = arithmetic) -> Flow:
+        with warnings.catch_warnings(action="ignore", category=ModelWarning):  # each load would repeat them
+            opened = open_device(name, threads)
+            return Flow(open_net(model_path, weights, opened, allow_python=allow_python, arithmetic=arithmetic))
 
     flow = auditing.open_flow(model_path, weights, device, threads, allow_python, arithmetic)
     saved = _read_saved(files)
@@ -159,11 +167,20 @@ def command(
         inputs = (
             _saved_inputs(flow, files[0], saved[files[0]]) if files and seed is None else _one_sample(flow, seed or 0)
         )
-    runtime = Saved(flow, saved) if files else _open_runtime(against[0], flow, inputs, weights, load)
+    unrounded = load(device, DEFAULT.name) if flow.net.arithmetic.blocks else flow
     types = {*map(flow.dtype, flow.values), *(array.dtype for arrays in saved.values() for array in arrays.values())}
-    tolerance = tolerance or (HALF_TOLERANCE if np.dtype(np.float16) in types else TOLERANCE)
-    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # each load would repeat them
-        comparison = compare(flow, load("float64"), inputs, runtime, len(saved) or repeat, tolerance)
+    tolerance = tolerance or (HALF_TOLERANCE if measures_cost or np.dtype(np.float16) in types else TOLERANCE)
+    if measures_cost:
+        if not input_path:
+            click.echo("Warning: the input is noise, and block16's error depends on it: give --input", err=True)
+        rounded = load(device, BLOCK16.name) if flow is unrounded else flow
+        judged = functools.partial(measure_cost, unrounded, rounded, inputs, tolerance)
+    else:
+        runtime = Saved(flow, saved) if files else _open_runtime(against[0], unrounded, inputs, weights, load)
+        runs, precise = len(saved) or repeat, load("float64")
+        judged = functools.partial(compare, flow, unrounded, precise, inputs, runtime, runs, tolerance)
+    with warnings.catch_warnings(action="ignore", category=ModelWarning):  # each run would repeat them
+        comparison = judged()
     if as_json:
         click.echo(json.dumps(comparison.as_json()))
     else:
@@ -172,6 +189,7 @@ def command(
         with atomic_write(html) as file:
             file.write(page(comparison).encode(errors="backslashreplace"))
     if folder:
-        _reduce(folder, flow, comparison)
+        is_about_bits = any(finding.kind == "bits" for finding in comparison.findings)
+        _reduce(folder, flow if is_about_bits else unrounded, comparison)
     if comparison.findings:
         raise click.exceptions.Exit(1)

@@ -7,20 +7,24 @@ from typing import Any
 
 import click
 
+from isobrew.audit.findings import Cost
 from isobrew.audit.flow import Flow
 from isobrew.audit.forks import forks_needed
 from isobrew.audit.hazards import hazards
-from isobrew.audit.traits import flops
+from isobrew.audit.traits import flops, rounded_share
 from isobrew.devices import open_device
 from isobrew.errors import ModelError, ModelWarning
 from isobrew.files import read_bytes
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights
 from isobrew.frontends.graph import Container, Step
+from isobrew.ir.arithmetic import BLOCK16
 from isobrew.model import is_onnx, open_net
 
 from . import auditing, options
 from .results import printable
+
+ROUNDED = {True: "rounded", False: "-", None: "?"}
 
 
 def _fork_lines(forks: dict[str, list[str]]) -> list[str]:
@@ -48,6 +52,21 @@ def _shaped_steps(flow: Flow) -> set[Step]:
     return set(flow.steps) - set(later)
 
 
+def _rounded_shares(flow: Flow, shaped: set[Step]) -> dict[Step, float]:
+    """Of the steps for which that is known without a run."""
+    shares = {step: rounded_share(step) for step in flow.steps if step in shaped}
+    return {step: share for step, share in shares.items() if share is not None}
+
+
+def _rounding_line(report: dict[str, Any]) -> str:
+    cost = Cost(
+        [each["name"] for each in report["layers"] if each["rounded"]], report["flops"], report["rounded_flops"]
+    )
+    unknown = sum(each["rounded"] is None for each in report["layers"])
+    line = cost.extent + f", besides any of the {unknown} that only a run can tell" * bool(unknown)
+    return line + ": `isobrew compare --against block16` measures the error" * bool(cost.layers or unknown)
+
+
 def _print(report: dict[str, Any], is_caffe: bool) -> None:
     def counts(entry: dict[str, Any]) -> list[str]:
         return [f"{entry[key]:,}" if entry[key] else "-" for key in ("parameters", "flops")]
@@ -56,11 +75,12 @@ def _print(report: dict[str, Any], is_caffe: bool) -> None:
         shape = "?" if top["shape"] is None else "x".join(map(str, top["shape"])) or "scalar"
         return shape if dtype == "float32" else f"{shape} {dtype}"
 
-    rows = [["Layer", "Type", "Shape", "Parameters", "FLOPs"]]
+    rows = [["Layer", "Type", "Shape", "Parameters", "FLOPs", "block16"]]
     for layer in report["layers"]:
         shapes = ", ".join(map(described, layer["tops"], layer["dtypes"]))
-        rows.append([layer["name"], layer["type"], shapes, *counts(layer)])
-    auditing.say(*auditing.table([*rows, ["Total", "", "", *counts(report)]], "<<<>>"), "")
+        rows.append([layer["name"], layer["type"], shapes, *counts(layer), ROUNDED[layer["rounded"]]])
+    auditing.say(*auditing.table([*rows, ["Total", "", "", *counts(report), ""]], "<<<>><"), "")
+    auditing.say(_rounding_line(report), "")
     if is_caffe:
         auditing.say(*_fork_lines(report["forks"]) or ["Needs no fork of Caffe"], "")
     alike: dict[tuple[str, str], list[str]] = {}
@@ -81,12 +101,15 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
     forks = forks_needed(read_bytes(model_path).decode(errors="replace")) if is_caffe else {}
     with warnings.catch_warnings(action="ignore", category=ModelWarning):  # they are hazards here
         try:
-            net = open_net(model_path, None if is_caffe else weights, open_device("cpu"), allow_python=allow_python)
+            given, cpu = None if is_caffe else weights, open_device("cpu")
+            net = open_net(model_path, given, cpu, allow_python=allow_python, arithmetic=BLOCK16.name)
         except ModelError as error:
             raise ModelError("\n".join([str(error), *_fork_lines(forks)])) from None
         flow = Flow(net)
         missing = _load_weights(flow, weights) if weights else []
     shaped = set(flow.steps) if is_caffe else _shaped_steps(flow)
+    with warnings.catch_warnings(action="ignore", category=ModelWarning):
+        shares = _rounded_shares(flow, shaped)
     layers = [
         {
             "name": step.name,
@@ -98,6 +121,7 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
             "dtypes": [top.storage.dtype.name for top in step.outputs],
             "parameters": sum(blob.count for blob in step.parameters),
             "flops": flops(step) if step in shaped else 0,
+            "rounded": shares[step] > 0 if step in shares else None,
         }
         for step in flow.steps
     ]
@@ -106,6 +130,7 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
         "layers": layers,
         "parameters": sum(each.count for each in net.parameters),
         "flops": sum(map(flops, shaped)),
+        "rounded_flops": sum(round(flops(step) * share) for step, share in shares.items()),
         "forks": forks,
         "hazards": [each._asdict() for each in hazards(flow, missing, has_weights=bool(weights) or not is_caffe)],
     }
