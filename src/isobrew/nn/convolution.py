@@ -87,7 +87,7 @@ def rounds_blocks(x: Tensor, channels: int, filters: int, kernel: Shape, arithme
 def convolve(x: Tensor, weights: Tensor, sliding: Sliding, groups: int = 1, arithmetic: Arithmetic = DEFAULT) -> Tensor:
     size, width = sliding.count(x.shape[2:]), weights.shape[0] // groups
     if rounds_blocks(x, weights.shape[1], width, sliding.kernel, arithmetic):
-        rounded = RoundedConvolution(x, weights.split(0, groups, width))
+        rounded = RoundedConvolution(x, without_subnormals(weights).split(0, groups, width))
         return rounded.correlate(rounded.weights.wholes, sliding, size)
     if _may_transform(x, arithmetic) and (side := winograd.tile_side(sliding, weights.shape[1], width, size)):
         return winograd.convolve(x, weights, sliding, size, groups, side)
@@ -126,7 +126,7 @@ def input_gradient(
     swapped = weights.split(0, groups, width).transpose(0, 2, 1, *range(3, 3 + rank))
     correlate: Callable[[Tensor, Sliding, Shape], Tensor] = functools.partial(_correlate, dy)
     if rounds_blocks(dy, channels, width, sliding.kernel, arithmetic):
-        rounded = RoundedConvolution(dy, swapped)
+        rounded = RoundedConvolution(dy, without_subnormals(swapped))
         swapped, correlate = rounded.weights.wholes, rounded.correlate
     divisors = [math.gcd(s, d) for s, d in zip(sliding.stride, sliding.dilation, strict=True)]
     periods = [stride // divisor for stride, divisor in zip(sliding.stride, divisors, strict=True)]

@@ -14,8 +14,8 @@ from isobrew.nn.shapes import count
 
 def times_second_operand(call: NodeCall, a: Tensor, arranged: Callable[[Tensor], Tensor] = lambda b: b) -> Tensor:
     """If that operand is weights, the product is InnerProduct's."""
-    b = call.tensors[1]
-    return times_weights(a, arranged(without_subnormals(b) if call.is_known(1) else b), call.arithmetic)
+    b, is_weights = call.tensors[1], call.is_known(1) or call.arithmetic.blocks  # the caller may have overridden them
+    return times_weights(a, arranged(without_subnormals(b) if is_weights else b), call.arithmetic)
 
 
 def _fractional_factor(attributes: Mapping[str, Any]) -> str:
