@@ -2,15 +2,16 @@
 
 import importlib.util
 import os
+import warnings
 from collections.abc import Sequence
 
 import click
 
-from isobrew.errors import Error
+from isobrew.errors import Error, ModelWarning
 from isobrew.extras import needs
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.ir.arithmetic import DEFAULT, choose_arithmetic
-from isobrew.model import is_onnx
+from isobrew.ir.arithmetic import DEFAULT
+from isobrew.model import is_onnx, load
 from isobrew.stand_in import why_no_onnxruntime
 
 from . import options
@@ -42,21 +43,24 @@ def command(
     from isobrew.export.check import TOLERANCE, errors_in_onnxruntime, other_size
     from isobrew.export.model import OPSET, export, save
 
-    chosen = choose_arithmetic(arithmetic)
-    model, net = options.load_model(
-        model_path, weights, blobs, allow_python, (DEFAULT if chosen.blocks else chosen).name
-    )
+    model, net = options.load_model(model_path, weights, blobs, allow_python, arithmetic)
     if os.path.exists(output) and any(os.path.samefile(output, given) for given in (model_path, weights) if given):
         raise Error(f"{output} is one of the model's own files: choose another name for the ONNX file")
     assert isinstance(net, Net)
     exported = export(net, model.outputs, dynamic_size)
     save(exported, output)
     click.echo(f"Wrote {output}: {len(exported.graph.node)} nodes of opset {OPSET}, passed by the ONNX checker")
-    if chosen.blocks:  # whose rounding would fail the check, or else hide a fault from it
-        click.echo(f"It holds the float32 model, and is checked as that: choose {chosen.name} again when you load it")
+    if net.arithmetic.blocks:
+        click.echo(
+            f"The file holds float32 weights and no arithmetic: choose {net.arithmetic.name} again when you load it"
+        )
     if reason := why_no_onnxruntime():
         click.echo(f"{reason}, so the results were not compared")
         return
+    if net.arithmetic.blocks:  # whose rounding would fail the check, or else hide a fault from it
+        with warnings.catch_warnings(action="ignore", category=ModelWarning):  # they have been given
+            model = load(model_path, weights, outputs=model.outputs, allow_python=allow_python, arithmetic=DEFAULT.name)
+        click.echo("It is checked against isobrew's float32")
     checks = {"": errors_in_onnxruntime(model, model.inputs, output)}
     if dynamic_size and (shapes := other_size(net, model.inputs, exported)):
         size = next(shape for name, shape in shapes.items() if shape != model.inputs[name])

@@ -13,7 +13,7 @@ from isobrew.frontends.caffe.layers.forks.ocr.lstm import Lstm
 from isobrew.ir.types import Array
 
 from .builder import BOOL, FLOAT, INT64, Edge, ExportedLayer, GraphBuilder, exports, fixed
-from .recurrent import unrolled
+from .recurrent import factor, unrolled
 from .shapes import END
 
 
@@ -43,10 +43,10 @@ def lstm(g: GraphBuilder, use: ExportedLayer) -> Edge:
     warnings.warn(
         f'exported, layer "{use.layer.name}" starts each run from a state of zeros', ModelWarning, stacklevel=2
     )
-    driven, (steps,) = g("Add", g("MatMul", x, use.params[0].T), use.params[2]), fixed(use.shapes[0][:1])
+    driven, (steps,) = g("Add", g("MatMul", x, factor(use, 0)), use.params[2]), fixed(use.shapes[0][:1])
     conts = g("Cast", g("Cast", g("Reshape", use.bottoms[1], [0, -1]), to=BOOL), to=FLOAT)
     zeros = g.edge(np.zeros((1, 1, width), np.float32))
-    return unrolled(g, steps, driven, conts, g.edge(use.params[1].T), [zeros, zeros], is_lstm=True)[0]
+    return unrolled(g, steps, driven, conts, g.edge(factor(use, 1)), [zeros, zeros], is_lstm=True)[0]
 
 
 @exports(CTCGreedyDecoder)

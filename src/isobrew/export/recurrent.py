@@ -7,6 +7,7 @@ import numpy as np
 from isobrew.errors import ModelWarning
 from isobrew.frontends.caffe.layers.core.recurrent import LSTM, LSTMUnit
 from isobrew.frontends.caffe.layers.core.recurrent_base import Recurrent
+from isobrew.ir.types import Array
 
 from .builder import Edge, ExportedLayer, GraphBuilder, exports, fixed
 
@@ -25,6 +26,15 @@ def lstm_unit(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     return _unit(g, gates, c_before, g("Unsqueeze", cont, [2]))[::-1]
 
 
+def factor(use: ExportedLayer, index: int) -> Array:
+    """block16 rounds a product with a matrix, but no recurrent layer. A stack of one matrix keeps the layer's bits.
+
+    ONNX Runtime is slower with a stack, so other arithmetics write the matrix.
+    """
+    matrix: Array = use.params[index].T
+    return matrix[None] if use.layer.arithmetic.blocks else matrix
+
+
 def unrolled(
     g: GraphBuilder, steps: int, driven: Edge, conts: Edge, recur: Edge, state: list[Edge], is_lstm: bool
 ) -> list[Edge]:
@@ -40,17 +50,17 @@ def unrolled(
 @exports(Recurrent)
 def recurrent(g: GraphBuilder, use: ExportedLayer) -> list[Edge]:
     layer, (steps,), is_lstm = use.layer, fixed(use.shapes[0][:1]), isinstance(use.layer, LSTM)
-    driven = g("Add", g("MatMul", g("Reshape", use.x, [0, 0, -1]), use.params[0].T), use.params[1])
+    driven = g("Add", g("MatMul", g("Reshape", use.x, [0, 0, -1]), factor(use, 0)), use.params[1])
     if layer.has_static:
-        driven = g("Add", driven, g("MatMul", g("Flatten", use.bottoms[2]), use.params[2].T))
+        driven = g("Add", driven, g("MatMul", g("Flatten", use.bottoms[2]), factor(use, 2)))
     if layer.exposed:
         state = use.bottoms[-layer.exposed :]
     else:
         advice = "starts each run from a state of zeros; expose_hidden makes the state an input and an output"
         warnings.warn(f'exported, layer "{layer.name}" {advice}', ModelWarning, stacklevel=2)
         state = [g.edge(np.zeros((1, 1, use.spec.recurrent_param.num_output), np.float32))] * 2
-    recur = g.edge(use.params[2 + layer.has_static].T)
+    recur = g.edge(factor(use, 2 + layer.has_static))
     y, *state = unrolled(g, steps, driven, use.bottoms[1], recur, state, is_lstm)
     if not is_lstm:
-        y = g("Tanh", g("Add", g("MatMul", y, use.params[-2].T), use.params[-1]))
+        y = g("Tanh", g("Add", g("MatMul", y, factor(use, -2)), use.params[-1]))
     return [y, *state[: layer.exposed]]
