@@ -8,7 +8,7 @@ from isobrew.devices import open_device
 from isobrew.errors import DeviceError, Error, ModelError, explaining_memory, passing_timeouts
 from isobrew.extras import needs
 from isobrew.files import StrPath
-from isobrew.ir.arithmetic import choose_arithmetic
+from isobrew.ir.arithmetic import Arithmetic
 from isobrew.ir.float_mode import default_float_mode
 
 from .capi import onnxruntime_pybind11_state as errors
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 CAUSES = {"does not support": errors.NotImplemented, "an ONNX model": errors.InvalidProtobuf}
 
 
-def open_graph(source: StrPath | bytes, device: str, threads: int | None) -> "OnnxGraph":
+def open_graph(source: StrPath | bytes, device: str, threads: int | None, arithmetic: Arithmetic) -> "OnnxGraph":
     if not importlib.util.find_spec("onnx"):
         raise Error(needs("isobrew.ort", "onnx"))
     from isobrew.frontends.onnx.graph import OnnxGraph
@@ -29,7 +29,7 @@ def open_graph(source: StrPath | bytes, device: str, threads: int | None) -> "On
         raise errors.NoSuchFile(f"{os.fspath(source)}: no such file")
     try:
         with passing_timeouts(), explaining_memory(), default_float_mode():
-            return OnnxGraph.read(source, open_device(device, threads), choose_arithmetic(None))
+            return OnnxGraph.read(source, open_device(device, threads), arithmetic)
     except DeviceError as error:
         raise errors.EPFail(str(error)) from None
     except ModelError as error:

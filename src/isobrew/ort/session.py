@@ -8,6 +8,7 @@ from typing import Any
 
 from isobrew.errors import DeviceError, Error, InputError
 from isobrew.files import StrPath, atomic_write
+from isobrew.ir.arithmetic import choose_arithmetic
 from isobrew.model import Model
 
 from .binding import IOBinding
@@ -39,7 +40,7 @@ class InferenceSession:
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._source, self._sess_options = path_or_bytes, sess_options or SessionOptions()
-        self._choice = choose(providers, provider_options)
+        self._choice, self._arithmetic = choose(providers, provider_options), choose_arithmetic()
         self._open(self._choice.device)
         if copy := self._sess_options.optimized_model_filepath:
             content = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).read_bytes()
@@ -48,7 +49,7 @@ class InferenceSession:
 
     def _open(self, device: str) -> None:
         threads = max(self._sess_options.intra_op_num_threads, 0) or None
-        graph = open_graph(self._source, device, threads)
+        graph = open_graph(self._source, device, threads, self._arithmetic)
         # The options may be ONNX Runtime's own, if they were made before `install`.
         self._signature = Signature(graph, getattr(self._sess_options, "_extents", {}))
         self._model = Model(graph, threads=threads)
