@@ -3,11 +3,13 @@
 import contextlib
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from block16_support import X, write_model
 
-from benchmarks import nets
+from benchmarks import accuracy, nets, trained_models
 from benchmarks.contest import REPOSITORY, Contest, Entry, Missing
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
@@ -41,6 +43,20 @@ def test_the_cpu_command_prints_a_table(tmp_path):
     _, own, peer, bvlc, speed, _ = row.strip("| ").split(" | ")
     assert bvlc == "missing"
     assert float(speed.removesuffix("x")) == pytest.approx(float(peer) / float(own), rel=0.02, abs=0.01)
+
+
+def test_the_accuracy_command_measures_both_roundings(tmp_path, monkeypatch, capsys):
+    for old, new in zip(write_model(tmp_path / "net"), ["deploy.prototxt", "weights.caffemodel"], strict=True):
+        Path(old).rename(tmp_path / "net" / new)
+    np.savez(tmp_path / "net" / "expected.npz", **{"input:data": X, "mean": 0, "scale": 1})
+    monkeypatch.setenv("ISOBREW_DEVICE", "reference")
+    monkeypatch.setattr(trained_models, "SHIFTS", [(0, 0)])
+    monkeypatch.setattr(sys, "argv", ["accuracy", "--zoo", str(tmp_path)])
+    accuracy.main()
+    outputs, gradients = (row.split(" | ")[1:] for row in capsys.readouterr().out.splitlines() if "| net |" in row)
+    assert outputs[0] == "3, 100%" and outputs[5] == "0 of 3 classes"
+    for own, peer in outputs[1:3], gradients[:2]:
+        assert 1e-5 < float(own) < float(peer) < 0.2
 
 
 def test_the_onnx_command_shows_a_model_that_is_not_there_as_missing(tmp_path):
