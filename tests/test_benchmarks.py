@@ -49,7 +49,7 @@ def test_the_accuracy_command_measures_both_roundings(tmp_path, monkeypatch, cap
     for old, new in zip(write_model(tmp_path / "net"), ["deploy.prototxt", "weights.caffemodel"], strict=True):
         Path(old).rename(tmp_path / "net" / new)
     np.savez(tmp_path / "net" / "expected.npz", **{"input:data": X, "mean": 0, "scale": 1})
-    monkeypatch.setenv("ISOBREW_DEVICE", "reference")
+    monkeypatch.setenv("ISOBREW_DEVICE", "reference")  # compiling would take longer
     monkeypatch.setattr(trained_models, "SHIFTS", [(0, 0)])
     monkeypatch.setattr(sys, "argv", ["accuracy", "--zoo", str(tmp_path)])
     accuracy.main()

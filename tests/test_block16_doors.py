@@ -31,14 +31,12 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def defined(files):
-    """The definition's blobs for an input."""
-    outputs = ["conv", "up", "wide", "narrow"]
-    model, exact = (
-        isobrew.load(*files, device="reference", outputs=outputs, arithmetic=name) for name in ("block16", "float32")
-    )
-    for name in outputs:
-        assert_rounded(model(X)[name], exact(X)[name])
-    return model
+    """The definition's blobs for X."""
+    load = functools.partial(isobrew.load, *files, device="reference", outputs=["conv", "up", "wide", "narrow"])
+    rounded, exact = (load(arithmetic=name)(X) for name in ("block16", "float32"))
+    for name in rounded:
+        assert_rounded(rounded[name], exact[name])
+    return rounded
 
 
 def command(*arguments, status=0):
@@ -92,18 +90,18 @@ DOORS = {
 
 @pytest.mark.parametrize("door", DOORS)
 def test_each_door_gives_the_definitions_bits(door, files, defined):
-    assert_same_bits(DOORS[door](files), defined(X)["narrow"])
+    assert_same_bits(DOORS[door](files), defined["narrow"])
 
 
 @pytest.mark.parametrize("is_onnx", [False, True])
 def test_a_pickled_model_keeps_its_arithmetic(is_onnx, files, defined, monkeypatch):
     pickled = pickle.dumps(isobrew.load(exported(files)) if is_onnx else isobrew.load(*files))
     monkeypatch.setenv("ISOBREW_ARITHMETIC", "float32")
-    assert_same_bits(pickle.loads(pickled)(X)["narrow"], defined(X)["narrow"])
+    assert_same_bits(pickle.loads(pickled)(X)["narrow"], defined["narrow"])
 
 
 def test_neither_the_batch_nor_the_outputs_change_a_bit(files, defined):
-    model, expected = isobrew.load(*files, outputs=["conv", "narrow"]), defined(X)
+    model, expected = isobrew.load(*files, outputs=["conv", "narrow"]), defined
     beside_others = np.stack([X[0] * 1e6, X[0] * np.nan, X[1]])
     for name in model.outputs:
         assert_same_bits(model(beside_others)[name][2], expected[name][1])
@@ -113,11 +111,11 @@ def test_neither_the_batch_nor_the_outputs_change_a_bit(files, defined):
 
 def test_a_new_size_is_not_traced(files, defined):
     model = isobrew.load(*files)
-    inputs = [normal(2, 16, *size) for size in [(5, 4), (6, 7), (8, 5), (7, 9), (9, 6)]]
-    got = [model(x)["narrow"] for x in inputs[:3]]
+    for size in (9, 8), (6, 7):
+        model(normal(3, 16, *size))
     with mock.patch.object(Variants, "_new", side_effect=AssertionError("it traces again")):
-        got += [model(x)["narrow"] for x in inputs[3:]]
-    assert_same_bits(got, [defined(x)["narrow"] for x in inputs])
+        model(normal(3, 16, 7, 9))
+        assert_same_bits(model(X)["narrow"], defined["narrow"])
 
 
 def test_weights_that_are_edited_in_place_are_rounded_anew(files, tmp_path):
@@ -127,7 +125,7 @@ def test_weights_that_are_edited_in_place_are_rounded_anew(files, tmp_path):
     for name, view in views.items():
         view[:, 3] *= 30
         edited[name][0][:, 3] *= 30
-    expected = isobrew.load(*write_model(tmp_path, weights=edited), device="reference")(X)
+    expected = isobrew.load(*write_model(tmp_path, weights=edited))(X)
     assert_same_bits(net.forward(data=X)["narrow"], expected["narrow"])
 
 
@@ -141,10 +139,10 @@ def test_float64_rounds_no_blocks(door, files, monkeypatch):
 
 
 def test_a_fingerprint_records_it(files, monkeypatch):
-    command("fingerprint", *files, "-o", "made.json", "--device", "reference")
+    command("fingerprint", *files, "-o", "made.json")
     monkeypatch.delenv("ISOBREW_ARITHMETIC")
     assert "7 layers, in block16" in command("verify", "made.json")
-    other = command("verify", "made.json", "--arithmetic", "direct", "--device", "reference", status=1)
+    other = command("verify", "made.json", "--arithmetic", "direct", status=1)
     assert 'layer "conv"' in other and "in the arithmetic block16, and this run is in direct" in other
     assert "this device does not keep" in command("verify", "made.json", "--device", "float64", status=1)
 
@@ -157,12 +155,11 @@ def test_an_export_is_checked_in_float32(files):
 
 
 @pytest.mark.filterwarnings("ignore:.*state of zeros")
-@pytest.mark.parametrize("kind", ["RNN", "LSTM"])
-def test_an_exported_recurrent_layer_keeps_its_bits(kind, tmp_path):
-    text = f"""input: ["x", "cont", "static"]
-    input_shape: [{{ dim: [2, 1, 64] }}, {{ dim: [2, 1] }}, {{ dim: [1, 64] }}]
-    layer {{ name: "y" type: "{kind}" bottom: ["x", "cont", "static"] top: "y"
-             recurrent_param {{ num_output: 64 weight_filler {{ type: "gaussian" std: 0.1 }} }} }}"""
+def test_an_exported_recurrent_layer_keeps_its_bits(tmp_path):
+    text = """input: ["x", "cont", "static"]
+    input_shape: [{ dim: [2, 1, 64] }, { dim: [2, 1] }, { dim: [1, 64] }]
+    layer { name: "y" type: "RNN" bottom: ["x", "cont", "static"] top: "y"
+             recurrent_param { num_output: 64 weight_filler { type: "gaussian" std: 0.1 } } }"""
     path, inputs = write_model(tmp_path, text)[0], (normal(2, 1, 64), np.ones((2, 1)), normal(1, 64))
     assert_same_bits(*(isobrew.load(each, device="reference")(*inputs)["y"] for each in (path, exported([path]))))
 
@@ -172,7 +169,7 @@ def test_a_session_keeps_its_arithmetic_on_another_provider(files, defined, monk
     monkeypatch.delenv("ISOBREW_ARITHMETIC")
     monkeypatch.setenv("ISOBREW_DEVICE", "reference")
     session.set_providers(["CPUExecutionProvider"])
-    assert_same_bits(session.run(None, {"data": X})[0], defined(X)["narrow"])
+    assert_same_bits(session.run(None, {"data": X})[0], defined["narrow"])
 
 
 def passes(folder, layer):

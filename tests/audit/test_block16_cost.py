@@ -20,7 +20,6 @@ COST = "--against", "block16", "--input", "x.npy"
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("ISOBREW_ARITHMETIC", raising=False)
-    monkeypatch.setenv("ISOBREW_DEVICE", "reference")
     np.save("x.npy", X)
     return write_model(tmp_path)
 
@@ -105,7 +104,7 @@ def test_another_runtime_is_neither_blamed_for_block16_nor_excused_by_it(files):
     assert blamed(compared(slightly_wrong, status=1)) == [("wrong", "wide")]
 
 
-@pytest.mark.parametrize("against", ["onnxruntime", "float64", "reference"])
+@pytest.mark.parametrize("against", ["onnxruntime", "float64", "cpu"])
 def test_a_sound_runtime_passes(files, against):
     if against == "onnxruntime":
         pytest.importorskip(against)
