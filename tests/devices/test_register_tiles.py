@@ -1,56 +1,84 @@
-"""The inner loop of a CPU contraction keeps its chains in registers. A spill changes no bit, only the speed."""
+"""The inner loop of a CPU contraction keeps its sums in registers. A spill changes no bit, only the speed."""
 
+import functools
 import re
 
 import llvmlite.binding as llvm
 import pytest
 
 from isobrew.devices.cpu import jit
-from isobrew.devices.cpu.isa import avx2, avx512
-from isobrew.devices.cpu.tile import RegisterTile, tile_source
+from isobrew.devices.cpu.contraction import source_of_tile
+from isobrew.devices.cpu.isa import avx2, avx512, neon
+from isobrew.devices.cpu.tile import BLOCK_STEPS, RegisterTile, most_rows
 
-TRIPLE = "x86_64-unknown-linux-gnu"
-# The tallest tile of each width and the one below it, since rows are shared evenly.
-TILES = [
-    pytest.param(
-        isa, RegisterTile(rows, vectors, unroll, prefetches), id=f"{isa.name}-{rows}x{vectors}-{unroll}-{prefetches}"
-    )
-    for isa in (avx2(TRIPLE), avx512(TRIPLE))
-    for vectors, tallest in enumerate(isa.tile_rows, 1)
-    for rows in (tallest, tallest - 1)
-    for unroll in (1, *isa.tile_steps)
-    for prefetches in dict.fromkeys([1, max(vectors * unroll * isa.lanes // 16, 1)])
-]
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+SETS = {"avx2": avx2(X86), "avx512": avx512(X86), "vnni": avx512(X86, has_vnni=True), "neon": neon(ARM)}
+KINDS = {
+    "floats": {},
+    "bytes": {"is_integer": True},
+    "blocks": {"block": 32},
+    "boxes": {"block": 32, "units_on_right": True},
+}
+# The instruction that multiplies, and how many of it a vector of words takes.
+FLOATS = dict.fromkeys(["avx2", "avx512"], ("vfmadd", 1)) | {"neon": ("fmla", 1)}
+BYTES = {"avx2": ("vpmaddwd", 2), "avx512": ("vpmaddwd", 2), "vnni": ("vpdpbusd", 1), "neon": ("mul", 2)}
+WHOLES = {"avx2": ("vpmaddwd", 1), "avx512": ("vpmaddwd", 1), "vnni": ("vpdpwssd", 1), "neon": ("smlal", 2)}
+PRODUCTS = {"floats": FLOATS, "bytes": BYTES, "blocks": WHOLES, "boxes": WHOLES}
 
 
-@pytest.fixture(scope="module", autouse=True)
-def x86():
+def tiles(name, kind):
+    """The tallest of each width. Of floats also the one below it, since rows are shared evenly."""
+    isa = SETS[name]
+    for vectors in range(1, len(isa.tile_rows) + 1):
+        tallest = most_rows(vectors, kind == "bytes", isa)
+        for unroll in [BLOCK_STEPS] if "block" in KINDS[kind] else (1, *isa.tile_steps):
+            most = max(vectors * unroll * isa.lanes // 16, 1)
+            yield RegisterTile(tallest, vectors, unroll, most, **KINDS[kind])
+            if kind == "floats":
+                yield from {
+                    RegisterTile(*each)
+                    for each in [(tallest, vectors, unroll, 1), (tallest - 1, vectors, unroll, most)]
+                }
+
+
+@functools.cache
+def can_compile(triple):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     try:
-        llvm.Target.from_triple(TRIPLE)
+        llvm.Target.from_triple(triple)
     except RuntimeError:
-        pytest.skip("this build of LLVM cannot compile for x86-64")
+        return False
+    return True
 
 
 def inner_loop(tile, isa):
-    assembly = jit.target_machine(isa).emit_assembly(jit.optimized(tile_source(tile, isa), isa))
-    ((_, body),) = re.findall(r"^(\.LBB\w+):(.*?)^\s*j\w+\s+\1$", assembly, re.M | re.S)
-    return body.splitlines()
+    if not can_compile(isa.triple):
+        pytest.skip(f"this build of LLVM cannot compile for {isa.triple}")
+    assembly = jit.target_machine(isa).emit_assembly(jit.optimized(source_of_tile(tile, isa), isa))
+    loops = re.findall(r"(?=^(\.LBB\w+):(.*?)^\s*(?:j\w+|b\.\w+)\s+\1$)", assembly, re.M | re.S)
+    return min((body for _, body in loops), key=len).splitlines()
 
 
 def spills(lines):
     """%rbp points into the stack only as a frame pointer, and then has no index register beside it."""
-    return [line for line in lines if re.search(r"%[yz]mm", line) and re.search(r"\(%rsp\)|-\d+\(%rbp\)", line)]
+    on_x86, on_arm = (
+        r"(\(%rsp\)|-\d+\(%rbp\)).*%[xyz]mm|%[xyz]mm.*(\(%rsp\)|-\d+\(%rbp\))",
+        r"\s[qds]\d+, .*\[(sp|x29)\b",
+    )
+    return [line for line in lines if re.search(f"{on_x86}|{on_arm}", line)]
 
 
-@pytest.mark.parametrize(("isa", "tile"), TILES)
-def test_no_vector_goes_through_the_stack(isa, tile):
-    lines = inner_loop(tile, isa)
-    assert sum("vfmadd" in line for line in lines) == tile.rows * tile.vectors * tile.unroll
-    assert not spills(lines)
+@pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, names in PRODUCTS.items() for name in names])
+def test_no_vector_goes_through_the_stack(kind, name):
+    instruction, count = PRODUCTS[kind][name]
+    for tile in tiles(name, kind):
+        lines = inner_loop(tile, SETS[name])
+        products = sum(line.strip().startswith(instruction) for line in lines)
+        assert products == count * tile.rows * tile.vectors * tile.unroll, tile
+        assert not spills(lines), tile
 
 
-@pytest.mark.parametrize("isa", [avx2(TRIPLE), avx512(TRIPLE)], ids=lambda isa: isa.name)
-def test_the_spills_of_a_tile_that_is_too_large_are_seen(isa):
-    assert spills(inner_loop(RegisterTile(8, 5, 1, 1), isa))
+@pytest.mark.parametrize("name", SETS)
+def test_the_spills_of_a_tile_that_is_too_large_are_seen(name):
+    assert spills(inner_loop(RegisterTile(8, 5, 1, 1), SETS[name]))

@@ -2,7 +2,7 @@
 
 import contextlib
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -136,6 +136,17 @@ class IrBuilder:
     def load(self, kind: str, pointer: str, align: int = 4) -> str:
         return self.let(f"load {kind}, ptr {pointer}, align {align}")
 
+    def load_in_order(self, kind: str, pointer: str) -> str:
+        """Is neither merged with another load, nor moved past one of these or a `held`."""
+        return self.let(f"load volatile {kind}, ptr {pointer}, align 4")
+
+    def held(self, kind: str, vector: str, register: int | None = None) -> str:
+        """The vector, complete at this point of the code, in the register of that number or in any."""
+        if not (names := self.isa.register_names):
+            return vector
+        where = names[0] if register is None or register < 0 else f"{{{names[1]}{register}}}"
+        return self.let(f'call {kind} asm sideeffect "", "={where},0"({kind} {vector}) nounwind')
+
     def store(self, kind: str, value: Int, pointer: str, align: int = 4) -> None:
         self.do(f"store {kind} {value}, ptr {pointer}, align {align}")
 
@@ -153,6 +164,34 @@ class IrBuilder:
         vector = f"<{self.lanes} x {kind}>"
         first = self.let(f"insertelement {vector} poison, {kind} {value}, i32 0")
         return self.let(f"shufflevector {vector} {first}, {vector} poison, {self.ints} zeroinitializer")
+
+    def shuffle(self, kind: str, a: str, b: str, picks: Iterable[int]) -> str:
+        """Picks count through the lanes of a, and then those of b."""
+        order = [f"i32 {pick}" for pick in picks]
+        return self.let(f"shufflevector {kind} {a}, {kind} {b}, <{len(order)} x i32> <{', '.join(order)}>")
+
+    def transposed(self, lines: list[str]) -> list[str]:
+        """First each block of 4 by 4 in itself, and then the blocks, which is what processors have shuffles for."""
+        lanes = range(self.lanes)
+
+        def shuffled(a: str, b: str, picks: list[int]) -> str:
+            return self.shuffle(self.floats, a, b, picks)
+
+        def zipped(a: str, b: str) -> list[str]:
+            return [
+                shuffled(a, b, [i // 4 * 4 + half + i % 4 // 2 + i % 2 * self.lanes for i in lanes]) for half in (0, 2)
+            ]
+
+        for _ in range(2):
+            lines = [line for k in lanes[::4] for i in (k, k + 1) for line in zipped(lines[i], lines[i + 2])]
+        distance = 4
+        while distance < self.lanes:
+            for k in (k for k in lanes if not k & distance):
+                a, b = lines[k], lines[k + distance]
+                lines[k] = shuffled(a, b, [self.lanes + i - distance if i & distance else i for i in lanes])
+                lines[k + distance] = shuffled(a, b, [self.lanes + i if i & distance else i + distance for i in lanes])
+            distance *= 2
+        return lines
 
     def splat_index(self, value: Int) -> str:
         return self.splat("i32", self.let(f"trunc i64 {value} to i32"))

@@ -13,9 +13,10 @@ from isobrew.plan.kernels import Kernel, KernelSpec
 from .access import PARAMETERS, Arguments
 from .block_tile import block_tile_source
 from .builder import Int, IrBuilder
+from .byte_tile import byte_tile_source
 from .epilogue import Specialization, finish_tile, vectors_together
 from .isa import InstructionSet
-from .tile import LINE, RegisterTile, tile_source, unroll_factor
+from .tile import LINE, RegisterTile, most_rows, tile_source, unroll_factor
 
 MAX_TILES = 24  # in a block of rows, whose running totals lie on the stack
 BLOCK_ELEMENTS = 2**16  # of the left factor in a block of rows, so that it stays in the level 2 cache
@@ -25,6 +26,7 @@ STREAMING_ROWS = 8
 LARGE_LEFT = 2**19  # elements of a left factor that the level 2 caches cannot have kept
 SMALL_FACTOR = 2**13  # elements of a right factor too small to be worth a tile with more prefetches
 BAND_ROWS = 64  # with so many rows for each thread, prefetching hides the streaming of any right factor
+BOX_RUN = 64  # words of a weight gradient for one call of a tile, each of which takes a line of the level 1 cache
 TYPICAL_COLUMNS = 32  # stands for a number of columns that varies, of which a wide panel would waste more
 
 
@@ -56,7 +58,7 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int, repeats: bool = 
     assert kernel.matmul
     (groups, rows, columns, depth), width = map(unsampled, (*kernel.extents, kernel.matmul.depth)), kernel.matmul.width
     vectors, panels = width // isa.lanes, -(-columns // width)
-    tiles = -(-rows // isa.tile_rows[vectors - 1])
+    tiles = -(-rows // most_rows(vectors, kernel.matmul.is_integer, isa))
     # Streaming weights from memory takes as long as several rows' products. A kernel that repeats has them cached.
     weight = rows if repeats else greatest(rows, STREAMING_ROWS)
     worth = groups * weight * panels * width * depth // TASK_PRODUCTS
@@ -77,13 +79,13 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int, repeats: bool = 
     too_many = less(tiles, rounded)
     row_parts, bands = either(too_many, row_parts, rounded), either(too_many, 1, bands)
     panel_parts = least(panels, -(-wanted // row_parts))
-    unroll = unroll_factor(kernel.matmul, isa)
+    unroll = unroll_factor(kernel.matmul, hint(rows), isa)
     is_large = hint(groups * depth * columns) > SMALL_FACTOR
     prefetches = -(-4 * width * unroll // (LINE * hint(tiles // row_parts))) if is_large else 1
     pitch = int(kernel.matmul.pitch)
     short = RegisterTile(height, vectors, unroll, prefetches, kernel.matmul.is_integer, pitch)
     if units := kernel.matmul.units:
-        short = short._replace(unroll=1, block=units.words, units_on_right=units.on_right)
+        short = short._replace(block=units.words, units_on_right=units.on_right)
     return Schedule(
         Specialization(
             not stays_multiple(isa.lanes, kernel.extents[2]),
@@ -107,7 +109,8 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
     depth, tiles, height, taller, row_parts, panels, panel_parts, by_columns, bands = arguments.take("i64", 9)
     block = specialization.block
     units, unit_groups, unit_rows, unit_depth = arguments.take("ptr", 4) if block else [""] * 4
-    run = CHAIN - CHAIN % block if block else CHAIN
+    run = BOX_RUN if specialization.units_on_right else CHAIN
+    run -= run % block if block else 0
     totals, zeros = (
         f.variable(f"[{MAX_TILES * tile_size} x float]"),
         f.constant_memory(f"[{tile_size} x float]", "zeroinitializer"),
@@ -169,7 +172,7 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
 
 
 def source_of_tile(tile: RegisterTile, isa: InstructionSet) -> str:
-    return block_tile_source(tile, isa) if tile.block else tile_source(tile, isa)
+    return (block_tile_source if tile.block else byte_tile_source if tile.is_integer else tile_source)(tile, isa)
 
 
 def _prefetch_rows(f: IrBuilder, left: str, rows: str, first: Int, end: Int, depth: str, count: Int) -> None:

@@ -16,7 +16,7 @@ class InstructionSet(NamedTuple):
     lanes: int  # floats in a vector
     tile_rows: tuple[int, ...]  # the rows of a contraction's tile that fit in registers, for 1, 2, ... vectors a row
     has_fma: bool = True
-    tile_steps: tuple[int, ...] = ()  # factors by which a tile's loop may be unrolled; with 16 registers they spill
+    tile_steps: tuple[int, ...] = ()  # factors by which a tile's loop may be unrolled, the best first
     has_vnni: bool = False  # one instruction adds four products of bytes to each lane
     converts_halves: bool = False  # between float16 and float32, in one instruction
 
@@ -24,15 +24,25 @@ class InstructionSet(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def registers(self) -> int:
+        """For vectors."""
+        return 32 if self.name in ("avx512", "neon") else 16
+
+    @property
+    def register_names(self) -> tuple[str, str] | None:
+        """What LLVM's constraints call any of those, and one with a number, if the processor is known."""
+        return {"avx512": ("v", "zmm"), "avx2": ("x", "ymm"), "neon": ("w", "q")}.get(self.name)
+
 
 def avx512(triple: str, has_vnni: bool = False) -> InstructionSet:
-    features = "+prfchw" + ",+avx512vnni" * has_vnni
+    features = "+prfchw" + ",+avx512vnni,+fast-dpwssd" * has_vnni
     return InstructionSet("avx512", triple, "x86-64-v4", features, 16, (8, 8, 8, 6), True, (2, 3), has_vnni, True)
 
 
 def avx2(triple: str) -> InstructionSet:
     features = "+avx2,+fma,+f16c,+fast-gather,+prfchw"
-    return InstructionSet("avx2", triple, "x86-64", features, 8, (8, 6, 4), converts_halves=True)
+    return InstructionSet("avx2", triple, "x86-64", features, 8, (8, 6, 4), tile_steps=(4, 2, 3), converts_halves=True)
 
 
 def neon(triple: str) -> InstructionSet:
