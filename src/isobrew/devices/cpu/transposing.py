@@ -93,7 +93,7 @@ def _square(corner: Position, transposed: tuple[int, ...], axis: int, left: Int)
     f, arguments, loads = corner.f, corner.arguments, dict(corner.spec.loads)
     squares = {loads[number]: f.variable(f"[{f.lanes} x {f.floats}]") for number in transposed}
     for access, square in squares.items():
-        for k, vector in enumerate(_transposed(f, _lines(corner, access))):
+        for k, vector in enumerate(f.transposed(_lines(corner, access))):
             f.store(f.floats, vector, f.at(square, k * f.lanes))
     with f.loop(0, f.least(left, f.lanes)) as i:
         inside = _InSquare(arguments, arguments.advance(corner.offsets, axis, i), corner.tail)
@@ -119,26 +119,3 @@ def _lines(corner: Position, access: Access) -> list[str]:
                 pointer = f.choose(is_valid, "ptr", f.at(first, f.multiply(stride, lane)), fill)
                 f.store(f.floats, f.load(f.floats, pointer), line)
     return [f.load(f.floats, line) for line in lines]
-
-
-def _transposed(f: IrBuilder, lines: list[str]) -> list[str]:
-    """First each block of 4 by 4 in itself, and then the blocks, which is what processors have shuffles for."""
-    lanes = range(f.lanes)
-
-    def shuffled(a: str, b: str, picks: list[int]) -> str:
-        order = ", ".join(f"i32 {pick}" for pick in picks)
-        return f.let(f"shufflevector {f.floats} {a}, {f.floats} {b}, {f.ints} <{order}>")
-
-    def zipped(a: str, b: str) -> list[str]:
-        return [shuffled(a, b, [i // 4 * 4 + half + i % 4 // 2 + i % 2 * f.lanes for i in lanes]) for half in (0, 2)]
-
-    for _ in range(2):
-        lines = [line for k in lanes[::4] for i in (k, k + 1) for line in zipped(lines[i], lines[i + 2])]
-    distance = 4
-    while distance < f.lanes:
-        for k in (k for k in lanes if not k & distance):
-            a, b = lines[k], lines[k + distance]
-            lines[k] = shuffled(a, b, [f.lanes + i - distance if i & distance else i for i in lanes])
-            lines[k + distance] = shuffled(a, b, [f.lanes + i if i & distance else i + distance for i in lanes])
-        distance *= 2
-    return lines
