@@ -1,6 +1,7 @@
 """What a contraction on the CPU computes from a tile's sums, and stores."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from isobrew.ir.extent import is_symbolic
@@ -12,6 +13,7 @@ from .access import Arguments, Position
 from .builder import Int
 from .expressions import emit_together
 from .isa import InstructionSet
+from .tails import MaybeLast
 
 
 class Specialization(NamedTuple):
@@ -24,11 +26,14 @@ class Specialization(NamedTuple):
 
 
 def vectors_together(kernel: Kernel, vectors: int, isa: InstructionSet) -> int:
-    """A long epilogue, such as GELU, waits on its own results unless there is another to work on meanwhile."""
+    """A long epilogue, such as GELU, waits on its own results unless there is another to work on meanwhile.
+
+    With 16 registers that spills. There, a short one gains instead, since its loops take as long as its work.
+    """
     assert kernel.matmul
     is_full = not is_symbolic(kernel.extents[2]) and kernel.extents[2] % kernel.matmul.width == 0
-    has_registers = len(isa.tile_rows) * isa.tile_rows[-1] > 16  # with 16, interleaving spills
-    return vectors if is_full and has_registers and _is_long(tuple(result for _, result in kernel.spec.stores)) else 1
+    is_long = _is_long(tuple(result for _, result in kernel.spec.stores))
+    return vectors if is_full and is_long == (isa.registers > 16) else 1
 
 
 @functools.lru_cache(maxsize=256)
@@ -48,19 +53,20 @@ def finish_tile(
     f, width = arguments.f, specialization.vectors * arguments.f.lanes
     end = f.least(f.add(column, width), arguments[arguments.spec.extents[2]])
     with f.loop(column, end, f.lanes * specialization.together) as at:
-        offsets, tail = arguments.advance(offsets, 2, at), arguments.lanes_left(at) if specialization.has_tail else None
-        totals = f.at(totals, f.integer("sub", at, column))
+        offsets, totals = arguments.advance(offsets, 2, at), f.at(totals, f.integer("sub", at, column))
         with f.loop(0, rows) as i:
             here, steps = _at_row(arguments, offsets, row, i), range(0, specialization.together * f.lanes, f.lanes)
-            positions = [Position(arguments, arguments.advance(here, 2, step), tail) for step in steps]
+            positions = [
+                MaybeLast(arguments, arguments.advance(here, 2, step), at, specialization.has_tail) for step in steps
+            ]
             sums = [f.load(f.floats, f.at(totals, f.add(f.multiply(i, width), step))) for step in steps]
             _finish_together(positions, sums)
             below = _at_row(arguments, offsets, f.add(row, rows), i)  # the next tile's, which is multiplied meanwhile
             for step in steps:
-                Position(arguments, arguments.advance(below, 2, step), tail).prefetch()
+                Position(arguments, arguments.advance(below, 2, step), None).prefetch()
 
 
-def _finish_together(positions: list[Position], sums: list[str]) -> None:
+def _finish_together(positions: Sequence[Position], sums: list[str]) -> None:
     f, stores = positions[0].f, positions[0].spec.stores
     leaves = [functools.partial(position.leaf, {0: total}) for position, total in zip(positions, sums, strict=True)]
     found = emit_together(f, tuple(result for _, result in stores), leaves)
