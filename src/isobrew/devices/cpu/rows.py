@@ -1,22 +1,41 @@
-"""The CPU's kernel for reductions along rows with their maps. A few rows go through all passes in the nearest cache."""
+"""The CPU's kernel for reductions along rows with their maps. A few rows go through all passes in the nearest cache.
+
+Vectors run along a row. What is computed once for each row, from the merging of its folds on, has a row in each lane.
+"""
 
 import contextlib
+import functools
+import itertools
 from collections.abc import Iterator
 
-from isobrew.ir.functions import expanded
+from isobrew.ir.extent import is_symbolic
+from isobrew.ir.functions import DEFINITIONS, expanded
 from isobrew.ir.rows import BLOCK, LANES
 from isobrew.ir.scalar import Scalar, leaves, ordered, rewrite, state
-from isobrew.plan.kernels import Access, KernelSpec
+from isobrew.ir.scalar import node as scalar_node
+from isobrew.plan.kernels import Access, Kernel, KernelSpec
 from isobrew.plan.row_passes import Reduction, passes, split_stores
 
 from .access import PARAMETERS, Arguments, Position
 from .builder import Int, IrBuilder
-from .expressions import emit, literal
+from .expressions import emit, emit_together, literal
 from .isa import InstructionSet
+from .tails import MaybeLast
 
-GROUP = 8  # rows that take a pass together, so that one row's chain of additions overlaps the next one's
 MIN_KEPT_OPERATIONS = 8  # with fewer, computing an expression again is as quick as storing it
-KEPT = -1  # the number of the state that stands for the kept expression
+KEPT = -1  # the number of the state that stands for the kept expression; those of a row's own numbers follow it
+SHORT = 64  # elements, as in a block that is rounded
+TOGETHER = 4  # vectors of a short row whose stores are interleaved
+
+
+def specialized(kernel: Kernel) -> KernelSpec:
+    """With the length of short rows compiled in, which spares their loops, unless the work on them is long."""
+    spec, length = kernel.spec, kernel.value(kernel.spec.extents[-1])
+    if not spec.merges or is_symbolic(length) or length > SHORT or length % LANES:
+        return spec
+    roots = [*(step for _, _, step in spec.states), *(result for _, result in spec.stores)]
+    is_long = any(node.op in DEFINITIONS for node in ordered(roots))
+    return spec if is_long else spec._replace(extents=(*spec.extents[:-1], int(length)))
 
 
 def row_source(spec: KernelSpec, has_tail: bool, isa: InstructionSet) -> str:
@@ -28,15 +47,19 @@ def row_source(spec: KernelSpec, has_tail: bool, isa: InstructionSet) -> str:
     count: Int = 1
     for extent in outer:
         count = f.multiply(extent, count)
-    with f.loop(*f.share(count, outer_part, outer_parts)) as rest:
+    (first, end), (start, stop) = f.share(count, outer_part, outer_parts), f.share(middle, middle_part, middle_parts)
+    group = _Group(arguments, has_tail)
+    with f.loop(first, end) as line:
         offsets: list[Int] = [0] * len(spec.stride_sets)
+        rest = line
         for axis in reversed(range(len(outer))):
             rest, index = f.divide(rest, outer[axis]) if axis else ("", rest)
             offsets = arguments.advance(offsets, axis, index)
-        start, stop = f.share(middle, middle_part, middle_parts)
-        with f.loop(start, stop, GROUP) as first:
-            rows = f.least(f.integer("sub", stop, first), GROUP)
-            _Group(arguments, arguments.advance(offsets, len(outer), first), rows, has_tail).run()
+        with f.loop(start, stop) as row:
+            is_full = group.add(arguments.advance(offsets, len(outer), row))
+            is_last = f.compare("eq", f.add(f.add(line, row), 2), f.add(end, stop))
+            with f.when(f.let(f"or i1 {is_full}, {is_last}")):
+                group.run()
     return f.text()
 
 
@@ -62,13 +85,27 @@ def _worth_keeping(spec: KernelSpec, last_pass: list[Reduction]) -> tuple[Access
 
 
 class _Group:
-    """Up to GROUP rows, the first of which the offsets point to."""
+    """As many rows as a vector has lanes, or fewer."""
 
-    def __init__(self, arguments: Arguments, offsets: list[Int], rows: Int, has_tail: bool) -> None:
-        self.f, self.spec, self.arguments = arguments.f, arguments.spec, arguments
-        self._offsets, self._count, self._has_tail = offsets, rows, has_tail
-        self._length = arguments[self.spec.extents[-1]]
-        self._finished: dict[int, str] = {}  # each state's number for each row
+    def __init__(self, arguments: Arguments, has_tail: bool) -> None:
+        f, spec = arguments.f, arguments.spec
+        self.f, self.spec, self.arguments = f, spec, arguments
+        self._has_tail, self._length = has_tail, arguments[spec.extents[-1]]
+        self._short = spec.extents[-1] if isinstance(spec.extents[-1], int) else 0
+        self._count, self._offsets = f.variable("i64"), [f.variable(f"[{f.lanes} x i64]") for _ in spec.stride_sets]
+        self._folds = {number: f.variable(f"[{f.lanes * LANES} x float]") for number, _, _ in spec.states}
+        self._finished: dict[int, str] = {}  # each state, with a lane for each row
+        f.store("i64", 0, self._count)
+        for folds in self._folds.values():  # lanes without a row must hold no subnormal, which would be slow
+            f.store(f"<{f.lanes * LANES} x float>", "zeroinitializer", folds)
+
+    def add(self, offsets: list[Int]) -> str:
+        """Takes the row that the offsets point to, and says whether the group is then full."""
+        f, count = self.f, self.f.load("i64", self._count)
+        for offset, places in zip(offsets, self._offsets, strict=True):
+            f.store("i64", offset, f.at(places, count, "i64"))
+        f.store("i64", f.add(count, 1), self._count)
+        return f.compare("eq", count, f.lanes - 1)
 
     def run(self) -> None:
         all_passes = passes(self.spec)
@@ -76,88 +113,136 @@ class _Group:
         for reductions in all_passes:
             self._reduce(reductions, kept if reductions is all_passes[-1] else None)
         self._store(kept)
+        self.f.store("i64", 0, self._count)
+
+    def _hoisted(self, roots: tuple[Scalar, ...]) -> tuple[tuple[Scalar, ...], dict[int, str]]:
+        """Computes what follows from finished states alone. New states stand for it, and lie where the table says."""
+        f, constants, of_row = self.f, set[Scalar](), set[Scalar]()
+        for node in ordered(roots):
+            if node.op in ("load", "lookup") or (node.op == "state" and node.detail not in self._finished):
+                continue
+            if node.op != "state" and constants.issuperset(node.args):
+                constants.add(node)
+            elif all(arg in constants or arg in of_row for arg in node.args):
+                of_row.add(node)
+        numbers = {
+            node: KEPT - k for k, node in enumerate(ordered(roots), 1) if node in of_row and node.kind == "float"
+        }
+        new: dict[Scalar, Scalar] = {}
+        for old in ordered(roots):
+            args = map(new.__getitem__, old.args)
+            new[old] = (
+                state(numbers[old]) if old in numbers else scalar_node(old.op, old.kind, *args, detail=old.detail)
+            )
+        roots = tuple(new[root] for root in roots)
+        used = {node: number for node, number in numbers.items() if number in leaves(roots)[1]}
+        places = {number: f.variable(f.floats) for number in used.values()}
+        for place, found in zip(places.values(), emit(f, tuple(used), lambda n: self._finished[n.detail]), strict=True):
+            f.store(f.floats, found, place)
+        return roots, places
 
     @contextlib.contextmanager
-    def _rows(self) -> Iterator[tuple[str, list[Int], dict[int, str]]]:
-        """A loop over the rows, which gives each one's index, offsets and finished states."""
+    def _rows(self, places: dict[int, str]) -> Iterator[tuple[str, list[Int], dict[int, str]]]:
+        """A loop over the rows, which gives each one's index, offsets and hoisted states."""
         f = self.f
-        with f.loop(0, self._count) as row:
-            states = {n: f.splat("float", f.load("float", f.at(at, row))) for n, at in self._finished.items()}
-            yield row, self.arguments.advance(self._offsets, len(self.spec.extents) - 2, row), states
+        with f.loop(0, f.load("i64", self._count)) as row:
+            states = {n: f.splat("float", f.load("float", f.at(at, row))) for n, at in places.items()}
+            yield row, [f.load("i64", f.at(offsets, row, "i64")) for offsets in self._offsets], states
 
     def _position(self, offsets: list[Int], index: Int) -> Position:
-        tail = self.arguments.lanes_left(index) if self._has_tail else None
-        return Position(self.arguments, self.arguments.advance(offsets, len(self.spec.extents) - 1, index), tail)
+        offsets = self.arguments.advance(offsets, len(self.spec.extents) - 1, index)
+        return MaybeLast(self.arguments, offsets, index, self._has_tail)
 
-    def _variables(self, reductions: list[Reduction]) -> list[str]:
-        slots = [self.f.variable(self.f.floats) for _ in reductions]
-        for slot, reduction in zip(slots, reductions, strict=True):
-            self.f.store(self.f.floats, literal(reduction.initial), slot)
+    def _vectors(self, block: str, end: str) -> Iterator[tuple[Int, int]]:
+        """Where each vector of a block of the tree starts, and its first fold. The caller's code goes in a loop."""
+        f = self.f
+        if self._short:
+            yield from ((index, index % LANES) for index in range(0, self._short, f.lanes))
+            return
+        with f.loop(block, end, LANES) as first:
+            for lane in range(0, LANES, f.lanes):
+                index = f.add(first, lane)
+                with f.when(f.compare("slt", index, end) if lane else None):
+                    yield index, lane
+
+    def _variables(self, reductions: list[Reduction]) -> dict[int, str]:
+        slots = {reduction.number: self.f.variable(self.f.floats) for reduction in reductions}
+        for reduction in reductions:
+            self.f.store(self.f.floats, literal(reduction.initial), slots[reduction.number])
         return slots
 
     def _reduce(self, reductions: list[Reduction], kept: tuple[Access, Scalar] | None) -> None:
-        f = self.f
-        lanes, finished = ([f.variable(f"[{n} x float]") for _ in reductions] for n in (LANES, GROUP))
-        with self._rows() as (row, offsets, states):
-            totals = self._variables(reductions)
-            with f.loop(0, self._length, BLOCK) as block:
-                end = f.least(f.add(block, BLOCK), self._length)
-                with f.loop(0, LANES, f.lanes) as lane:
-                    folds = self._fold(reductions, offsets, states, f.add(block, lane), end, kept)
-                    for partial, fold in zip(lanes, folds, strict=True):
-                        f.store(f.floats, fold, f.at(partial, lane))
-                for reduction, partial, total in zip(reductions, lanes, totals, strict=True):
-                    merged = literal(reduction.initial)
-                    for k in range(LANES):
-                        merged = self._merged(reduction, merged, f.splat("float", f.load("float", f.at(partial, k))))
-                    f.store(f.floats, self._merged(reduction, f.load(f.floats, total), merged), total)
-            for total, results in zip(totals, finished, strict=True):
-                f.store(
-                    "float", f.let(f"extractelement {f.floats} {f.load(f.floats, total)}, i32 0"), f.at(results, row)
-                )
-        self._finished |= {reduction.number: at for reduction, at in zip(reductions, finished, strict=True)}
+        f, totals = self.f, self._variables(reductions)
+        steps, places = self._hoisted((*(r.step for r in reductions), *(kept[1:] if kept else ())))
+        with f.loop(0, self._length, BLOCK) as block:
+            end = f.least(f.add(block, BLOCK), self._length)
+            with self._rows(places) as (row, offsets, states):
+                vectors = {lane: self._variables(reductions) for lane in range(0, LANES, f.lanes)}
+                for index, lane in self._vectors(block, end):
+                    self._step(self._position(offsets, index), steps, states, vectors[lane], kept)
+                for (lane, slots), number in itertools.product(vectors.items(), totals):
+                    place = f.at(self._folds[number], f.add(f.multiply(row, LANES), lane))
+                    f.store(f.floats, f.load(f.floats, slots[number]), place)
+            for reduction in reductions:
+                merge, total = functools.partial(self._merged, reduction), totals[reduction.number]
+                merged = functools.reduce(merge, self._across_rows(reduction), literal(reduction.initial))
+                f.store(f.floats, merge(f.load(f.floats, total), merged), total)
+        self._finished |= {number: f.load(f.floats, total) for number, total in totals.items()}
 
-    def _fold(
+    def _step(
         self,
-        reductions: list[Reduction],
-        offsets: list[Int],
+        position: Position,
+        steps: tuple[Scalar, ...],
         states: dict[int, str],
-        start: Int,
-        end: str,
+        slots: dict[int, str],
         kept: tuple[Access, Scalar] | None,
-    ) -> list[str]:
-        """One vector of the tree's folds."""
-        f, slots = self.f, self._variables(reductions)
-        with f.when(f.compare("slt", start, end)), f.loop(start, end, LANES) as index:
-            position = self._position(offsets, index)
-            before = {r.number: f.load(f.floats, slot) for r, slot in zip(reductions, slots, strict=True)}
-            after = position.evaluate((*(r.step for r in reductions), *(kept[1:] if kept else ())), states | before)
-            for slot, old, new in zip(slots, before.values(), after, strict=False):
-                if position.tail:
-                    new = f.let(f"select {f.bools} {position.tail}, {f.floats} {new}, {f.floats} {old}")
-                f.store(f.floats, new, slot)
-            if kept:
-                position.store(kept[0], after[-1])
-        return [f.load(f.floats, slot) for slot in slots]
+    ) -> None:
+        """Of one vector of the tree's folds."""
+        f, before = self.f, {number: self.f.load(self.f.floats, slot) for number, slot in slots.items()}
+        after = position.evaluate(steps, states | before)
+        for slot, old, new in zip(slots.values(), before.values(), after, strict=False):
+            if position.tail:
+                new = f.let(f"select {f.bools} {position.tail}, {f.floats} {new}, {f.floats} {old}")
+            f.store(f.floats, new, slot)
+        if kept:
+            position.store(kept[0], after[-1])
+
+    def _across_rows(self, reduction: Reduction) -> Iterator[str]:
+        """The result of each fold in turn, with a lane for each row."""
+        f, folds = self.f, self._folds[reduction.number]
+        for lane in range(0, LANES, f.lanes):
+            yield from f.transposed([f.load(f.floats, f.at(folds, row * LANES + lane)) for row in range(f.lanes)])
 
     def _merged(self, reduction: Reduction, *pair: str) -> str:
         return emit(self.f, (reduction.merge,), lambda node: pair[node.detail])[0]
 
     def _store(self, kept: tuple[Access, Scalar] | None) -> None:
         f, (along_rows, once) = self.f, split_stores(self.spec)
+        results = rewrite(tuple(r for _, r in along_rows), lambda n: state(KEPT) if kept and n is kept[1] else n)
+        results, places = self._hoisted((*(result for _, result in once), *results))
 
-        def store(position: Position, stores: list[tuple[Access, Scalar]], states: dict[int, str]) -> None:
-            results = tuple(result for _, result in stores)
-            if kept and KEPT in states:
-                results = rewrite(results, lambda node: state(KEPT) if node is kept[1] else node)
-            for (access, _), value in zip(stores, position.evaluate(results, states), strict=True):
-                position.store(access, value)
-
-        with self._rows() as (_, offsets, states):
+        with self._rows(places) as (_, offsets, states):
             if once:
                 first_lane = f.let(f"icmp eq {f.ints} {f.lane_numbers}, zeroinitializer")
-                store(Position(self.arguments, offsets, first_lane), once, states)
-            if along_rows:
+                _store([Position(self.arguments, offsets, first_lane)], once, results[: len(once)], states, None)
+            results = results[len(once) :]
+            if along_rows and self._short:
+                positions = [self._position(offsets, index) for index in range(0, self._short, f.lanes)]
+                for k in range(0, len(positions), TOGETHER):
+                    _store(positions[k : k + TOGETHER], along_rows, results, states, kept)
+            elif along_rows:
                 with f.loop(0, self._length, f.lanes) as index:
-                    position = self._position(offsets, index)
-                    store(position, along_rows, states | ({KEPT: position.load(kept[0])} if kept else {}))
+                    _store([self._position(offsets, index)], along_rows, results, states, kept)
+
+
+def _store(
+    positions: list[Position],
+    stores: list[tuple[Access, Scalar]],
+    results: tuple[Scalar, ...],
+    states: dict[int, str],
+    kept: tuple[Access, Scalar] | None,
+) -> None:
+    given = [functools.partial(p.leaf, states | ({KEPT: p.load(kept[0])} if kept else {})) for p in positions]
+    for position, values in zip(positions, emit_together(positions[0].f, results, given), strict=True):
+        for (access, _), value in zip(stores, values, strict=True):
+            position.store(access, value)
