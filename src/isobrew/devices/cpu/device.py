@@ -13,7 +13,7 @@ from isobrew.plan.kernels import Kernel
 from isobrew.plan.scans import in_scan
 from isobrew.plan.slicing import Cores
 
-from . import contraction, loop, transposing
+from . import contraction, loop, rows, transposing
 from .binding import Bound, BoundLate
 from .isa import InstructionSet
 
@@ -45,7 +45,7 @@ class CpuDevice(HostDevice, KernelDevice):
         thread_count = 1 if kernel.slices and not in_scan(kernel) else self.threads
         if not kernel.matmul:
             has_tail, _ = loop.schedule(kernel, self.isa, thread_count)
-            return [transposing.source(kernel.spec, has_tail, transposing.loads_of(kernel), self.isa)]
+            return [transposing.source(rows.specialized(kernel), has_tail, transposing.loads_of(kernel), self.isa)]
         plan = contraction.schedule(kernel, self.isa, thread_count, in_scan(kernel))
         tiles = [
             contraction.source_of_tile(tile._replace(rows=hint(tile.rows)), self.isa)
