@@ -5,13 +5,14 @@ docs/block16.md has the definition and the proof.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from isobrew.ir import primitives
 from isobrew.ir.half import to_half
+from isobrew.ir.nodes import Loop
 from isobrew.ir.reduction import Tree, largest, reduce, sum_of, total
-from isobrew.ir.scalar import Scalar, flush, fma, is_finite, maximum, minimum, select, sqrt
+from isobrew.ir.scalar import Scalar, flush, fma, is_finite, load, maximum, minimum, select, sqrt
 from isobrew.ir.tensor import Shape, Tensor, replaced
 from isobrew.ir.types import FLOAT16
 
@@ -98,12 +99,22 @@ def _peaks(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _with_zeros(x: Tensor, axis: int, length: int) -> Tensor:
-    """Zeros are added along the axis, up to whole blocks."""
-    missing = -x.shape[axis] % length
-    return primitives.concatenate([x, primitives.full(replaced(x.shape, axis, missing), 0)], axis) if missing else x
+    """Zeros are added along the axis, up to whole blocks. The result reads x alone, so it is constant if x is."""
+    if not (missing := -x.shape[axis] % length):
+        return x
+    shape = replaced(x.shape, axis, x.shape[axis] + missing)
+    return primitives.assemble(shape, [x], [lambda whole: whole.part(axis, 0, x.shape[axis])])
 
 
-def _gains(weights: Tensor, scales: Tensor) -> Tensor:
+def _before_flush(weights: Tensor) -> tuple[Tensor, Callable[[Scalar], Scalar]]:
+    """A tensor and a function that give the weights, so that those who read them need no flushed copy."""
+    maker = weights.value.node
+    if isinstance(maker, Loop) and maker.results == (flush(load(0)),) and maker.targets[0].is_whole and maker.is_map:
+        return maker.operands[0].through(weights), flush
+    return weights, lambda w: w
+
+
+def _gains(weights: Tensor, scales: Tensor, magnitude: Callable[[Scalar], Scalar]) -> Tensor:
     """What brings each channel's weights within SPREAD of the channels' mean size, once the filters are of one size.
 
     A channel with small inputs and large weights, as folding a BatchNorm can leave, would otherwise lose its digits.
@@ -111,7 +122,7 @@ def _gains(weights: Tensor, scales: Tensor) -> Tensor:
     """
 
     def share(w: Scalar, scale: Scalar) -> Scalar:
-        return select(abs(w) * scale > LEAST_SHARE, abs(w) * scale, LEAST_SHARE)
+        return select(magnitude(w) * scale > LEAST_SHARE, magnitude(w) * scale, LEAST_SHARE)
 
     def gain(size: Scalar, sizes: Scalar) -> Scalar:
         mean = sizes / weights.shape[2]
@@ -122,18 +133,34 @@ def _gains(weights: Tensor, scales: Tensor) -> Tensor:
 
 
 def round_weights(weights: Tensor) -> RoundedWeights:
-    """One unit for each filter is nearly as good as one for each of its blocks, and spares the inner loop a product."""
+    """One unit for each filter is nearly as good as one for each of its blocks, and spares the inner loop a product.
+
+    Each pass reads the weights where they lie, since a copy of them would take longer, and stay in memory.
+    """
     (groups, filters, channels), taps = weights.shape[:3], range(3, weights.ndim)
-    length, sizes = block_length(channels), primitives.map(_size, sum_of(abs, weights, axes=[2, *taps]))
+    length, (weights, given) = block_length(channels), _before_flush(weights)
+
+    def magnitude(w: Scalar) -> Scalar:
+        return abs(given(w))
+
+    def evened(w: Scalar, scale: Scalar, loss: Scalar) -> Scalar:
+        return flush(w) * scale * loss
+
+    def in_blocks(t: Tensor) -> Tensor:
+        t = t.broadcast(factors[0].shape)
+        return t.split(2, t.shape[2] // length, length).transpose(0, 1, 2, *(k + 1 for k in taps), 3)
+
+    sizes = primitives.map(_size, sum_of(magnitude, weights, axes=[2, *taps]))
     scales = primitives.map(lambda size: 1 / size, sizes)
-    gains = _gains(weights, scales)
-    evened = primitives.map(lambda w, scale, gain: flush(w) * scale * (1 / gain), weights, scales, gains)
-    evened = _with_zeros(evened, 2, length)
-    blocks = evened.split(2, evened.shape[2] // length, length).transpose(0, 1, 2, *(k + 1 for k in taps), 3)
-    norms = largest(sum_of(lambda w: w * w, blocks, axes=[blocks.ndim - 1], tree=Tree.FIXED), range(2, blocks.ndim))
-    units = primitives.map(lambda squares: _norm_unit(maximum(squares, 0)), primitives.reshape(norms, sizes.shape))
+    gains = _gains(weights, scales, magnitude)
+    losses = primitives.map(lambda gain: 1 / gain, gains)
+    factors = _with_zeros(weights, 2, length), scales, _with_zeros(losses, 2, length)
+    blocks = [in_blocks(t) for t in factors]
+    squares = sum_of(lambda *w: evened(*w) * evened(*w), *blocks, axes=[weights.ndim], tree=Tree.FIXED)
+    norms = primitives.reshape(largest(squares, range(2, squares.ndim)), sizes.shape)
+    units = primitives.map(lambda squares: _norm_unit(maximum(squares, 0)), norms)
     return RoundedWeights(
-        primitives.map(_whole, evened, units, dtype=FLOAT16),
+        primitives.map(lambda unit, *w: _whole(evened(*w), unit), units, *factors, dtype=FLOAT16),
         primitives.reshape(primitives.map(lambda unit, size: flush(unit * size), units, sizes), (groups * filters,)),
         primitives.reshape(gains, (groups, channels)),
     )
@@ -142,7 +169,9 @@ def round_weights(weights: Tensor) -> RoundedWeights:
 def round_inputs(x: Tensor, gains: Tensor) -> Rounded:
     """(..., groups, channels) gives wholes of shape (..., groups, blocks, length), with a unit for each block."""
     length = block_length(x.shape[-1])
-    x, gains = (_with_zeros(t, t.ndim - 1, length) for t in (x, gains))
+    if missing := -x.shape[-1] % length:  # as a piece, which spares clearing the whole
+        x = primitives.concatenate([x, primitives.full((*x.shape[:-1], missing), 0)], x.ndim - 1)
+    gains = _with_zeros(gains, gains.ndim - 1, length)
     x, gains = (t.split(t.ndim - 1, t.shape[-1] // length, length) for t in (x, gains))
     squares = sum_of(lambda x, gain: (x * gain) * (x * gain), x, gains, axes=[x.ndim - 1], tree=Tree.FIXED)
     units = primitives.map(_norm_unit, squares)
