@@ -23,7 +23,11 @@ class ChangeCount:
 
 
 class Producer(Protocol):
-    def result(self, index: int) -> "Storage": ...
+    def deliver(self, index: int, storage: "Storage") -> None: ...
+
+
+class Watcher(Protocol):
+    def will_change(self, storage: "Storage") -> None: ...
 
 
 def _grown(old: int, needed: int) -> int:
@@ -42,6 +46,8 @@ class Storage:
         """With `changes` it holds a parameter."""
         self.real, self.changes, self.dtype, self.held = real, changes, dtype, held_as(dtype, real)
         self.version = 0
+        self.reads = 0  # how often the contents were asked for
+        self.is_updated = False  # whether some program writes over it where it lies
         self.destination: OutputBuffer | None = None  # where programs are to write it, if they can
         self._pending: tuple[Producer, int] | None = None  # has the contents, for when they are first needed
         self._host: Array = np.zeros(0, self.held)
@@ -51,10 +57,12 @@ class Storage:
         self._own: tuple[Device, Buffer] | None = None
         self._lease: weakref.ref[Array] | None = None  # the base of all views, from when one is handed out
         self._seen: bytearray | None = None  # a leased parameter's contents at its last upload
+        self._watchers: set[weakref.ref[Watcher]] = set()
 
     def view(self, shape: Shape) -> Array:
         """The contents as a live, writable array."""
         self._fetch(math.prod(shape))
+        self._tell_watchers()
         base = self._lease() if self._lease else None
         if base is None:
             # NumPy keeps this array alive exactly as long as any view of it, since it does not own its memory.
@@ -76,11 +84,11 @@ class Storage:
 
     def write(self, array: ArrayLike) -> None:
         array = np.asarray(array)
-        self._pending, self._host_is_current = None, True
+        self._tell_watchers()
         self._reserve(array.size)
         with default_float_mode():
             self._host[: array.size].reshape(array.shape)[...] = array
-        self._placed = None
+        self._pending, self._host_is_current, self._placed = None, True, None
         self._changed()
 
     def take_over(self, array: Array) -> None:
@@ -91,6 +99,7 @@ class Storage:
 
     def send(self, device: Device, array: Any) -> None:
         """Like `write`, but straight to a device, which may have borrowed the array."""
+        self._tell_watchers()
         buffer = self._buffer(device, array.size)
         if isinstance(array, np.ndarray):
             device.write(buffer, array.reshape(-1))
@@ -98,11 +107,18 @@ class Storage:
             device.write_borrowed(buffer, array)
         self.adopt(device, buffer.row_major(array.shape, held_as(self.dtype, device.real)))
 
+    def make_room(self, device: Device, shape: Shape) -> None:
+        """For a program that will write over all of it, so that the old contents are not moved there."""
+        if not (self._placed and self._placed.shape == shape and self._device is device):
+            buffer = self._buffer(device, math.prod(shape))
+            self.adopt(device, buffer.row_major(shape, held_as(self.dtype, device.real)))
+
     def place(self, device: Device, shape: Shape) -> Placed:
         """The contents on a device: as the program that made them left them, or else row-major in that shape."""
         placed = self._placed
         # Kernels evict the interpreter from the CPU's cache, so each call saved is microseconds.
         if placed and placed.shape == shape and self._device is device and not (self._pending or self._lease):
+            self.reads += 1
             return placed
         self._settle()
         if self._lease is not None:
@@ -128,9 +144,13 @@ class Storage:
             return placed
         if placed.is_row_major:
             return placed._replace(shape=shape, strides=row_major_strides(shape))
+        self.move_to_host()
+        return self.place(device, shape)
+
+    def move_to_host(self) -> None:
+        """Lets go of the program's memory that the contents lay in."""
         self._fetch(0)
         self._placed = None
-        return self.place(device, shape)
 
     def adopt(self, device: Device, placed: Placed) -> None:
         """A program has written the contents there."""
@@ -144,6 +164,11 @@ class Storage:
             else:
                 self._lease = self._seen = None
 
+    def alias(self, other: "Storage") -> None:
+        """Stands for the memory that the other was last placed in, without looking for changes through a view."""
+        assert other._device and other._placed
+        self.adopt(other._device, other._placed)
+
     def owns(self, placed: Placed) -> bool:
         """Whether that is this storage's own buffer, rather than a place in a program's memory."""
         return type(placed.buffer) is InputBuffer or (self._own is not None and placed.buffer is self._own[1])
@@ -155,15 +180,47 @@ class Storage:
 
     def defer(self, producer: Producer, index: int) -> None:
         """The contents are out of date, and that result will replace them if anyone asks."""
-        self._pending = producer, index
-        if self.is_leased:
-            self._settle()
-        else:
-            self._lease = None
+        self._pending, self._placed = (producer, index), None
+        if self._lease is not None:
+            if self.is_leased:
+                self._settle()
+            else:
+                self._lease = None
 
     @property
     def is_leased(self) -> bool:
         return self._lease is not None and self._lease() is not None
+
+    @property
+    def capacity(self) -> int:
+        return self._host.size
+
+    @property
+    def may_change_unseen(self) -> bool:
+        return self.is_updated or self.is_leased
+
+    def watch(self, watcher: Watcher) -> None:
+        """Tells the watcher, once, before the contents next change or may. That can be at once."""
+        self._watchers.add(weakref.ref(watcher, self._watchers.discard))
+        if self.may_change_unseen:
+            self._tell_watchers()
+
+    def expect_updates(self) -> None:
+        """From now on, programs may write over the contents where they lie."""
+        self._tell_watchers()
+        self.is_updated = True
+
+    def clone(self) -> "Storage":
+        self._fetch(0)
+        clone = Storage(self.real, self.changes and ChangeCount(), self.dtype)
+        clone.write(self._host)
+        return clone
+
+    def _tell_watchers(self) -> None:
+        for reference in tuple(self._watchers):
+            if watcher := reference():
+                watcher.will_change(self)
+            self._watchers.discard(reference)
 
     def _holds(self, shape: Shape) -> bool:
         return self._placed is not None and math.prod(self._placed.shape) == math.prod(shape)
@@ -178,13 +235,9 @@ class Storage:
         self.count_change()
 
     def _settle(self) -> None:
+        self.reads += 1
         if self._pending:
-            result = self._pending[0].result(self._pending[1])
-            assert result._device and result._placed
-            if self.changes:  # a parameter is updated where it lies, so it needs memory of its own
-                self.write(result._device.download(result._placed))
-            else:
-                self.adopt(result._device, result._placed)
+            self._pending[0].deliver(self._pending[1], self)
 
     def _take_back(self) -> None:
         """Treats the host's copy as changed, unless it is a parameter that is known not to be."""

@@ -89,6 +89,7 @@ class Tracer:
 
     def update(self, storage: Storage, tensor: Tensor) -> None:
         """Overwrites the storage where it lies, so that the next call finds it in the same place."""
+        storage.expect_updates()
         self.read(storage, tensor.shape)
         self.updates[storage] = primitives.reshape(tensor, self._values[storage].shape)
 

@@ -44,6 +44,7 @@ class Blob(Variable):
             raise AttributeError(f"a blob has a GPU address only under CUDA, and the device is {device.name}")
         if storage.is_leased:
             warnings.warn("writes to a blob's GPU address are lost while a NumPy view of it exists", stacklevel=3)
+        storage.expect_updates()
         storage.send(device, storage.peek(self.shape))
         buffer = storage.place(device, self.shape).buffer
         assert isinstance(buffer, Buffer)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +11,10 @@ from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.step import DeviceStep, Held, SavedCall
 from isobrew.frontends.graph import sources_first
 from isobrew.ir import primitives
-from isobrew.ir.tensor import Shape, Tensor, Value
+from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import INT32
 from isobrew.runtime.function import Function, HostCall, Operation, Traced
-from isobrew.runtime.lazy import Lazy
+from isobrew.runtime.lazy import Lazy, trace_copies
 from isobrew.runtime.storage import Storage
 from isobrew.runtime.tracer import Slot, Tracer
 from isobrew.runtime.variable import Variable
@@ -32,11 +32,6 @@ class Replay(NamedTuple):
     blobs: Lazy
     storages: list[Storage]
     calls: dict[DeviceStep, SavedCall]
-
-
-def _trace_copies(copies: Mapping[Value, tuple[Storage, Storage]], tracer: Tracer) -> None:
-    for value, (source, target) in copies.items():
-        tracer.update(target, tracer.read(source, value.shape))
 
 
 class _WeighLosses(Operation):
@@ -172,7 +167,7 @@ class Gradients:
             unstored = {storage: tensor for storage, tensor in tracer.written.items() if storage not in stored}
             device = tracer.device
             tracer.new_slots[self._replay] = Replay(
-                Function.of(functools.partial(_trace_copies, copies)),
+                Function.of(functools.partial(trace_copies, copies)),
                 Lazy(list(unstored.values()), backups, lambda: device),
                 list(unstored),
                 {step: SavedCall(call, backups) for step, call in calls.items()},
