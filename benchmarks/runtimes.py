@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 SGD = {"lr": 0.001, "momentum": 0.9, "weight_decay": 0.0005}
+WATCHED_PASSES = 8  # after which isobrew stores only the blobs that a script reads
 
 
 class Runner(NamedTuple):
@@ -89,6 +90,8 @@ def pycaffe(model: str, weights: str, data: str) -> Runner:
     import caffe
 
     net, x = caffe.Net(model, caffe.TEST, weights=weights), np.load(data)
+    for _ in range(WATCHED_PASSES * hasattr(net, "_isobrew_net")):
+        net.forward(data=x)
     (output,) = net.forward(data=x).values()
     return Runner(repeating(lambda: net.forward(data=x)), output.copy())
 
