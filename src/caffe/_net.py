@@ -75,7 +75,7 @@ class Net(Structure):
             raise InputError(f"Input blob arguments do not match net inputs. They are: {', '.join(self.inputs)}")
         for name, array in inputs.items():
             self._isobrew_net.blobs[name].storage.write(_fitted(self, name, array, "Input"))
-        self._isobrew_net.forward(first, last + 1)
+        self._isobrew_net.forward(first, last + 1, wanted=[blob._isobrew_blob for blob in wanted.values()])
         return {name: blob.data for name, blob in wanted.items()}
 
     def backward(
@@ -160,7 +160,7 @@ class Net(Structure):
     def _forward(self, start: int, end: int) -> float:
         """Runs the layers of those indices, both included, and returns their weighted loss."""
         _check_span(self, start, end)
-        self._isobrew_net.forward(start, end + 1)
+        self._isobrew_net.forward(start, end + 1, wanted=())
         weighted = (
             pair for s in self._isobrew_net.steps[start : end + 1] for pair in zip(s.tops, s.loss_weights, strict=True)
         )

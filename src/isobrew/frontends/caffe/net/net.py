@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from isobrew.runtime.variable import Variable
 from . import debug
 from .building import LayerLookup, NetBuilder
 from .gradient_flow import force_backward, mark_backward
+from .reading_habits import ReadingHabits
 from .setup_log import SetupLog
 from .step import Backward, Carried, CarriedStates, DeviceStep, HostStep, LayerStep
 
@@ -96,6 +97,7 @@ class Net(Graph):
         self.needs_key = bool(self._random_steps)
         self._drawn: set[Step] = set()  # those that have used the present key
         self._redraws = 0
+        self._habits: dict[tuple[int, int | None], ReadingHabits] = {}
 
     @property
     def runs_by_layer(self) -> bool:
@@ -166,11 +168,21 @@ class Net(Graph):
         if self.needs_key:
             self.key.write(key_array(self.seed, draw))
 
-    def forward(self, start: int = 0, stop: int | None = None, keep: frozenset[Variable] | None = None) -> None:
+    def forward(
+        self,
+        start: int = 0,
+        stop: int | None = None,
+        keep: frozenset[Variable] | None = None,
+        wanted: Collection[Blob] | None = None,
+    ) -> None:
+        """With the blobs that are `wanted` for sure, the others may be computed only if they are read."""
         batch = self.batch
         try:
             self.begin_pass(start, stop)
-            self._forward(start, stop, keep)
+            if wanted is None or self.runs_by_layer:
+                self._forward(start, stop, keep)
+            else:
+                self._forward_for_script(start, stop, wanted)
         except BaseException as error:
             if start == 0:
                 self.realign_sources(batch if is_interruption(error) else None)
@@ -194,6 +206,12 @@ class Net(Graph):
             if self.debug_info:
                 debug.log_forward(step)
             _call(self.callbacks.after_forward, step)
+
+    def _forward_for_script(self, start: int, stop: int | None, wanted: Collection[Blob]) -> None:
+        if (start, stop) not in self._habits:
+            self._habits[start, stop] = ReadingHabits(self.steps, start, stop, self.results)
+        self._habits[start, stop].function(self, wanted)(self.device())
+        self.weigh_losses()
 
     def continue_forward(self, start: int, stop: int | None, keep: frozenset[Variable] | None = None) -> None:
         self.forward_function(start, stop, keep)(self.device())
