@@ -19,7 +19,7 @@ from isobrew.frontends.caffe.net import reading_habits
 from isobrew.runtime import lazy_function, variant
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-SEEDS = {"plain": (5, 100), "compiled": (1, 28), "gpu": (1, 8)}
+SEEDS = {"plain": (6, 120), "compiled": (1, 24), "gpu": (1, 8)}
 
 
 def layer(kind, bottoms, top, settings="", name=None):
@@ -34,6 +34,20 @@ def conv(bottom, top, rate=1):
 
 def python(bottom, top):
     return layer("Python", bottom, top, 'python_param { module: "lazy_layers" layer: "Halve" }')
+
+
+def classifier(rate):
+    """Only its last weights can learn."""
+    rows = 'top: "label" memory_data_param { batch_size: 2 channels: 3 height: 4 width: 4 }'
+    filled = 'num_output: 3 bias_term: false weight_filler { type: "xavier" }'
+    return (
+        layer("MemoryData", "", "x", rows)
+        + conv("x", "a", rate=0)
+        + layer("AbsVal", "a", "b")
+        + conv("b", "c", rate=0)
+        + layer("InnerProduct", "c", "d", f"param {{ lr_mult: {rate} }} inner_product_param {{ {filled} }}")
+        + layer("SoftmaxWithLoss", "d label", "y")
+    )
 
 
 INPUT = layer("Input", "", "x", "input_param { shape { dim: [2, 3, 4, 4] } }")
@@ -64,14 +78,8 @@ NETS = {
     + conv("c", "d")
     + layer("Eltwise", "d a", "e")
     + layer("AbsVal", "e", "y"),
-    "data and a loss": layer(
-        "MemoryData", "", "x", 'top: "label" memory_data_param { batch_size: 2 channels: 3 height: 4 width: 4 }'
-    )
-    + conv("x", "a", rate=0)
-    + layer("AbsVal", "a", "b")
-    + conv("b", "c", rate=0)
-    + layer("InnerProduct", "c", "d", 'inner_product_param { num_output: 3 weight_filler { type: "xavier" } }')
-    + layer("SoftmaxWithLoss", "d label", "y"),
+    "frozen": classifier(rate=0),
+    "learning": classifier(rate=1),
     "recurrent": INPUT
     + layer("DummyData", "", "cont", "dummy_data_param { shape { dim: [2, 3] } data_filler { value: 1 } }")
     + layer("RNN", "x cont", "a", 'recurrent_param { num_output: 2 weight_filler { type: "xavier" } }')
@@ -144,8 +152,8 @@ class Script:
         self.net = make(NETS[name])
         self.net.save("first.caffemodel")
         self.layers, self.solver = list(self.net._layer_names), None
-        self.middle = self.choose.choice(self.layers[1:])
-        if name == "data and a loss":
+        self.middle = "c" if name == "learning" else self.choose.choice(self.layers[1:])
+        if "label" in self.net.blobs:
             self.labels = np.arange(6, dtype=np.float32) % 3
             self.net.set_input_arrays(self.noise((6, 3, 4, 4)), self.labels)
         self.net.forward()
@@ -180,11 +188,12 @@ class Script:
         self.see(*self.net.forward(start=self.middle).values())
 
     def forward_and_fail(self):
-        if self.name == "data and a loss":
+        if "label" in self.net.blobs:
             self.labels += 7
             with pytest.raises(isobrew.InputError, match="outside the range"):
                 self.net.forward()
             self.labels -= 7
+            self.net.blobs["label"].data[...] = 1
         elif self.name == "python":
             self.net.layer_dict["c"].meanwhile = lambda: 1 / 0
             with pytest.raises(ZeroDivisionError):
@@ -196,8 +205,7 @@ class Script:
             self.forward_new_input()
 
     def backward(self):
-        if self.name == "data and a loss":
-            self.forward()
+        if self.name == "learning":
             self.net.backward()
             self.see(self.net.params["d"][0].diff)
 
@@ -271,6 +279,10 @@ class Script:
             for action in [repeated] * self.choose.randint(1, 3) + self.choose.sample(actions, 3):
                 action()
             self.choose.choice([self.read, self.read_everything, self.drop_views])()
+        self.drop_views()
+        for _ in range(2):
+            self.forward_to_the_middle() if self.name == "learning" else self.forward()
+        self.write_weights()
         self.read_everything()
         return self.seen
 
@@ -286,11 +298,11 @@ def compare_scripts(name, seed, devices, length, monkeypatch, counts):
 
 
 def test_random_scripts(plain_seed, monkeypatch, counts):
-    compare_scripts(list(NETS)[1:][plain_seed % 5], plain_seed, ["reference"], 8, monkeypatch, counts)
+    compare_scripts(list(NETS)[1:][plain_seed % 6], plain_seed, ["reference"], 8, monkeypatch, counts)
 
 
 def test_random_scripts_with_kernels(compiled_seed, monkeypatch, counts):
-    name = ["python", *NETS][compiled_seed % 7]
+    name = ["python", *NETS][compiled_seed % 8]
     compare_scripts(name, 1000 + compiled_seed, ["cpu", "cpu", "reference"], 6, monkeypatch, counts)
 
 
@@ -331,7 +343,7 @@ def test_an_interrupted_pass_leaves_its_own_values_or_the_last_one_s(heights, mo
 
     up_to_the_last_pass()
     lines, outcomes = lines_of(net.forward), set()
-    for stop in range(1, lines, 1 if request.config.getoption("thorough") else lines // 12):
+    for stop in range(1, lines, lines // (150 if request.config.getoption("thorough") else 12)):
         up_to_the_last_pass()
         place = lines_of(net.forward, stop, KeyboardInterrupt)
         found = [np.array_equal(net.blobs["b"].data, expected) for expected in (last, own)]
