@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import nets
@@ -27,11 +28,11 @@ def net_text(name: str, batch: int) -> str:
     return text.replace('type: "Input"', 'type: "DummyData"')
 
 
-def train(options: argparse.Namespace, workers: int, overlaps: bool) -> tuple[float, str]:
+def train(options: argparse.Namespace, workers: int, iter_size: int, overlaps: bool = True) -> tuple[float, str]:
     """The median seconds of an iteration, and the digest of the weights."""
     settings = (
         f"{SOLVER} display: 1 max_iter: {WARM_UP + options.iterations + 1} layer_wise_reduce: {overlaps}"
-        f" iter_size: {options.workers // workers} net_param {{\n{net_text(options.net, options.batch)}}}\n"
+        f" iter_size: {iter_size} net_param {{\n{net_text(options.net, options.batch)}}}\n"
     )
     with tempfile.TemporaryDirectory() as folder:
         solver = nets.write_text(Path(folder, "solver.prototxt"), settings)
@@ -49,6 +50,12 @@ def train(options: argparse.Namespace, workers: int, overlaps: bool) -> tuple[fl
     return statistics.median(seconds[-options.iterations :]), result.stdout.split()[-1]
 
 
+def train_apart(options: argparse.Namespace) -> float:
+    """The seconds of the slowest of as many processes, which exchange nothing. No workers can be faster."""
+    with ThreadPoolExecutor(options.workers) as pool:
+        return max(pool.map(lambda _: train(options, 1, 1)[0], range(options.workers)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--net", choices=nets.NETS, default="googlenet", help="what to train")
@@ -59,17 +66,20 @@ def main() -> None:
     parser.add_argument("--mpiexec", metavar="PATH", help="start the workers with this, not with --workers")
     options = parser.parse_args()
 
-    jobs = {
-        f"1 x {options.workers}": (1, True),
-        f"{options.workers} x 1": (options.workers, True),
-        f"{options.workers} x 1, no layer_wise_reduce": (options.workers, False),
-    }
-    rounds = [[train(options, *job) for job in jobs.values()] for _ in range(options.rounds)]
+    count = options.workers
+    jobs = {f"1 x {count}": (1, count, True), f"{count} x 1": (count, 1, True)}
+    if options.mpiexec or sys.platform != "linux":  # in shared memory there is nothing to overlap
+        jobs[f"{count} x 1, no layer_wise_reduce"] = count, 1, False
+    rounds, apart = [], []
+    for _ in range(options.rounds):
+        rounds.append([train(options, *job) for job in jobs.values()])
+        apart.append(train_apart(options))
     results = [min(runs) for runs in zip(*rounds, strict=True)]
     title = f"An iteration of {options.net}, micro-batches of {options.batch}, one thread a worker"
     with Table(title, ["workers x iter_size", "ms", "speed", "weights"]) as table:
         for label, (seconds, digest) in zip(jobs, results, strict=True):
             table.row(label, milliseconds(seconds), f"{results[0][0] / seconds:.2f}x", digest[:16])
+        table.row(f"{count} independent processes", milliseconds(min(apart)), f"{results[0][0] / min(apart):.2f}x", "")
     if len({digest for runs in rounds for _, digest in runs}) > 1:
         sys.exit("The weights differ.")
 
