@@ -97,6 +97,14 @@ class Storage:
             self._host = array.reshape(-1)
         self.write(array)  # NumPy does nothing if they are the same memory
 
+    def lie_in(self, memory: Array) -> None:
+        """Makes flat memory that suits kernels the host's copy, and what it now holds the contents. It writes none."""
+        self._tell_watchers()
+        self._host, self._pending, self._host_is_current, self._placed = memory, None, True, None
+        if self._own and self._own[1].handle is not memory:
+            self._own = None
+        self._changed()
+
     def send(self, device: Device, array: Any) -> None:
         """Like `write`, but straight to a device, which may have borrowed the array."""
         self._tell_watchers()

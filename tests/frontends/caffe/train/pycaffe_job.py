@@ -1,4 +1,4 @@
-"""A multi-GPU script as people write them for pycaffe. Its argument names a way to go wrong, or to be timed."""
+"""A multi-GPU script as people write them for pycaffe. Its argument names a way to go wrong, or another twist."""
 
 import multiprocessing
 import os
@@ -16,6 +16,8 @@ def work(uid, rank, count, twist):
     caffe.set_multiprocess(True)
     if twist == "arithmetic" and rank:
         os.environ["ISOBREW_ARITHMETIC"] = "direct"
+    if twist == "sockets":
+        vars(os).pop("memfd_create", None)
     solver = caffe.SGDSolver("solver.prototxt")
     if rank:
         next(iter(solver.net.params.values()))[0].data[...] = 0
@@ -32,6 +34,8 @@ def work(uid, rank, count, twist):
     solver.step(1)
     if twist == "dies" and rank == 1:
         os._exit(9)
+    if twist == "moves" and rank == 1:
+        os.environ["ISOBREW_DEVICE"] = "opencl"
     if rank == 0:
         solver.snapshot()
     solver.step(solver.param.max_iter - 1)

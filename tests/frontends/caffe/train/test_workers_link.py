@@ -1,6 +1,8 @@
 """The link between local workers, whose ends are threads of this process."""
 
+import contextlib
 import os
+import pkgutil
 import signal
 import sys
 import tempfile
@@ -140,3 +142,31 @@ def test_ctrl_c_during_a_transfer_is_only_a_request(uid):
         other.join()
         wait_until(lambda: requests.stop)
     np.testing.assert_array_equal(rest, sent)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has memfd_create")
+def test_shared_memory_is_the_same_for_all_and_leaves_no_descriptor(uid):
+    links = joined(uid, 3)
+    before = len(os.listdir("/proc/self/fd"))
+    memories = at_once(lambda link: link.shared_memory(5000), links)
+    for rank, memory in enumerate(memories):
+        memory[-1 - rank] = rank + 1
+    assert [memory[-4:].tolist() for memory in memories] == [[0, 3, 2, 1]] * 3
+    assert len({memory.ctypes.data for memory in memories}) == 3
+    del memories, memory
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has memfd_create")
+@pytest.mark.parametrize("call", ["os.memfd_create", "os.ftruncate", "mmap.mmap"])
+def test_no_worker_gets_shared_memory_if_one_cannot(uid, call, monkeypatch):
+    links, refusals, original = joined(uid, 3), [OSError()], pkgutil.resolve_name(call)
+
+    def refusing_once(*arguments):
+        with contextlib.suppress(IndexError):
+            raise refusals.pop()
+        return original(*arguments)
+
+    monkeypatch.setattr(call, refusing_once)
+    assert at_once(lambda link: link.shared_memory(5000), links) == [None] * 3
+    assert at_once(lambda link: link.share(link.rank), links) == [[0, 1, 2]] * 3

@@ -5,18 +5,21 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import open_or_skip
 from train_support import CLASSIFIER, digest_of, job_folder, make_solver  # noqa: F401
 from workers_support import ITERATIONS, NET, SOLVER, alone, finished, write
 
 import caffe
 from isobrew import Error
 from isobrew.devices.cpu.device import CpuDevice
+from isobrew.frontends.caffe.train.workers.link import Link
+from isobrew.frontends.caffe.train.workers.local import LocalLink
 from isobrew.frontends.caffe.train.workers.transport import HostTransport
 
 SCRIPT = sys.executable, Path(__file__).with_name("pycaffe_job.py")
 
 
-@pytest.mark.parametrize("twist", ["", "timed"])
+@pytest.mark.parametrize("twist", ["", "timed", "sockets"])
 def test_a_multi_gpu_script_gives_one_workers_weights(twist):
     expected = alone(6)
     write(3)
@@ -24,8 +27,18 @@ def test_a_multi_gpu_script_gives_one_workers_weights(twist):
     first, second = re.findall(r"worker \d of 2: (\w+), (\S+)", log)
     assert first == second
     assert first[0] == expected
+    assert ("memory that the workers share" in log) == (sys.platform == "linux" and twist != "sockets")
     assert log.count("Iteration 2, lr") == log.count("Snapshotting solver state") == 1
-    assert log.count("gradients of iteration") == (ITERATIONS if twist else 0)
+    assert log.count("gradients of iteration") == (ITERATIONS if twist == "timed" else 0)
+
+
+def test_a_worker_may_move_to_a_gpu_after_it_has_shared_memory(request):
+    if not request.config.getoption("thorough"):
+        pytest.skip("compiling for OpenCL is slow; --thorough runs it")
+    open_or_skip("opencl")
+    expected = alone(2, CLASSIFIER)
+    write(1, net=CLASSIFIER)
+    assert re.findall(r"worker \d of 2: (\w+)", finished(*SCRIPT, "moves", ISOBREW_DEVICE="cpu")) == [expected] * 2
 
 
 @pytest.mark.parametrize(
@@ -73,6 +86,7 @@ def test_layer_wise_reduce_sends_gradients_before_the_backward_pass_ends(overlap
         launch = bind(device, kernels, resolve)
         return lambda: (events.extend("p" for kernel in kernels if kernel.matmul), launch())
 
+    monkeypatch.setattr(LocalLink, "shared_memory", Link.shared_memory)  # in which nothing is sent
     monkeypatch.setattr(CpuDevice, "bind", noting_bind)
     monkeypatch.setattr(HostTransport, "start", lambda *arguments: events.append("S") or start(*arguments))
     solver = make_solver(NET, f"{SOLVER} layer_wise_reduce: {overlaps}")

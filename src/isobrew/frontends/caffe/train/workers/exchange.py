@@ -1,23 +1,27 @@
 """Sums the micro-batches of all workers in the tree that one worker would use.
 
 A worker first sums the whole subtrees within its own run of micro-batches. It cuts each such sum into a shard for
-every worker. Each worker finishes the tree for its shard, and all gather the results.
+every worker. Each worker finishes the tree for its shard, and all gather the results. Workers that can share their
+host's memory do the same, and read each other's rows where they lie.
 """
 
 import math
 from collections.abc import Sequence
 
+from isobrew.devices.memory import SLACK
+from isobrew.frontends.caffe.log import log
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.train.tree import PairwiseSum, halves, subtrees
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
+from isobrew.ir.types import FLOAT32, Array
 from isobrew.runtime.function import Function
 from isobrew.runtime.storage import Storage
 from isobrew.runtime.tracer import Tracer
 
 from .flat import pack, unpack
 from .statistics import MovingAverages
-from .transport import Finish, Rows, Transport
+from .transport import Finish, HostTransport, Rows, Transport
 
 BUCKETS = 8  # at most
 LEAST_BUCKET = 2**16  # elements; less would take longer to start than to send
@@ -87,9 +91,13 @@ class Bucket:
         flat = pack([tracer.read(*each) for each in self.storages], math.prod(rows.shape))
         tracer.update(rows.storage, flat)
 
-    def _trace_sum(self, tracer: Tracer) -> None:
+    def _terms(self, tracer: Tracer) -> list[Tensor]:
+        """This worker's shard of each subtree."""
         incoming = self._incoming.read(tracer)
-        known = {part: incoming.part(0, row, 1) for row, part in enumerate(self._owners)}
+        return [incoming.part(0, row, 1) for row in range(len(self._owners))]
+
+    def _trace_sum(self, tracer: Tracer) -> None:
+        known = dict(zip(self._owners, self._terms(tracer), strict=True))
         tracer.update(self._shard.storage, _total(self._whole, known))
 
     def _trace_delivery(self, tracer: Tracer) -> None:
@@ -98,6 +106,58 @@ class Bucket:
             self.storages, unpack(flat, [shape for _, shape in self.storages]), strict=True
         ):
             tracer.update(storage, tensor)
+
+
+class SharedBucket(Bucket):
+    """Its rows lie in memory that all workers have, so nothing is sent, and they only wait for each other.
+
+    No row is overwritten while another worker reads it: between that read and the next write lies the other barrier.
+    """
+
+    def map_memory(self) -> bool:
+        """Every worker gets the same answer."""
+        link, shape = self._transport.link, (len(self._owners) + 1, *self._sums.shape)
+        nbytes = math.prod(shape) * FLOAT32.itemsize
+        memory = link.shared_memory(nbytes + SLACK)
+        if memory is None:
+            return False
+        *subtree_sums, sums = memory[:nbytes].view(FLOAT32).reshape(shape)
+        for part, matrix in zip(self._owners, subtree_sums, strict=True):
+            if part in self._outgoing:
+                self._outgoing[part].storage.lie_in(matrix.reshape(-1))
+        self._shard.storage.lie_in(sums[link.rank])
+        self._rows: list[tuple[Storage, Array]] = [(Storage(), matrix[link.rank]) for matrix in subtree_sums]
+        self._gathered: Array = sums.reshape(-1)
+        return True
+
+    def scatter(self) -> None:
+        self._publish(*self._outgoing.values())
+
+    def sum_and_gather(self) -> None:
+        for storage, row in self._rows:
+            storage.lie_in(row)
+        self._sum(self._net.device())
+        self._publish(self._shard)
+        self._sums.storage.lie_in(self._gathered)
+
+    def _publish(self, *written: Rows) -> None:
+        for rows in written:
+            rows.storage.peek(rows.shape)  # in case a script has since moved the solver to a GPU
+        self._transport.link.barrier()
+
+    def _terms(self, tracer: Tracer) -> list[Tensor]:
+        return [tracer.read(storage, self._shard.shape) for storage, _ in self._rows]
+
+
+def _buckets(net: Net, storages: Storages, transport: Transport, iter_size: int, overlaps: bool) -> list[Bucket]:
+    """In shared memory nothing travels during the backward pass, so more buckets would only make workers wait."""
+    if isinstance(transport, HostTransport) and all(transport.link.share(net.device().shares_host_memory)):
+        shared = SharedBucket(net, storages, transport, iter_size)
+        if shared.map_memory():
+            log("The gradients lie in memory that the workers share", "parallel.cpp:0")
+            return [shared]
+    groups = in_buckets(storages[::-1]) if overlaps else [storages]
+    return [Bucket(net, group, transport, iter_size) for group in groups]
 
 
 class Exchange:
@@ -114,8 +174,7 @@ class Exchange:
     ) -> None:
         """The storages are in the order of the layers, so the backward pass finishes them last to first."""
         self._transport, self._iter_size = transport, iter_size
-        groups = in_buckets(storages[::-1]) if overlaps else [storages]
-        self._buckets = [Bucket(net, group, transport, iter_size) for group in groups]
+        self._buckets = _buckets(net, storages, transport, iter_size, overlaps)
         self._statistics, self._sent = statistics, 0
 
     def begin(self, index: int) -> list[list[Storage]]:

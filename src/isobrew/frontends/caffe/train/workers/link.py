@@ -32,6 +32,13 @@ class Link(abc.ABC):
     def abort(self) -> None:  # noqa: B027
         """Tells the launcher to end every worker, unless this one's exit is enough."""
 
+    def shared_memory(self, nbytes: int) -> Array | None:
+        """Zeroed bytes that every worker can read and write, from a page's start. None for all if any cannot."""
+        return None
+
+    def barrier(self) -> None:
+        self.gather(np.zeros(1, np.uint8))
+
     @property
     def others(self) -> list[int]:
         return [rank for rank in range(self.count) if rank != self.rank]

@@ -4,12 +4,18 @@ Only bytes cross it: a Connection's `send` and `recv` would unpickle what anothe
 """
 
 import contextlib
+import mmap
 import os
 import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
+
+import numpy as np
+
+from isobrew.ir.types import Array
 
 from .link import Link, Messages, WorkerLost
 from .rendezvous import connect_all, remove_folder
@@ -77,6 +83,32 @@ class LocalLink(Link):
         room[:done] = self._read_ahead.pop(rank, b"") or connection.recv_bytes()
         while done < len(room):
             done += _read(connection, room[done : done + PIECE_BYTES])
+
+    def shared_memory(self, nbytes: int) -> Array | None:
+        """A file that has no name, so nothing can be left behind, and a container's small /dev/shm does not matter."""
+        if sys.platform != "linux":
+            return None
+        descriptor, memory = None, None
+        try:
+            with contextlib.suppress(OSError, AttributeError):  # a sandbox or an old C library may lack it
+                descriptor = os.memfd_create("isobrew-exchange") if self.rank == 0 else None
+            if not self.share(descriptor is not None)[0]:
+                return None
+            if descriptor is None:
+                with _noticing_loss(0):
+                    descriptor = reduction.recv_handle(self._connections[0])
+            else:
+                with contextlib.suppress(OSError):  # then it is too short to be mapped
+                    os.ftruncate(descriptor, nbytes)
+                for rank, connection in self._connections.items():
+                    with _noticing_loss(rank):
+                        reduction.send_handle(connection, descriptor, None)
+            with contextlib.suppress(OSError, ValueError):
+                memory = np.frombuffer(mmap.mmap(descriptor, nbytes), np.uint8)
+        finally:
+            if descriptor is not None:
+                os.close(descriptor)
+        return memory if all(self.share(memory is not None)) else None
 
     def check_alive(self) -> None:
         """Only reading tells a closed connection from a message that has come early."""
