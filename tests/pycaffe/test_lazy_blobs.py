@@ -425,3 +425,32 @@ def test_memory_never_exceeds_that_of_storing_every_blob():
     finally:
         tracemalloc.stop()
         gc.enable()
+
+
+def test_a_blob_outlasts_a_solver_s_first_update_of_its_weights(monkeypatch, counts):
+    set_laziness(monkeypatch, 0)
+    script = Script("small", 0, ["cpu"], monkeypatch)
+    expected = make(SMALL).forward(blobs=["a"], x=pixels(0))["a"]
+    run_passes(script.net, 1)
+    script.train_shared_weights()
+    assert_same_bits(script.net.blobs["a"].data, expected)
+    assert counts["replays"] == 1
+    assert not np.array_equal(script.net.forward(blobs=["a"])["a"], expected)
+
+
+def test_a_blob_keeps_its_size_when_the_next_pass_is_only_prepared(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def run(net, height, **options):
+        net.blobs["x"].reshape(2, 3, height, 4)
+        return net.forward(x=pixels(0, height), **options)
+
+    expected = run(make(SMALL), 6, blobs=["a"])["a"]
+    set_laziness(monkeypatch, 0)
+    net = make(SMALL)
+    run(net, 5), run(net, 6)
+    monkeypatch.setattr(lazy_function._Stage, "run", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run(net, 7)
+    assert_same_bits(net.blobs["a"].data, expected)
