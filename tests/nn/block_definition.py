@@ -61,7 +61,8 @@ def convolve(x, w, stride, pad, size):
     sizes = size_of(tree(abs(w), 3))[:, None, None, None]
     shares = tree(np.fmax(abs(w) * (1 / sizes), f32(2**-32)).swapaxes(0, 1), 3)
     mean = tree(shares, 1) / f32(channels)
-    gains = shares / np.clip(shares, mean / 2, mean * 2)
+    near = np.clip(shares, mean / 2, mean * 2)
+    gains = shares / (mean if np.mean(near != shares) > 1 / 4 else near)
     w = in_blocks(np.moveaxis(flush(w) * (1 / sizes), 1, -1) * (1 / gains), length)
     w_units = unit(np.fmax.reduce(squares(w), (1, 2, 3), initial=0))
     w = whole(w, w_units[:, None, None, None, None])
@@ -75,12 +76,18 @@ def convolve(x, w, stride, pad, size):
     return np.moveaxis(total * flush(w_units * sizes.ravel()), -1, 1)
 
 
+def box_for(pixels):
+    box = np.array([1, *(2 ** np.digitize(pixels[1:], [12, 24, 48]))])
+    box[0] = math.gcd(pixels[0], 64 // box.prod())
+    while box.prod() < 16 or (box.prod() < 64 and (pixels > box).any()):
+        box[2 - np.argmax((pixels / box)[::-1])] *= 2
+    return box
+
+
 def weight_gradient(x, dy, kernel, stride, pad):
     """For so few pixels that they form one run."""
     pixels = len(dy), *dy.shape[2:]
-    sides = itertools.product([1, 2, 4, 8, 16, 32, 64], repeat=3)
-    boxes = sorted((box for box in sides if math.prod(box) in (16, 32, 64)), key=lambda b: (math.prod(b), b[::-1]))
-    box = min(boxes[::-1], key=lambda b: math.prod(np.ceil(np.divide(pixels, b))) * (math.prod(b) + 16))
+    box = box_for(np.array(pixels))
     x_units = size_of(abs(x).max((0, 2, 3), keepdims=True)) * f32(1 / 2048)
     x = np.pad(np.moveaxis(whole(x, x_units), 1, -1), [(0, box[0]), *[(pad, 130)] * 2, (0, 0)])
     dy = np.pad(np.moveaxis(dy, 1, -1), [*((0, side) for side in box), (0, 0)])

@@ -1,5 +1,7 @@
 """block16 against its definition, at the bound of its proof, and beside bfloat16."""
 
+import itertools
+
 import block_definition
 import numpy as np
 import pytest
@@ -135,6 +137,20 @@ def test_blocks_at_the_bound_of_the_weight_gradient(device):
     assert_same_bits(products(device, *given)[2], products("reference", *given)[2])
 
 
+def test_boxes_follow_the_definition():
+    for pixels in itertools.product([1, 2, 3, 8, 24, 64, 100], *[[1, 3, 7, 11, 12, 23, 24, 47, 48, 300]] * 2):
+        assert blocks.pixel_block(pixels) == tuple(block_definition.box_for(np.array(pixels))), pixels
+
+
+@pytest.mark.parametrize("outliers", [0, 5, 16, 17, 40])
+def test_gains_follow_the_definition(outliers):
+    rng = np.random.default_rng(6)
+    x, weights = normal(rng, (3, 64)), normal(rng, (64, 64))
+    weights[:outliers] /= 10
+    wanted = block_definition.convolve(x[..., None, None], weights.T[..., None, None], 1, 0, (1, 1))
+    assert_same_bits(product("reference", x, weights), wanted[..., 0, 0])
+
+
 def test_what_is_not_finite_spoils_only_what_it_reaches():
     rng = np.random.default_rng(3)
     x, weights = normal(rng, (6, 128)), normal(rng, (128, 64))
@@ -163,4 +179,4 @@ def test_channels_and_filters_of_any_scale_do_better_than_in_bfloat16(scales):
     weights = (normal(rng, (128, 64)) / scales[:, None] * filters).astype(np.float32)
     exact = x.astype(float) @ weights / filters
     found, other = product("cpu", x, weights) / filters, bfloat16(x) @ bfloat16(weights) / filters
-    assert error(found, exact) < 0.8 * error(other, exact)
+    assert error(found, exact) < 0.5 * error(other, exact)

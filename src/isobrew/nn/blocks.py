@@ -17,8 +17,10 @@ from isobrew.ir.tensor import Shape, Tensor, replaced
 from isobrew.ir.types import FLOAT16
 
 BLOCK = 64  # products, at most
+LENGTHS = (BLOCK, 48, 32, 16)
 BLOCK_COST = 16  # products that take as long as adding a block's sum to the total
 MIN_WIDTH = 16  # channels, and filters
+MAX_SIDE, MIN_BOXES = 8, 6  # along an axis of an image, unless the batch cannot fill the box
 
 # Two vectors of Euclidean norm below 2^12 have a product below 2^24. Rounding adds less than 5 to a norm.
 NORM = 4088
@@ -28,7 +30,7 @@ PEAK, MAGNITUDES = 2048, 8128
 LEAST_NORM = 2.0**-56  # below it, squares that underflow would matter
 LEAST_SIZE = 2.0**-100  # keeps the reciprocal of a unit finite
 LEAST_SHARE = 2.0**-32  # keeps the squares of a dead channel from being subnormal, which is slow
-SPREAD = 2
+SPREAD = 2  # how far the size of a channel's weights may lie from the mean, as a factor
 TO_NEAREST = 1.5 * 2**23  # adding it leaves no bit for a fraction
 
 
@@ -47,29 +49,30 @@ class RoundedWeights(NamedTuple):
     gains: Tensor  # (groups, channels)
 
 
-def gains_from_blocks(channels: int, filters: int, taps: int) -> bool:
+def is_wide(channels: int, filters: int, taps: int) -> bool:
     """Whether each number that must be rounded, forwards or backwards, takes part in enough products."""
     width = min(channels, filters)
     return width >= MIN_WIDTH and width * taps >= BLOCK
 
 
 def block_length(channels: int) -> int:
-    return min((64, 48, 32, 16), key=lambda length: -(-channels // length) * (length + BLOCK_COST))
+    return min(LENGTHS, key=lambda length: -(-channels // length) * (length + BLOCK_COST))
 
 
 def pixel_block(pixels: Shape) -> Shape:
-    """The box that covers (batch, *size) at the least cost. Of equal ones, it is the longest along the last axes."""
-
-    def boxes(rank: int, count: int) -> list[Shape]:
-        if rank == 1:
-            return [(count,)]
-        sides = [count >> shift for shift in range(count.bit_length())]
-        return [(*rest, side) for side in sides for rest in boxes(rank - 1, count // side)]
-
-    def cost(box: Shape) -> int:
-        return math.prod(-(-n // side) for n, side in zip(pixels, box, strict=True)) * (math.prod(box) + BLOCK_COST)
-
-    return min((box for count in (64, 32, 16) for box in boxes(len(pixels), count)), key=cost)
+    """The sides of a box in (batch, *size) that wastes little at the edges. Sizes that are alike get the same one."""
+    box = [1] * len(pixels)
+    for axis in reversed(range(1, len(box))):
+        while math.prod(box) < BLOCK and box[axis] < MAX_SIDE and pixels[axis] >= 2 * box[axis] * MIN_BOXES:
+            box[axis] *= 2
+    while math.prod(box) < BLOCK and pixels[0] % (2 * box[0]) == 0:
+        box[0] *= 2
+    while math.prod(box) < BLOCK:
+        axis = max(reversed(range(len(box))), key=lambda k: pixels[k] * (BLOCK // box[k]))
+        if math.prod(box) >= LENGTHS[-1] and pixels[axis] <= box[axis]:
+            break
+        box[axis] *= 2
+    return tuple(box)
 
 
 def _whole(x: Scalar, unit: Scalar) -> Scalar:
@@ -115,21 +118,25 @@ def _before_flush(weights: Tensor) -> tuple[Tensor, Callable[[Scalar], Scalar]]:
 
 
 def _gains(weights: Tensor, scales: Tensor, magnitude: Callable[[Scalar], Scalar]) -> Tensor:
-    """What brings each channel's weights within SPREAD of the channels' mean size, once the filters are of one size.
+    """What evens out the sizes of the channels' weights, once the filters are of one size.
 
     A channel with small inputs and large weights, as folding a BatchNorm can leave, would otherwise lose its digits.
-    Evening them out fully would harm transformers, whose largest inputs meet their largest weights.
+    But a transformer's largest inputs meet its largest weights, so where most channels are alike, only the rest move.
     """
 
     def share(w: Scalar, scale: Scalar) -> Scalar:
         return select(magnitude(w) * scale > LEAST_SHARE, magnitude(w) * scale, LEAST_SHARE)
 
-    def gain(size: Scalar, sizes: Scalar) -> Scalar:
-        mean = sizes / weights.shape[2]
-        return size / minimum(maximum(size, mean / SPREAD), mean * SPREAD)
+    def near(size: Scalar, mean: Scalar) -> Scalar:
+        return minimum(maximum(size, mean / SPREAD), mean * SPREAD)
 
-    sizes = sum_of(share, weights, scales, axes=[1, *range(3, weights.ndim)])
-    return primitives.map(gain, sizes, total(sizes, [2]))
+    def gain(size: Scalar, mean: Scalar, outliers: Scalar) -> Scalar:
+        return size / select(outliers > channels / 4, mean, near(size, mean))
+
+    channels, sizes = weights.shape[2], sum_of(share, weights, scales, axes=[1, *range(3, weights.ndim)])
+    mean = primitives.map(lambda found: found / channels, total(sizes, [2]))
+    outliers = sum_of(lambda size, mean: select(abs(near(size, mean) - size) > 0, 1.0, 0.0), sizes, mean, axes=[2])
+    return primitives.map(gain, sizes, mean, outliers)
 
 
 def round_weights(weights: Tensor) -> RoundedWeights:

@@ -20,7 +20,7 @@ from isobrew.ir.types import FLOAT32
 
 from . import winograd
 from .block_products import RoundedConvolution, block_weight_gradient
-from .blocks import gains_from_blocks
+from .blocks import is_wide
 from .sliding import Sliding, fold_taps, patches
 
 FEW_COLUMNS = 16  # a product with fewer leaves a vector part empty, so phases then become columns
@@ -81,7 +81,7 @@ def _may_transform(x: Tensor, arithmetic: Arithmetic) -> bool:
 
 def rounds_blocks(x: Tensor, channels: int, filters: int, kernel: Shape, arithmetic: Arithmetic) -> bool:
     """For one group's channels and filters. A convolution and its two gradients get the same answer."""
-    return arithmetic.blocks and x.dtype == FLOAT32 and gains_from_blocks(channels, filters, math.prod(kernel))
+    return arithmetic.blocks and x.dtype == FLOAT32 and is_wide(channels, filters, math.prod(kernel))
 
 
 def convolve(x: Tensor, weights: Tensor, sliding: Sliding, groups: int = 1, arithmetic: Arithmetic = DEFAULT) -> Tensor:
