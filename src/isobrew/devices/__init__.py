@@ -9,6 +9,7 @@ import numpy as np
 from isobrew.errors import DeviceError
 
 from .base import Device
+from .host import core_count as core_count
 from .host import usable_cores as usable_cores
 
 

@@ -6,7 +6,7 @@ import sys
 
 from isobrew.errors import DeviceError
 
-from . import open_device, requested_device, usable_cores
+from . import core_count, open_device, requested_device
 
 
 def gpu_name(index: int, quiet: bool = False) -> str | None:
@@ -16,7 +16,7 @@ def gpu_name(index: int, quiet: bool = False) -> str | None:
 
 def share_of_cores(workers: int) -> int | None:
     """The threads for each of the workers that share this process's cores; None if ISOBREW_THREADS decides."""
-    return None if os.environ.get("ISOBREW_THREADS", "").strip() else max(len(usable_cores()) // workers, 1)
+    return None if os.environ.get("ISOBREW_THREADS", "").strip() else max(core_count() // workers, 1)
 
 
 def gpu_count() -> int:

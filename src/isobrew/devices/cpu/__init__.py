@@ -3,7 +3,7 @@
 import functools
 import os
 
-from isobrew.devices.host import usable_cores
+from isobrew.devices.host import core_count
 from isobrew.errors import DeviceError
 
 from .device import CpuDevice
@@ -20,7 +20,7 @@ def open_cpu(threads: int | None) -> CpuDevice:
 @functools.cache
 def _open(cap: str, threads: str) -> CpuDevice:
     if not threads:
-        return CpuDevice(choose(cap), len(usable_cores()))
+        return CpuDevice(choose(cap), core_count())
     if not threads.isdecimal() or not 1 <= int(threads) <= MAX_THREADS:
         raise DeviceError(
             f'the thread count (threads or ISOBREW_THREADS) must be from 1 to {MAX_THREADS}, not "{threads}"'
