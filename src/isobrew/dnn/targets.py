@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 
-from isobrew.devices import open_device, requested_device, usable_cores
+from isobrew.devices import core_count, open_device, requested_device
 from isobrew.devices.base import Device
 from isobrew.errors import DeviceError
 
@@ -46,4 +46,4 @@ def _threads() -> int | None:
     """As many as `cv2.setNumThreads` allows, unless ISOBREW_THREADS decides."""
     if not (cv2 := sys.modules.get("cv2")) or os.environ.get("ISOBREW_THREADS", "").strip():
         return None
-    return min(max(int(cv2.getNumThreads()), 1), len(usable_cores()))
+    return min(max(int(cv2.getNumThreads()), 1), core_count())

@@ -21,7 +21,7 @@ from workers_support import (
     write,
 )
 
-from isobrew.devices import usable_cores
+from isobrew.devices import core_count
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.train.tree import subtrees
 
@@ -52,7 +52,7 @@ def test_local_workers_resume_each_others_snapshots_and_write_the_same_files():
     log = finished(*ISOBREW, *write(2, f"max_iter: 4 {tested}"), "-workers", "3", "-snapshot", start)
     assert log.count("Snapshotting solver state") == 1
     assert log.count("Testing net") == 2
-    threads = max(len(usable_cores()) // 3, 1)
+    threads = max(core_count() // 3, 1)
     assert len(re.findall(rf"Worker \d: .* {threads} threads?\)", log)) == 3
 
     log = finished(*ISOBREW, *write(3, "max_iter: 6"), "-gpu", "0,0", "-snapshot", "solver_iter_4.solverstate")

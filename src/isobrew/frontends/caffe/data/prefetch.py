@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
-from isobrew.devices.host import usable_cores
+from isobrew.devices.host import core_count
 from isobrew.errors import Error
 from isobrew.frontends.caffe.worker import WORKER
 
@@ -80,7 +80,7 @@ class Team:
     """Threads that share out the records of the batches in flight. By default, this worker's share of the cores."""
 
     def __init__(self, threads: int = 0) -> None:
-        self._threads = min(threads or max(len(usable_cores()) // WORKER.count, 1), MOST_IN_A_TEAM)
+        self._threads = min(threads or max(core_count() // WORKER.count, 1), MOST_IN_A_TEAM)
         self._start()
         _TEAMS.add(self)
 
