@@ -8,8 +8,7 @@ from isobrew.errors import DeviceError
 
 from .device import CpuDevice
 from .isa import choose
-
-MAX_THREADS = 1024
+from .teams import MAX_THREADS
 
 
 def open_cpu(threads: int | None) -> CpuDevice:
@@ -20,7 +19,7 @@ def open_cpu(threads: int | None) -> CpuDevice:
 @functools.cache
 def _open(cap: str, threads: str) -> CpuDevice:
     if not threads:
-        return CpuDevice(choose(cap), core_count())
+        return CpuDevice(choose(cap), min(core_count(), MAX_THREADS))
     if not threads.isdecimal() or not 1 <= int(threads) <= MAX_THREADS:
         raise DeviceError(
             f'the thread count (threads or ISOBREW_THREADS) must be from 1 to {MAX_THREADS}, not "{threads}"'

@@ -7,6 +7,8 @@ from array import array
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from isobrew.devices.base import Resolve
 from isobrew.devices.late_binding import Evaluator, LateBinding, LateLaunch, is_late, varies
 from isobrew.devices.memory import Buffer
@@ -14,7 +16,7 @@ from isobrew.devices.movable import MovableBuffer
 from isobrew.ir.extent import equal, greatest, hint, is_symbolic, least, unsampled
 from isobrew.ir.size_trace import Phase, Size, indices_of
 from isobrew.ir.types import Array
-from isobrew.plan.kernels import Axes, Kernel, Region, in_pipelines, offset_table
+from isobrew.plan.kernels import Access, Axes, Kernel, Region, in_pipelines, offset_table
 from isobrew.plan.scans import in_scan
 from isobrew.plan.stages import Arena
 
@@ -25,6 +27,7 @@ from .relocation import Address, LateRelocations, Relocations
 from .tile import RegisterTile
 
 INTERRUPT_INTERVAL = 2**33  # a thread's products, or a few tenths of a second, between two checks for Ctrl-C
+BRIEF = 2**18  # products, or some microseconds
 ACCESS = 16  # products that take as long as a map's load or store
 RESIDENT = 2**17  # elements of weights that stay in a core's cache from one step of a scan to the next
 STEP_WEIGHT = 4  # a scan's maps are shared out sooner, since its threads are waiting for them already
@@ -43,19 +46,33 @@ def _compiled(source: Callable[..., str], *args: Any) -> int:
     return address_of(source(*args), args[-1])
 
 
+def _updates(kernel: Kernel) -> bool:
+    """Whether it overwrites an input."""
+    buffers = (kernel.regions[access.region or 0].buffer for access in _stored(kernel))
+    return not all(isinstance(buffer, Arena | MovableBuffer) for buffer in buffers)
+
+
+def _stored(kernel: Kernel) -> list[Access]:
+    return [kernel.spec.scatter[0]] if kernel.spec.scatter else [access for access, _ in kernel.spec.stores]
+
+
 def _work_before_updates(pipelines: Sequence[Sequence[Kernel]]) -> list[int]:
     """Each pipeline's cost in products, up to the first that overwrites an input."""
     found = []
     for pipeline in pipelines:
         found.append(0)
         for kernel in pipeline:
-            spec = kernel.spec
-            stored = [spec.scatter[0]] if spec.scatter else [access for access, _ in spec.stores]
-            if any(not isinstance(kernel.regions[a.region or 0].buffer, Arena | MovableBuffer) for a in stored):
+            if _updates(kernel):
                 return found
-            each = kernel.steps if kernel.matmul else ACCESS * (kernel.steps * len(spec.loads) + len(stored))
+            loads, stores = len(kernel.spec.loads), len(_stored(kernel))
+            each = kernel.steps if kernel.matmul else ACCESS * (kernel.steps * loads + stores)
             found[-1] += unsampled(kernel.outputs) * each
     return found
+
+
+def _work_is_known(kernels: Sequence[Kernel]) -> bool:
+    """Whether `_work_before_updates` counts all of it. How far a scatter or a While goes is up to the data."""
+    return not any(_updates(kernel) or kernel.spec.scatter for kernel in kernels)
 
 
 def _segments(steps: "array[int]", work: Sequence[int], thread_count: int) -> list["array[int]"]:
@@ -73,17 +90,28 @@ class _Binding:
 
     _segments: list["array[int]"]
     _threads: int
+    _is_brief: bool
     _relocate: Callable[[], None]
 
     def __init__(self, isa: InstructionSet, thread_count: int, resolve: Resolve) -> None:
         self._isa, self._resolve, self._thread_count = isa, resolve, thread_count
         self._tables: dict[Axes, Array] = {}
         self._memory: dict[object, Buffer] = {}
+        self._scans: list[Array] = []  # their records
+        self._is_running = False
 
     def __call__(self) -> None:
+        if self._is_running:  # this may be a child that was forked while another thread was here
+            for record in self._scans:
+                scans.clear(record)
+        self._is_running = True
         for steps in self._segments:
             self._relocate()
-            threads.run(steps, self._isa, self._threads)
+            threads.run(steps, self._isa, self._threads, self._is_brief)
+        self._is_running = False
+
+    def _note_scans(self, pipelines: Sequence[Sequence[Kernel]], arguments: Array, starts: Sequence[int]) -> None:
+        self._scans = [arguments[start:] for each, start in zip(pipelines, starts, strict=True) if in_scan(each[0])]
 
     def _address(self, region: Region, thread: int, offset: int = 0) -> int:
         if region.buffer not in self._memory:
@@ -159,11 +187,14 @@ class Bound(_Binding):
         first = self._arguments.buffer_info()[0]
         self._steps = array("q", [word for function, at, tasks in steps for word in (function, first + at, tasks)])
         self._threads = min(thread_count, max((tasks for *_, tasks in steps), default=1))
-        self._segments = _segments(self._steps, _work_before_updates(pipelines), thread_count)
+        work = _work_before_updates(pipelines)
+        self._segments = _segments(self._steps, work, thread_count)
+        self._is_brief = _work_is_known(kernels) and sum(work) < BRIEF
+        self._note_scans(pipelines, np.frombuffer(self._arguments, np.int64), [start for start, _ in self._records])
 
     def run(self) -> Sequence[int]:
         self._relocate()
-        return threads.run(self._steps, self._isa, self._threads)
+        return threads.run_with_clock(self._steps, self._isa, self._threads)
 
     def shares(self) -> list[list[float]]:
         """For each step, the part of its time so far that each of its kernels took."""
@@ -191,21 +222,23 @@ class BoundLate(_Binding, LateLaunch):
         pipelines = in_pipelines(kernels)
         dispatches = list(map(self._whole, pipelines))
         dispatches[:0] = [self._dispatch(kernel, thread_count) for kernel in late.table_kernels]
-        first = late.sizes.track([word for dispatch in dispatches for word in dispatch.words]).ctypes.data
-        steps = []
-        for function, words, tasks in dispatches:
-            steps += [function, first, tasks]
-            first += 8 * len(words)
-        work = _work_before_updates([*([kernel] for kernel in late.table_kernels), *pipelines])
+        pipelines[:0] = [[kernel] for kernel in late.table_kernels]
+        arguments = late.sizes.track([word for dispatch in dispatches for word in dispatch.words])
+        starts = [0, *itertools.accumulate(len(dispatch.words) for dispatch in dispatches)][:-1]
+        first, steps = arguments.ctypes.data, []
+        for (function, _, tasks), start in zip(dispatches, starts, strict=True):
+            steps += [function, first + 8 * start, tasks]
+        self._note_scans(pipelines, arguments, starts)
+        work = _work_before_updates(pipelines)
+        self._work_is_known = _work_is_known(kernels)
         self._steps, self._work = late.sizes.track(steps), late.sizes.track(work)
         self._totals = late.sizes.track([greatest(1, *{tasks: None for *_, tasks in dispatches}), sum(work)])
         self._base_inputs = indices_of(list(self._bases.values()))
 
     def resize(self, sizes: Evaluator, buffers: Mapping[Hashable, Buffer]) -> None:
         self._relocate = LateRelocations(sizes, self._base_inputs, [buffers.get(key, key) for key in self._bases])
-        # A copy, since a helper thread that wakes late must find the steps that it was called for.
         steps, (tasks, work) = array("q", self._steps.tobytes()), self._totals.tolist()
-        self._threads = min(self._thread_count, tasks)
+        self._threads, self._is_brief = min(self._thread_count, tasks), self._work_is_known and work < BRIEF
         self._segments = _segments(steps, self._work.tolist() if work > INTERRUPT_INTERVAL else (), self._thread_count)
 
     def _address(self, region: Region, thread: int, offset: int = 0) -> int:

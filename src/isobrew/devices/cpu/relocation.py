@@ -4,13 +4,10 @@ from array import array
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from isobrew.devices.late_binding import Evaluator
 from isobrew.devices.movable import MovableBuffer
 from isobrew.ir.size_trace import Phase
 from isobrew.ir.types import Array
-from isobrew.locks import cached_property
 
 
 class Address(int):
@@ -30,28 +27,23 @@ class Relocations:
 
     def __init__(self, arguments: "array[int]") -> None:
         self._arguments = arguments
-        self._buffers: dict[MovableBuffer, int] = {}
-        self._entries: list[tuple[int, int, int]] = []  # a word's position, its buffer's number and its offset
-        self._seen: list[int] = []
+        self._entries: dict[MovableBuffer, list[tuple[int, int]]] = {}  # each word's position and offset
+        self._seen: dict[MovableBuffer, int] = {}
 
     def extend(self, words: Iterable[int]) -> None:
         for word in words:
             if isinstance(word, Address):
-                number = self._buffers.setdefault(word.buffer, len(self._buffers))
-                self._entries.append((len(self._arguments), number, word.offset))
+                self._entries.setdefault(word.buffer, []).append((len(self._arguments), word.offset))
+                self._seen[word.buffer] = 0
             self._arguments.append(word)
 
-    @cached_property
-    def _arrays(self) -> tuple[Array, ...]:
-        return np.frombuffer(self._arguments, np.int64), *np.array(self._entries, np.int64).T.copy()
-
     def __call__(self) -> None:
-        addresses = [buffer.address for buffer in self._buffers]
-        if addresses != self._seen:
-            self._seen = []  # in case of Ctrl-C
-            words, positions, numbers, offsets = self._arrays
-            words[positions] = np.array(addresses, np.int64)[numbers] + offsets
-            self._seen = addresses
+        for buffer, seen in self._seen.items():
+            if (address := buffer.address) != seen:
+                self._seen[buffer] = 0  # in case of Ctrl-C
+                for position, offset in self._entries[buffer]:
+                    self._arguments[position] = address + offset
+                self._seen[buffer] = address
 
 
 class LateRelocations:

@@ -8,12 +8,13 @@ only grow from kernel to kernel and from step to step, and the last worker to le
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from isobrew.ir.types import Array
+
 from .access import PARAMETERS
 from .builder import Int, IrBuilder
 from .isa import InstructionSet
-from .threads import peek, repeat_while, spin, yield_address
+from .waiting import SPACING, peek, repeat_while, spin, yield_address
 
-SPACING = 16  # words between counters, so that no two share a cache line
 HEADER = 5  # words before the strands' places
 
 
@@ -37,6 +38,12 @@ def record(strands: Sequence[Sequence[Entry]], steps: int, workers: int, threads
             moves = (0 if a is b else b - a for a, b in zip(first, second, strict=True))
             found += [function, tasks, len(first), *first, *moves]
     return found
+
+
+def clear(record: Array) -> None:
+    """Zeroes the counters, which a fork in the middle of a run leaves as they stood."""
+    for strand in record[HEADER : HEADER + record[2]]:
+        record[strand + 2 : strand + record[strand + 1]] = 0
 
 
 def source(isa: InstructionSet) -> str:

@@ -7,11 +7,12 @@ what the next slice and the next thread add to them.
 from .access import PARAMETERS
 from .builder import IrBuilder
 from .isa import InstructionSet
+from .waiting import SPACING
 
 
 def record(kernels: list[tuple[int, int, list[int], list[int], list[int]]]) -> list[int]:
     """The arguments of `source`, from each kernel's function, tasks, words, next slice's words and next thread's."""
-    found = [len(kernels), max(len(words) for _, _, words, _, _ in kernels), *[0] * len(kernels)]
+    found = [len(kernels), max(len(words) for _, _, words, _, _ in kernels), *[0] * (len(kernels) + 2 * SPACING)]
     for function, tasks, words, *others in kernels:
         steps = (theirs - ours for other in others for ours, theirs in zip(words, other, strict=True))
         found += [function, tasks, len(words), *words, *steps]
@@ -19,8 +20,8 @@ def record(kernels: list[tuple[int, int, list[int], list[int], list[int]]]) -> l
 
 
 def ticks(record: int, count: int) -> slice:
-    """Where in a record the first thread notes how long it has spent in each kernel."""
-    return slice(record + 2, record + 2 + count)
+    """Where in a record the first thread notes how long it has spent in each kernel. No other reads that line."""
+    return slice(record + 2 + SPACING, record + 2 + SPACING + count)
 
 
 def source(isa: InstructionSet) -> str:
@@ -31,8 +32,8 @@ def source(isa: InstructionSet) -> str:
 
     count, cursor = word("%arguments", 0), f.variable("ptr")
     arguments = f.let(f"alloca i64, i64 {word('%arguments', 1)}, align 8")
-    spent = f.at("%arguments", 2, "i64")
-    f.store("ptr", f.at(spent, count, "i64"), cursor)
+    spent = f.at("%arguments", 2 + SPACING, "i64")
+    f.store("ptr", f.at(spent, f.add(count, SPACING), "i64"), cursor)
     with f.loop(0, count) as position:
         start, entry = f.clock(), f.load("ptr", cursor)
         kernel, tasks, length = f.load("ptr", entry), word(entry, 1), word(entry, 2)
