@@ -1,11 +1,15 @@
 """Locks that a forked child never finds held by a thread which it does not have."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 Result = TypeVar("Result")
+_forks: list[None] = []  # one for each that led to this process. Asking for its id would cost a system call.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=functools.partial(_forks.append, None))
 
 
 class ProcessLock:
@@ -16,8 +20,12 @@ class ProcessLock:
 
     def own(self) -> "threading.RLock":
         """A lock of the interpreter's, since a signal's exception could part an `__enter__` in Python from its exit."""
-        process = os.getpid()
+        process = len(_forks)
         return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
+
+    def is_owned(self) -> bool:
+        """By this thread."""
+        return bool(self.own()._is_owned())  # type: ignore[attr-defined]
 
     def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
         """For a lock that our own threads wait for. On one line, so that not even a debugger's exit can leak it."""

@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 import threading
+from collections.abc import Callable
 
 from isobrew.devices.host import core_count
 
@@ -18,6 +19,11 @@ _WORD = ctypes.c_int64
 _allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(("PyMem_RawCalloc", ctypes.pythonapi))
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))
+
+
+@functools.cache
+def _serve(isa: InstructionSet) -> Callable[[int, int], None]:
+    return ctypes.CFUNCTYPE(None, _WORD, _WORD)(address_of(teams.helper_source(isa), isa))
 
 
 class ThreadPool:
@@ -45,7 +51,8 @@ class ThreadPool:
                 count = min(callers * (threads - 1), max(self._words[teams.CORES], threads) - 1)
                 while len(self._threads) < count:
                     self._start(isa, len(self._threads))
-                self._words[teams.HELPERS] = len(self._threads)
+                if self._words[teams.HELPERS] != len(self._threads):  # every helper spins on that line
+                    self._words[teams.HELPERS] = len(self._threads)
                 if sys.platform == "linux":
                     self._keep_off(situation[1] if callers == 1 else None, count)
                 self._prepared_for = situation
@@ -56,8 +63,7 @@ class ThreadPool:
                 raise MemoryError
             _acquire(lock, 1)
             self._words[teams.LOCKS + number] = lock
-        serve = ctypes.CFUNCTYPE(None, _WORD, _WORD)(address_of(teams.helper_source(isa), isa))
-        thread = threading.Thread(target=serve, args=(self.address, number), name="isobrew", daemon=True)
+        thread = threading.Thread(target=_serve(isa), args=(self.address, number), name="isobrew", daemon=True)
         thread.start()  # first, so that Ctrl-C leaves no number without a thread. Two threads may share one.
         self._threads.append(thread)
 

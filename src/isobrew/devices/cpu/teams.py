@@ -40,7 +40,7 @@ POOL_WORDS = TEAMS + MAX_TEAMS * TEAM_WORDS
 
 
 def _grace(isa: InstructionSet) -> int:
-    """Ticks for which a caller keeps its core after a run, since it is probably on its way to the next: about 0.5 ms."""
+    """Ticks for which a caller keeps its core after a run, on its way to the next: about half a millisecond."""
     return 2**20 if isa.is_x86 else 2**15
 
 
@@ -282,7 +282,7 @@ def helper_source(isa: InstructionSet) -> str:
         present = f.get("%pool", PRESENT)
 
         def is_dealt() -> str:
-            return f.compare("eq", f.get("%pool", PRESENT), present)  # noqa: B023
+            return f.compare("eq", f.get("%pool", PRESENT), present)
 
         with f.when(f.compare("ne", present, 0)):
             teams, rest = f.bits("ctpop", present), f.local(present)

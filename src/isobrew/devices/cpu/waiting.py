@@ -5,6 +5,7 @@ import ctypes
 import functools
 import sys
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from .builder import IrBuilder
 
@@ -36,7 +37,7 @@ def spin(f: IrBuilder, spins: str, yield_core: str) -> None:
         f.let(f"call i32 {yield_core}()")
 
 
-def function_address(function: "ctypes._CFuncPtr") -> int:
+def function_address(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
