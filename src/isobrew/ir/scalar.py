@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
+from isobrew.locks import ProcessLock
+
 from .types import KINDS, DType, Kind
 
 REAL_KINDS = ("float", "double")
@@ -100,6 +102,7 @@ class Scalar:
 
 Operand = Scalar | float
 _NODES: WeakValueDictionary[tuple[Any, ...], Scalar] = WeakValueDictionary()
+_ADDING = ProcessLock()  # threads that trace at once must agree on one node
 
 
 def node(op: str, kind: Kind, *args: Scalar, detail: Any = None) -> Scalar:
@@ -108,7 +111,7 @@ def node(op: str, kind: Kind, *args: Scalar, detail: Any = None) -> Scalar:
     if found is None:
         found = Scalar()
         found.op, found.kind, found.args, found.detail = op, kind, args, detail
-        _NODES[key] = found
+        found = _ADDING.run(_NODES.setdefault, key, found)
     return found
 
 
