@@ -168,6 +168,14 @@ class Graph:
         """What makes this graph again, as it now stands. It can be pickled, and reads no model file."""
         raise NotImplementedError
 
+    def is_pure(self) -> bool:
+        """Whether a pass depends on its inputs and the parameters alone, and runs no user's code. One must have run."""
+        return False
+
+    def replica(self) -> "Graph":
+        """Of a pure graph: another with the very same parameters, whose passes may run beside this one's."""
+        raise NotImplementedError
+
     def forget_state(self) -> None:
         """Zeroes what recurrent steps carry from pass to pass."""
 

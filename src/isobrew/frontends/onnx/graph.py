@@ -81,6 +81,12 @@ class OnnxGraph(Graph):
     def recipe(self) -> Callable[[Device], Graph]:
         return functools.partial(OnnxGraph, self._model, self._folded)
 
+    def is_pure(self) -> bool:
+        return True
+
+    def replica(self) -> Graph:
+        return OnnxGraph(self._model, self._folded, self.device(), self._constants)
+
     def overriding(self, names: Collection[str]) -> Graph:
         model = self._model.overriding(names, self._folded.constants)
         shared = {name: variable for name, variable in self._constants.items() if name in model.constants}

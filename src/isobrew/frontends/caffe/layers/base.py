@@ -211,6 +211,7 @@ class HostLayer(Layer):
 
     origins: Sequence[Layer] = ()  # the first layer to write each bottom; set before `setup`
     reads_by_batch: ClassVar[bool] = False  # whether it keeps a place in a list that must stay in step with the data
+    is_pure = False  # whether its tops follow from its bottoms and parameters, and it does no more
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         """Called once, before the first `reshape`."""

@@ -142,6 +142,22 @@ class Net(Graph):
         plugins = modules_behind(step.layer for step in self.steps)
         return functools.partial(_rebuilt, plugins, *texts, self.seed, options, weights, carried, self.batch)
 
+    def is_pure(self) -> bool:
+        if self.needs_key or self.carried or modules_behind(step.layer for step in self.steps):
+            return False
+        moves_parameters = any(step.decays or step.projected for step in self.steps if isinstance(step, DeviceStep))
+        return not moves_parameters and all(step.layer.is_pure for step in self.steps if isinstance(step, HostStep))
+
+    def replica(self) -> Graph:
+        options: dict[str, Any] = {"arithmetic": self.arithmetic, "inference": self.is_inference}
+        # A plugin may since have taken one of its types' names.
+        kinds = iter([type(step.layer) for step in self.steps])
+        net = Net(*self._source, self.device, self.seed, self.real, lambda spec, fork: next(kinds), **options)
+        for step, original in zip(net.steps, self.steps, strict=True):
+            for blob, given in zip(step.parameters, original.parameters, strict=True):
+                blob.storage = given.storage
+        return net
+
     def reseed(self, seed: int) -> None:
         """Changes the seed of the data's order and of the passes' random numbers. `seek` must follow."""
         changes, self.seed = seed != self.seed, seed

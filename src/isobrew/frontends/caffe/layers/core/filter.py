@@ -16,6 +16,7 @@ class Filter(HostLayer):
     """
 
     bottom_count, top_count, works_in_place = (2, MANY), (1, MANY), False
+    is_pure = True
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         require(len(tops) == len(bottoms) - 1, "it needs one top for each bottom but the last, which selects")

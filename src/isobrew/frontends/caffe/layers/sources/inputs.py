@@ -10,6 +10,7 @@ class Input(HostLayer):
     """Blobs that the caller fills. Their shapes here are only a start."""
 
     bottom_count, top_count = (0, 0), (1, MANY)
+    is_pure = True
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         shapes = [shape.dim for shape in self.spec.input_param.shape]

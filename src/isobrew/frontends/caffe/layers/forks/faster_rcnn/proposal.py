@@ -26,6 +26,7 @@ class Proposal(HostLayer):
     """Moves anchors by their deltas, and keeps the best boxes that no better one overlaps. Corners are inclusive."""
 
     bottom_count, top_count, works_in_place = (3, 3), (1, 2), False
+    is_pure = True
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         settings = self.settings = self.spec.proposal_param

@@ -25,6 +25,7 @@ class Region(HostLayer):
     """
 
     bottom_count, works_in_place = (1, 2), False
+    is_pure = True
 
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         settings = self.settings = self.spec.region_param

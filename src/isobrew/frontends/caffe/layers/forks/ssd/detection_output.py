@@ -41,6 +41,10 @@ class DetectionOutput(HostLayer):
     results: SavedResults | None = None  # set by `start_saving`
     images = 0  # in the last batch
 
+    @property
+    def is_pure(self) -> bool:  # type: ignore[override]
+        return self.results is None
+
     def setup(self, bottoms: list[Blob], tops: list[Blob]) -> None:
         settings = self.settings = self.spec.detection_output_param
         require(settings.num_classes, "num_classes must be given and positive")

@@ -32,7 +32,7 @@ def just_below(limit: float) -> float:
 class YoloOutput(HostLayer):
     """Decodes the heads, and keeps each image's confident boxes that no better one overlaps, of whatever class."""
 
-    works_in_place = False
+    works_in_place, is_pure = False, True
     settings: Message
     heads: list[HeadSettings]
     floor: float  # which a candidate's confidence exceeds
