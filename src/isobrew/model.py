@@ -1,11 +1,9 @@
 """`isobrew.load`: a net for inference that keeps only the outputs asked for."""
 
-import copy
 import importlib.util
 import os
 import pickle
 import sys
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,20 +17,19 @@ from .extras import needs
 from .files import StrPath, open_model_file
 from .frontends.graph import Container, Graph
 from .frontends.inputs import as_array, as_contents, converted
+from .frontends.replicas import Replicas
 from .identify import HEAD_SIZE, Kind, identify
 from .ir.arithmetic import choose_arithmetic
 from .ir.float_mode import default_float_mode
 from .ir.types import Array, DType
 from .locks import ProcessLock, cached_property
-from .runtime.ports import Ports
-from .runtime.variable import Variable
 from .version import __version__
 
 if TYPE_CHECKING:
     from .frontends.onnx.file import Source
 
 MAX_OVERRIDING = 4  # graphs kept for the sets of initializers that calls override
-_NOT_PICKLED = "_net", "_keep", "_ports", "_lock", "_overriding"
+_NOT_PICKLED = "_net", "_replicas", "_lock", "_overriding"
 
 
 class TensorType(NamedTuple):
@@ -51,7 +48,7 @@ class Model:
     _version: str
 
     def __init__(self, net: Graph, outputs: Sequence[str] | None = None, threads: int | None = None) -> None:
-        self._net, self._lock, self._calls = net, ProcessLock(), 0
+        self._net, self._lock = net, ProcessLock()
         self._path, self._device, self._threads = net.path, net.device().name, threads
         self._arithmetic = net.arithmetic.name
         self._declared = {name: net.variables[name].shape for name in net.inputs}
@@ -85,21 +82,12 @@ class Model:
         return net
 
     @cached_property
-    def _keep(self) -> frozenset[Variable]:
-        return frozenset(self._net.variables[name] for name in self._outputs)
-
-    @cached_property
     def _overriding(self) -> dict[frozenset[str], "Model"]:
         return {}
 
     @cached_property
-    def _ports(self) -> Ports | None:
-        net = self._net
-        writers = Counter(variable.storage for step in net.steps if not step.is_input for variable in step.outputs)
-        inputs, outputs = ({name: net.variables[name] for name in names} for names in (self._declared, self._outputs))
-        if any(isinstance(variable, Container) for variable in (*inputs.values(), *outputs.values())):
-            return None
-        return Ports.on(net.device(), inputs, outputs, writers)
+    def _replicas(self) -> Replicas:
+        return Replicas(self._net, self._outputs, self._lock)
 
     @property
     def inputs(self) -> dict[str, tuple[int, ...]]:
@@ -139,22 +127,21 @@ class Model:
         vars(self).update(state, _lock=ProcessLock())
 
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
-        net, given = self._net, dict(zip(self._declared, arrays, strict=False)) | named if arrays else named
-        if len(arrays) + len(named) != len(self._declared) or given.keys() != self._declared.keys():
-            return self._call_with_other_inputs(arrays, named)
+        declared = self._declared
         try:
-            inputs = {name: self._as_input(name, array) for name, array in given.items()}
-            with self._lock.own():
-                self._calls = call = self._calls + 1
-                ports = self._ports
-                outputs = ports.call(self._forward, inputs) if ports else self._call_with_copies(inputs, given)
-                if self._calls != call:
-                    raise Error(
-                        f"{net.path} was called again within this call, by a Python layer or a signal's handler"
-                    )
+            if len(arrays) + len(named) == len(declared) and (replica := self._replicas.choose()).replay:
+                in_order = (*map(named.get, declared),) if named else arrays
+                if (outputs := replica.call(in_order)) is not None:
+                    return outputs
+            given = dict(zip(declared, arrays, strict=False)) | named if arrays else named
+            if len(arrays) + len(named) != len(declared) or given.keys() != declared.keys():
+                return self._call_with_other_inputs(arrays, named)
+            inputs = [self._as_input(name, given[name]) for name in declared]
+            outputs = self._replicas.choose().call(inputs, given)
         except MemoryError:
             with explaining_memory():  # entering it would be a tenth of a small model's call
                 raise
+        assert outputs is not None
         return outputs
 
     def _call_with_other_inputs(self, arrays: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Array]:
@@ -176,34 +163,6 @@ class Model:
 
     def _overridden(self, names: frozenset[str]) -> "Model":
         return Model(self._net.overriding(names), self._outputs, self._threads)
-
-    def _call_with_copies(self, inputs: Mapping[str, Any], given: Mapping[str, ArrayLike]) -> dict[str, Any]:
-        variables, device, tensors = self._net.variables, self._net.device(), dict[str, Any]()
-        for name, array in inputs.items():
-            if isinstance(variable := variables[name], Container):
-                variable.value = array
-            else:
-                variable.reshape(*array.shape)
-                variable.storage.send(device, tensors.setdefault(name, array))
-        if all(isinstance(array, np.ndarray) for array in tensors.values()):
-            self._forward(tensors)
-            return {name: self._output(name, on_host=True) for name in self._outputs}
-        with device.reading([given[name] for name in tensors]):
-            self._forward(tensors)
-            return {name: self._output(name, on_host=False) for name in self._outputs}
-
-    def _output(self, name: str, on_host: bool) -> Any:
-        y, device = self._net.variables[name], self._net.device()
-        if isinstance(y, Container):
-            return [each.copy() for each in y.value] if isinstance(y.value, list) else copy.copy(y.value)
-        return y.storage.copy(y.shape) if on_host else device.export(y.storage.place(device, y.shape)).reshape(y.shape)
-
-    def _forward(self, inputs: Mapping[str, Any]) -> None:
-        try:
-            self._net.forward(keep=self._keep)
-        except ModelError as error:
-            shapes = ", ".join(f'"{name}" of shape {array.shape}' for name, array in inputs.items())
-            raise InputError(f"the net cannot take {shapes}: {error}") from None
 
     def _as_input(self, name: str, given: ArrayLike) -> Any:
         # Kernels evict the interpreter from the CPU's cache, so each skipped check saves microseconds.

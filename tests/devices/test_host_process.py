@@ -236,8 +236,16 @@ def test_a_forked_child_is_told_that_it_cannot_use_its_parents_gpu(path, name):
     assert_same_bits(model(X)["y"], expected)
 
 
-def test_a_call_within_a_call_is_refused(path):
+@pytest.mark.parametrize("before", [X, X[:1]], ids=["after the same size", "after another"])
+def test_a_call_within_a_call_is_refused(path, before):
     model = isobrew.load(path)
-    model(X)
+
+    def lines(*interruption):
+        model(before), model(before)
+        return lines_of(lambda: model(X), *interruption)
+
+    expected = model(X)["y"]
+    lines()
     with pytest.raises(isobrew.Error, match="called again within this call"):
-        lines_of(lambda: model(X), lines_of(lambda: model(X)) // 2, lambda: model(-X))
+        lines(lines() // 2, lambda: model(-X))
+    assert_same_bits(model(X)["y"], expected)

@@ -218,9 +218,12 @@ class _Kernels(Executable):
 
     def __init__(self, device: KernelDevice, program: Program) -> None:
         plan = make_plan(program, device.panel_width, device.cores, device.encode_whole)
-        setup = device.setups.get(plan.setup.kernels) or _Setup(device, plan.setup)
+        # With other constants a program has other stamps, so it would pack again while this one may be running.
+        constants = program.parameters - program.updates.keys()
+        key = plan.setup.kernels, *(placed.buffer for value, placed in program.inputs.items() if value in constants)
+        setup = device.setups.get(key) or _Setup(device, plan.setup)
         if plan.setup.kernels:  # or else all programs without one would share a lock
-            device.setups[plan.setup.kernels] = setup
+            setup = device.setups.setdefault(key, setup)
         self._buffers: dict[Hashable, Buffer] = {Arena.SETUP: setup.arena}
         for value, array in plan.literals.items():
             self._buffers[value] = device.upload(array, value.dtype).buffer  # type: ignore[assignment]

@@ -64,7 +64,7 @@ def _is_output(array: Array) -> bool:
 class _Block:
     def __init__(self, nbytes: int) -> None:
         self.memory = host_zeros(nbytes, zeroed=False).view(_OutputMemory)
-        self.address, self.nbytes = address_of_array(self.memory), nbytes
+        self.address, self.nbytes, self.exported = address_of_array(self.memory), nbytes, self.memory.data
         self.lease: weakref.ref[Array] | None = None
 
     @property
@@ -100,6 +100,6 @@ class OutputBuffer(MovableBuffer):
         if block.is_leased:
             return None
         # NumPy keeps this array alive exactly as long as any view of it, since it does not own its memory.
-        lease = np.frombuffer(block.memory.data, dtype, math.prod(shape))
+        lease = np.frombuffer(block.exported, dtype, math.prod(shape))
         block.lease = weakref.ref(lease)
         return lease.reshape(shape)

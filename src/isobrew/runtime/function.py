@@ -125,6 +125,13 @@ class Function:
         stages = (stage for stage in self._stages if isinstance(stage, _DeviceStage))
         return [known.latest for stage in stages for known in stage.variants.values() if known.latest]
 
+    def sole_variant(self) -> Variant | None:
+        """The one that last ran, if it is all that a call does and its sizes are fixed."""
+        if len(self._stages) == 1 and isinstance(stage := self._stages[0], _DeviceStage) and len(stage.variants) == 1:
+            (known,) = stage.variants.values()
+            return known.latest if type(known.latest) is Variant else None
+        return None
+
     def forget(self) -> None:
         """Drops the variants, after a change that no guard sees."""
         for stage in self._stages:

@@ -28,18 +28,18 @@ def _is_row_major(shape: Shape, strides: Shape) -> bool:
 
 
 class InputPort:
-    """For a variable that no step writes."""
+    """A step that works in place on the variable leaves its result elsewhere."""
 
     def __init__(self, variable: Variable, device: HostDevice) -> None:
         self._variable, self._device, self.buffer = variable, device, InputBuffer()
-        self._placed = self.buffer.row_major((0,), variable.storage.held)
+        self.placed = self.buffer.row_major((0,), variable.storage.held)
         self._view: tuple[Placed, Array] | None = None  # of the buffer at home
 
     def give(self, array: Array) -> None:
         """The array must have the variable's type."""
-        shape, placed, buffer = array.shape, self._placed, self.buffer
+        shape, placed, buffer = array.shape, self.placed, self.buffer
         if shape != placed.shape:
-            self._placed = placed = Placed(buffer, 0, shape, _checked_strides(shape), placed.dtype)
+            self.placed = placed = Placed(buffer, 0, shape, _checked_strides(shape), placed.dtype)
         self._variable.shape = shape
         buffer.reserve(array.nbytes)
         if array.nbytes < LARGE or not buffer.borrow(array):
@@ -79,10 +79,14 @@ class Ports:
 
     @classmethod
     def on(cls, device: Device, inputs: Variables, outputs: Variables, writers: Counter[Storage]) -> "Ports | None":
-        """None unless the device's kernels work in the host's memory, and leave the inputs alone."""
+        """None unless the device's kernels work in the host's memory."""
         if not (isinstance(device, HostDevice) and isinstance(device, KernelDevice)):
             return None
-        return None if any(writers[x.storage] for x in inputs.values()) else cls(device, inputs, outputs, writers)
+        return cls(device, inputs, outputs, writers)
+
+    def input_places(self) -> list[Placed]:
+        """As the last call gave them."""
+        return [port.placed for port in self._inputs.values()]
 
     def call(self, forward: Callable[[Mapping[str, Array]], None], arrays: Mapping[str, Array]) -> dict[str, Array]:
         """Afterwards nothing refers to the inputs, and nothing writes to the outputs."""

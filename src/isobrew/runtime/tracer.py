@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from isobrew.devices.base import Device
+from isobrew.devices.movable import InputBuffer
 from isobrew.errors import Error
 from isobrew.ir import primitives
 from isobrew.ir.extent import hints, is_symbolic
@@ -95,7 +96,8 @@ class Tracer:
     def store(self, storage: Storage) -> None:
         """Makes what was written to the storage outlast the program."""
         tensor, value = self.written[storage], self._values.get(storage)
-        if value and value.size == tensor.size and storage.owns(self.inputs[value].placed):
+        placed = self.inputs[value].placed if value and value.size == tensor.size else None
+        if placed and storage.owns(placed) and not isinstance(placed.buffer, InputBuffer):  # which may be a caller's
             self.update(storage, primitives.copy(tensor))  # a copy, since the caller may write there
         else:
             self.outputs[storage] = tensor

@@ -2,14 +2,16 @@
 
 import bisect
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 
 from isobrew.devices.base import KernelTiming
+from isobrew.devices.movable import OutputBuffer
 from isobrew.errors import explaining_memory
 from isobrew.plan.program import Placed, Program
 
 from .storage import Storage
 from .tracer import Tracer
+from .variable import Variable
 
 
 class Variant:
@@ -82,6 +84,32 @@ class Variant:
             return False
         self._changes_seen, self._stamp = changes, tuple(storage.version for storage in self._constants)
         return True
+
+    def destinations(self) -> list[tuple[OutputBuffer, int]]:
+        """Those that a run writes, and how many bytes."""
+        places = [(buffer, self._written[position][1]) for position, buffer in self._destinations]
+        return [(buffer, math.prod(placed.shape) * placed.dtype.itemsize) for buffer, placed in places]
+
+    def is_function_of(self, inputs: Collection[Variable], outputs: Iterable[Variable]) -> bool:
+        """Whether those inputs and the parameters are all that decides the outputs, and a run changes nothing else."""
+        given = {variable.storage for variable in inputs}
+        known = given.union(storage for storage, _ in self._written)
+        return (
+            not (self._updated or self._slots or self.new_slots)
+            and all(variable in inputs for variable, _ in self._data_shapes)
+            and all(each.storage in given for each in self._data)
+            and all(variable.storage in known for variable in outputs)
+        )
+
+    def run_again(self) -> bool:
+        """Of such a function, with new contents in its buffers. False if a parameter has changed or a check fails."""
+        changes = 0
+        for count in self._change_counts:
+            changes += count.total
+        if changes != self._changes_seen:
+            return False
+        self.executable.run(self._stamp)
+        return not (self._checks and any(storage.copy((1,))[0] >= 0 for storage, _ in self._checks))
 
     def run(self) -> None:
         for position, buffer in self._destinations:
