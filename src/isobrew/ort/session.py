@@ -23,7 +23,7 @@ Feed = Mapping[str, Any]
 
 
 class InferenceSession:
-    """An ONNX model on a device. Several threads may run it; they take turns."""
+    """An ONNX model on a device. Several threads may run it."""
 
     def __init__(
         self,
@@ -94,7 +94,7 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
     ) -> list[Any]:
-        return [on_host(value) for value in self._run(output_names, input_feed, run_options)]
+        return list(map(on_host, self._run(output_names, input_feed, run_options)))
 
     def run_with_ort_values(
         self, output_names: Sequence[str] | None, input_dict_ort_values: Feed, run_options: RunOptions | None = None
@@ -129,11 +129,13 @@ class InferenceSession:
 
     def _run(self, output_names: Sequence[str] | None, input_feed: Feed, options: RunOptions | None) -> list[Any]:
         """If an input lies on the session's GPU, so do the outputs."""
-        names, feed = self._signature.output_names(output_names), self._signature.checked(input_feed)
+        names, feed = self._signature.output_names(output_names), input_feed
+        if not self._signature.is_like_the_last(feed):
+            feed = self._signature.checked(feed)
+            if not self._model.device.startswith("cuda"):
+                feed = {name: on_host(value) for name, value in feed.items()}
         if options and options.terminate:
             raise Fail("the run's options say terminate")
-        if not self._model.device.startswith("cuda"):
-            feed = {name: on_host(value) for name, value in feed.items()}
         try:
             outputs = self._model(**feed)
         except InputError as error:
@@ -142,4 +144,4 @@ class InferenceSession:
             raise EPFail(str(error)) from None
         except Error as error:
             raise Fail(str(error)) from None
-        return [outputs[name] for name in names]
+        return list(map(outputs.__getitem__, names))

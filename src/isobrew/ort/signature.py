@@ -35,6 +35,7 @@ class Signature:
             {name: described(name) for name in names} for names in (graph.inputs, graph.outputs, graph.overridable)
         )
         self._accepted = self.inputs | self.initializers
+        self._passed: list[tuple[str, tuple[int, ...], DType]] = []
         about = graph.metadata
         self.metadata = ModelMetadata(
             producer_name=about.producer_name,
@@ -58,10 +59,23 @@ class Signature:
                 raise InvalidArgument(f"Invalid output name: {name}. The outputs are {', '.join(self.outputs)}")
         return names or list(self.outputs)
 
+    def is_like_the_last(self, feed: Mapping[str, Any]) -> bool:
+        """Whether it has NumPy's arrays, of the names, shapes and types of a feed that has passed the checks."""
+        passed = self._passed
+        if not passed or len(feed) != len(passed):
+            return False
+        for name, shape, dtype in passed:
+            if type(array := feed.get(name)) is not np.ndarray or array.shape != shape or array.dtype != dtype:
+                return False
+        return True
+
     def checked(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         if missing := [name for name in self.inputs if name not in feed and name not in self._optionals]:
             raise ValueError(f"Required inputs ({missing}) are missing from the feed ({list(feed)})")
-        return {name: self._value(name, unwrapped(value)) for name, value in feed.items()}
+        values = {name: self._value(name, unwrapped(value)) for name, value in feed.items()}
+        if all(type(value) is np.ndarray for value in values.values()):
+            self._passed = [(name, value.shape, value.dtype) for name, value in values.items()]
+        return values
 
     def _value(self, name: str, value: Any) -> Any:
         self.require_input(name)
