@@ -52,6 +52,7 @@ class InferenceSession:
         # The options may be ONNX Runtime's own, if they were made before `install`.
         self._signature = Signature(graph, getattr(self._sess_options, "_extents", {}))
         self._model = Model(graph, threads=threads)
+        self._is_on_cuda = self._model.device.startswith("cuda")
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._signature.inputs.values())
@@ -94,7 +95,8 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
     ) -> list[Any]:
-        return list(map(on_host, self._run(output_names, input_feed, run_options)))
+        outputs = self._run(output_names, input_feed, run_options)
+        return list(map(on_host, outputs)) if self._is_on_cuda else outputs
 
     def run_with_ort_values(
         self, output_names: Sequence[str] | None, input_dict_ort_values: Feed, run_options: RunOptions | None = None
@@ -132,7 +134,7 @@ class InferenceSession:
         names, feed = self._signature.output_names(output_names), input_feed
         if not self._signature.is_like_the_last(feed):
             feed = self._signature.checked(feed)
-            if not self._model.device.startswith("cuda"):
+            if not self._is_on_cuda:
                 feed = {name: on_host(value) for name, value in feed.items()}
         if options and options.terminate:
             raise Fail("the run's options say terminate")
