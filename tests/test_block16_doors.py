@@ -118,6 +118,24 @@ def test_a_new_size_is_not_traced(files, defined):
         assert_same_bits(model(X)["narrow"], defined["narrow"])
 
 
+def test_a_backward_pass_at_a_new_size_is_not_traced(tmp_path):
+    (path := tmp_path / "net.prototxt").write_text(
+        """force_backward: true input: "x" input_shape { dim: [1, 16, 50, 50] }
+        layer { name: "y" type: "Convolution" bottom: "x" top: "y" convolution_param { num_output: 16 kernel_size: 2 } }"""
+    )
+    net = caffe.Net(str(path), caffe.TEST)
+
+    def passes(*sizes):
+        for size in sizes:
+            net.blobs["x"].reshape(1, 16, *size)
+            net.forward()
+            net.backward()
+
+    passes((50, 50), (61, 70), (75, 58))
+    with mock.patch.object(Variants, "_new", side_effect=AssertionError("it traces again")):
+        passes((54, 67), (80, 51), (65, 65))
+
+
 def test_weights_that_are_edited_in_place_are_rounded_anew(files, tmp_path):
     net, edited = caffe.Net(*files, caffe.TEST), {name: [x.copy() for x in each] for name, each in WEIGHTS.items()}
     views = {name: net.params[name][0].data for name in edited}

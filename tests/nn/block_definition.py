@@ -62,7 +62,7 @@ def convolve(x, w, stride, pad, size):
     shares = tree(np.fmax(abs(w) * (1 / sizes), f32(2**-32)).swapaxes(0, 1), 3)
     mean = tree(shares, 1) / f32(channels)
     near = np.clip(shares, mean / 2, mean * 2)
-    gains = shares / (mean if np.mean(near != shares) > 1 / 4 else near)
+    gains = shares / (mean if np.mean(near != shares) > 1 / 2 else near)
     w = in_blocks(np.moveaxis(flush(w) * (1 / sizes), 1, -1) * (1 / gains), length)
     w_units = unit(np.fmax.reduce(squares(w), (1, 2, 3), initial=0))
     w = whole(w, w_units[:, None, None, None, None])
@@ -77,11 +77,13 @@ def convolve(x, w, stride, pad, size):
 
 
 def box_for(pixels):
-    box = np.array([1, *(2 ** np.digitize(pixels[1:], [12, 24, 48]))])
-    box[0] = math.gcd(pixels[0], 64 // box.prod())
-    while box.prod() < 16 or (box.prod() < 64 and (pixels > box).any()):
-        box[2 - np.argmax((pixels / box)[::-1])] *= 2
-    return box
+    batch, height, width = pixels
+    if height == width == 1:
+        return 16 << np.digitize(batch, [17, 33]), 1, 1
+    samples = math.gcd(batch, 64 >> np.digitize(height * width, [64, 128, 256, 512]))
+    rest = 64 // samples
+    across = rest if height == 1 else 1 if width == 1 else 2 ** math.ceil(math.log2(rest) / 2)
+    return samples, rest // across, across
 
 
 def weight_gradient(x, dy, kernel, stride, pad):

@@ -138,11 +138,11 @@ def test_blocks_at_the_bound_of_the_weight_gradient(device):
 
 
 def test_boxes_follow_the_definition():
-    for pixels in itertools.product([1, 2, 3, 8, 24, 64, 100], *[[1, 3, 7, 11, 12, 23, 24, 47, 48, 300]] * 2):
+    for pixels in itertools.product([1, 2, 3, 16, 24, 33, 64, 128], *[[1, 3, 7, 8, 15, 16, 32, 300]] * 2):
         assert blocks.pixel_block(pixels) == tuple(block_definition.box_for(np.array(pixels))), pixels
 
 
-@pytest.mark.parametrize("outliers", [0, 5, 16, 17, 40])
+@pytest.mark.parametrize("outliers", [0, 5, 24, 32, 40])
 def test_gains_follow_the_definition(outliers):
     rng = np.random.default_rng(6)
     x, weights = normal(rng, (3, 64)), normal(rng, (64, 64))

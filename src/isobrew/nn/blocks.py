@@ -4,6 +4,7 @@ Such a sum has no order, so a tensor core, an integer multiplier and plain fma a
 docs/block16.md has the definition and the proof.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -17,10 +18,9 @@ from isobrew.ir.tensor import Shape, Tensor, replaced
 from isobrew.ir.types import FLOAT16
 
 BLOCK = 64  # products, at most
-LENGTHS = (BLOCK, 48, 32, 16)
 BLOCK_COST = 16  # products that take as long as adding a block's sum to the total
 MIN_WIDTH = 16  # channels, and filters
-MAX_SIDE, MIN_BOXES = 8, 6  # along an axis of an image, unless the batch cannot fill the box
+FEW_PIXELS = 2048  # in the samples that a box spans; such small images would waste much of a wide box
 
 # Two vectors of Euclidean norm below 2^12 have a product below 2^24. Rounding adds less than 5 to a norm.
 NORM = 4088
@@ -56,21 +56,17 @@ def is_wide(channels: int, filters: int, taps: int) -> bool:
 
 
 def block_length(channels: int) -> int:
-    return min(LENGTHS, key=lambda length: -(-channels // length) * (length + BLOCK_COST))
+    return min((BLOCK, 48, 32, 16), key=lambda length: -(-channels // length) * (length + BLOCK_COST))
 
 
 def pixel_block(pixels: Shape) -> Shape:
-    """The sides of a box in (batch, *size) that wastes little at the edges. Sizes that are alike get the same one."""
-    box = [1] * len(pixels)
-    for axis in reversed(range(1, len(box))):
-        while math.prod(box) < BLOCK and box[axis] < MAX_SIDE and pixels[axis] >= 2 * box[axis] * MIN_BOXES:
-            box[axis] *= 2
-    while math.prod(box) < BLOCK and pixels[0] % (2 * box[0]) == 0:
+    """The sides of a box in (batch, *size). It hardly depends on the size, so that a new one is seldom traced."""
+    (batch, *size), box = pixels, [1] * len(pixels)
+    if not (axes := [axis for axis in reversed(range(1, len(box))) if pixels[axis] != 1]):
+        return next(side for side in (16, 32, BLOCK) if side == BLOCK or batch <= side), *box[1:]
+    while box[0] < BLOCK and batch % (2 * box[0]) == 0 and (box[0] < 4 or box[0] * math.prod(size) < FEW_PIXELS):
         box[0] *= 2
-    while math.prod(box) < BLOCK:
-        axis = max(reversed(range(len(box))), key=lambda k: pixels[k] * (BLOCK // box[k]))
-        if math.prod(box) >= LENGTHS[-1] and pixels[axis] <= box[axis]:
-            break
+    for axis in itertools.islice(itertools.cycle(axes), (BLOCK // box[0]).bit_length() - 1):
         box[axis] *= 2
     return tuple(box)
 
@@ -97,7 +93,8 @@ def _peaks(x: Tensor, axes: Sequence[int]) -> Tensor:
     def magnitude(x: Scalar) -> list[Scalar]:
         return [select(is_finite(x), abs(x), math.inf)]
 
-    (found,) = reduce(lambda best, term: select(term > best, term, best), LEAST_SIZE, magnitude, [x], axes)
+    tree = Tree.FIXED if x.is_symbolic else Tree.BALANCED  # any order gives the same, and the first needs fewer guards
+    (found,) = reduce(lambda best, term: select(term > best, term, best), LEAST_SIZE, magnitude, [x], axes, tree)
     return primitives.map(_or_nan, found)
 
 
@@ -131,7 +128,7 @@ def _gains(weights: Tensor, scales: Tensor, magnitude: Callable[[Scalar], Scalar
         return minimum(maximum(size, mean / SPREAD), mean * SPREAD)
 
     def gain(size: Scalar, mean: Scalar, outliers: Scalar) -> Scalar:
-        return size / select(outliers > channels / 4, mean, near(size, mean))
+        return size / select(outliers > channels / 2, mean, near(size, mean))
 
     channels, sizes = weights.shape[2], sum_of(share, weights, scales, axes=[1, *range(3, weights.ndim)])
     mean = primitives.map(lambda found: found / channels, total(sizes, [2]))

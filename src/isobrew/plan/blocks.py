@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 
 from isobrew.ir import primitives
-from isobrew.ir.extent import greatest, hint, is_symbolic
+from isobrew.ir.extent import greatest, hint, is_symbolic, stays_multiple
 from isobrew.ir.half import from_half
 from isobrew.ir.nodes import Contraction, Loop, nodes_behind, values_written
 from isobrew.ir.scalar import Scalar, bits, fma
@@ -134,7 +134,7 @@ def _spread(words: Tensor, channels: int) -> Tensor:
 def _common_step(tensor: Tensor, axis: int) -> int:
     """2 if the tensor reads only every other element along that axis of its value, or else 1."""
     steps = [step for along, step in tensor.axis_steps if step and along == axis]
-    return 2 if steps and all(step % 2 == 0 for step in steps) else 1
+    return 2 if steps and stays_multiple(2, *steps) else 1
 
 
 def _inside(tensor: Tensor) -> Tensor:
