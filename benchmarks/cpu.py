@@ -9,13 +9,14 @@ from typing import Any
 
 from isobrew.devices import open_device
 
-from . import nets, suite, workloads
+from . import nets, suite, workloads, zoo
 from .contest import Entry, Result, difference
 from .onnx_models import exported
 from .table import Table, cores, mebibytes, milliseconds, print_machine, ratio, speedup
 
 SECTIONS = (
     "inference",
+    "zoo",
     "dnn",
     "avx2",
     "training",
@@ -93,6 +94,33 @@ class CpuSuite(suite.Suite):
 
     def inference(self) -> None:
         self._against("Inference", self._chosen("onnxruntime", "openvino", "opencv", "bvlc"))
+
+    def zoo(self) -> None:
+        peers = self._chosen("onnxruntime", "openvino", "opencv")
+        headings = ["Net", "isobrew", *map(PEERS.__getitem__, peers), "Speed over the fastest peer"]
+        with Table(
+            f"Trained models and large depthwise filters, {self.options.threads} threads, ms", headings
+        ) as table:
+
+            def race(label: str, entries: list[Entry]) -> None:
+                own, *others = self.contest.race(entries).values()
+                table.row(label, own, *others, speedup(own, others))
+
+            for source in zoo.models(self.options.zoo) if self.options.zoo else ():
+                files = zoo.prepared(source, self.folder)
+                race(source.name, [self._trained(runtime, files) for runtime in ("isobrew", *peers)])
+            for name, batch in self.cases(["convnext"], [1]):
+                race(f"{name}, {batch}", [self._entry(runtime, name, batch) for runtime in ("isobrew", *peers)])
+
+    def _trained(self, runtime: str, files: dict[str, Any]) -> Entry:
+        threads, title = self.options.threads, PEERS.get(runtime, runtime)
+        for_caffe = {key: files[key] for key in ("model", "weights", "data", "outputs")}
+        if runtime == "isobrew":
+            return Entry(title, "runtimes.isobrew_load", for_caffe | {"device": "cpu"}, self._environment(threads))
+        if runtime != "opencv" and not importlib.util.find_spec("onnx"):
+            return Entry(title, "", {}, python=None)
+        given = for_caffe if runtime == "opencv" else {key: files[key] for key in ("exported", "data")}
+        return Entry(title, f"runtimes.{runtime}", given | {"threads": threads}, self._environment(threads))
 
     def dnn(self) -> None:
         headings = ["Net, batch", "isobrew.dnn", PEERS["opencv"], "Speed over OpenCV"]
@@ -244,10 +272,17 @@ def python_in(text: str) -> str:
     return str(path.absolute())
 
 
+def zoo_in(text: str) -> Path:
+    if not zoo.models(Path(text)):
+        raise argparse.ArgumentTypeError(f"no folder in {text} has a deploy.prototxt")
+    return Path(text)
+
+
 def main() -> None:
     parser = suite.parser(__doc__, SECTIONS, PEERS)
     add, doublings = parser.add_argument, [count for count in (1, 2, 4, 8, 16) if count <= cores()]
     add("--bvlc", type=python_in, metavar="PATH", help="a Python that imports BVLC Caffe, or its environment's folder")
+    add("--zoo", type=zoo_in, metavar="FOLDER", help="trained models for the zoo section, a folder each")
     add("--threads", type=lambda text: suite.counts(text)[0], default=2, help="default: 2")
     add("--scaling", type=suite.counts, default=doublings, metavar="N,...", help="the scaling section's thread counts")
     options = parser.parse_args()

@@ -147,6 +147,18 @@ def densenet121(b: Builder, x: Top) -> Top:
     return b.conv(LOGITS, b.global_average("pool5", b.relu(b.normalize(x, "last_norm"))), 1000, 1)
 
 
+def convnext(b: Builder, x: Top) -> Top:
+    """ConvNeXt-Atto's shapes, around 7x7 depthwise filters, with the BatchNorm and ReLU that Caffe has."""
+    for stage, (width, depth) in enumerate([(40, 2), (80, 2), (160, 6), (320, 2)], 1):
+        step = 4 if stage == 1 else 2
+        x = b.normalize(b.conv(f"down{stage}", x, width, step, stride=step, pad=0))
+        for block in range(1, depth + 1):
+            name = f"block{stage}_{block}"
+            y = b.normalize(b.conv(f"{name}_dw", x, width, 7, group=width))
+            x = b.add(name, x, b.conv(f"{name}_out", b.relu(b.conv(f"{name}_in", y, 4 * width, 1)), width, 1))
+    return b.inner_product(LOGITS, b.normalize(b.global_average("pool", x)), 1000)
+
+
 def cifar10_quick(b: Builder, x: Top) -> Top:
     x = b.pool("pool1", b.conv("conv1", x, 32, 5), "MAX", 3, 2)
     x = b.relu(x)._replace(power=x.power)  # the largest in a window is seldom negative
@@ -180,6 +192,7 @@ NETS: dict[str, Architecture] = {
     "mobilenet_v2": Architecture(mobilenet_v2),
     "densenet121": Architecture(densenet121, softmax=False),
     "cifar10_quick": Architecture(cifar10_quick, 32, 10),
+    "convnext": Architecture(convnext),
 }
 EIGHT = tuple(NETS)[:8]
 _ALL = NETS | {"face_proposals": Architecture(face_proposals, 12, 2)}

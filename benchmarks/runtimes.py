@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,11 +32,22 @@ def repeating(once: Callable[[], object], wait: Callable[[], object] = lambda: N
     return run
 
 
-def isobrew_load(model: str, weights: str | None, data: str, device: str, threads: int | None = None) -> Runner:
+def _joined(outputs: Iterable[Any]) -> Any:
+    return np.concatenate([output.ravel() for output in outputs])
+
+
+def isobrew_load(
+    model: str,
+    weights: str | None,
+    data: str,
+    device: str,
+    threads: int | None = None,
+    outputs: list[str] | None = None,
+) -> Runner:
     import isobrew
 
-    loaded, x = isobrew.load(model, weights, device=device, threads=threads), np.load(data)
-    (output,) = loaded(x).values()
+    loaded, x = isobrew.load(model, weights, device=device, threads=threads, outputs=outputs), np.load(data)
+    output = _joined(loaded(x).values())
     return Runner(
         repeating(lambda: loaded(x)), output, note=loaded._net.device().description if device != "cpu" else ""
     )
@@ -160,7 +172,8 @@ def onnxruntime(exported: str, data: str, threads: int) -> Runner:
     options.intra_op_num_threads = threads
     options.add_free_dimension_override_by_name("batch", len(x))
     session = ort.InferenceSession(exported, options, providers=["CPUExecutionProvider"])
-    return Runner(repeating(lambda: session.run(None, {"data": x})), session.run(None, {"data": x})[0])
+    feed = {session.get_inputs()[0].name: x}
+    return Runner(repeating(lambda: session.run(None, feed)), _joined(session.run(None, feed)))
 
 
 def openvino_core(threads: int) -> tuple[Any, dict[str, Any]]:
@@ -181,14 +194,20 @@ def openvino(exported: str, data: str, threads: int) -> Runner:
     model = core.read_model(exported)
     model.reshape(list(x.shape))
     request = core.compile_model(model, "CPU", settings).create_infer_request()
-    return Runner(repeating(lambda: request.infer([x], share_inputs=True, share_outputs=True)), request.infer([x])[0])
+    output = _joined(request.infer([x]).values())
+    return Runner(repeating(lambda: request.infer([x], share_inputs=True, share_outputs=True)), output)
 
 
-def opencv(model: str, weights: str, data: str, threads: int) -> Runner:
+def opencv(model: str, weights: str, data: str, threads: int, outputs: list[str] | None = None) -> Runner:
     import cv2
 
     cv2.setNumThreads(threads)
-    return _dnn_script(cv2.dnn, model, weights, data)
+    try:
+        return _dnn_script(cv2.dnn, model, weights, data, outputs)
+    except cv2.error as error:
+        if kind := re.search(r"Can't create layer .* of type (\S+)", str(error)):
+            raise ModuleNotFoundError(f"it has no layer of type {kind[1]}") from None
+        raise
 
 
 def isobrew_dnn(model: str, weights: str, data: str) -> Runner:
@@ -197,11 +216,11 @@ def isobrew_dnn(model: str, weights: str, data: str) -> Runner:
     return _dnn_script(isobrew.dnn, model, weights, data)
 
 
-def _dnn_script(dnn: Any, model: str, weights: str, data: str) -> Runner:
+def _dnn_script(dnn: Any, model: str, weights: str, data: str, outputs: list[str] | None = None) -> Runner:
     net, x = dnn.readNetFromCaffe(model, weights), np.load(data)
 
     def once() -> Any:
         net.setInput(x)
-        return net.forward()
+        return net.forward(outputs) if outputs else [net.forward()]
 
-    return Runner(repeating(once), once().copy())
+    return Runner(repeating(once), _joined(once()))

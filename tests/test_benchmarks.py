@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from benchmarks import nets
-from benchmarks.contest import REPOSITORY, Contest, Entry, Missing
+from benchmarks import nets, runtimes, zoo
+from benchmarks.contest import REPOSITORY, Contest, Entry, Missing, difference
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 
@@ -41,6 +41,21 @@ def test_the_cpu_command_prints_a_table(tmp_path):
     _, own, peer, bvlc, speed, _ = row.strip("| ").split(" | ")
     assert bvlc == "missing"
     assert float(speed.removesuffix("x")) == pytest.approx(float(peer) / float(own), rel=0.02, abs=0.01)
+
+
+def test_a_trained_detector_ends_before_its_suppression(tmp_path):
+    pytest.importorskip("onnxruntime")
+    model, weights = nets.write_model("face_proposals", source := tmp_path / "zoo" / "faces")
+    last = 'layer { name: "found" type: "DetectionOutput" bottom: ["boxes", "prob", "priors"] top: "found" }'
+    (source / "deploy.prototxt").write_text(model.read_text() + last)
+    weights.rename(source / "weights.caffemodel")
+    pixels = np.random.default_rng(0).integers(256, size=(2, 3, 14, 16), dtype=np.uint8)
+    np.savez(source / "expected.npz", **{"input:data": pixels, "mean": 128.0, "scale": 0.5})
+    (files,) = (zoo.prepared(found, tmp_path / "made") for found in zoo.models(tmp_path / "zoo"))
+    np.testing.assert_array_equal(np.load(files["data"]), (pixels[:1] - 128.0) / 2)
+    own = runtimes.isobrew_load(files["model"], files["weights"], files["data"], "cpu", outputs=files["outputs"])
+    assert files["outputs"] == ["boxes", "prob"] and own.output.size == (4 + 2) * 2 * 3
+    assert difference(runtimes.onnxruntime(files["exported"], files["data"], 1).output, own.output) < 1e-4
 
 
 def test_the_onnx_command_shows_a_model_that_is_not_there_as_missing(tmp_path):
