@@ -10,6 +10,8 @@ from isobrew.plan.kernels import Access, KernelSpec, Number, Stride, TableRef
 
 from .builder import ELEMENTS, Int, IrBuilder
 from .expressions import emit, literal
+from .neighbours import Shared
+from .partial_stores import Store, Tail, store_masked, store_tails, store_whole
 
 STRIP = 512  # elements of the innermost loop; an access that fails a check is diverted to this much spare memory
 PARAMETERS = "ptr noalias %arguments, i64 %task, i64 %thread"
@@ -34,10 +36,14 @@ class _Memory(NamedTuple):
 class Arguments:
     """Reads a record of 64-bit words: the spec's regions, tables and numbers, then what the schedule adds."""
 
-    def __init__(self, f: IrBuilder, spec: KernelSpec) -> None:
-        self.f, self.spec, self._next = f, spec, 0
-        self.sink = f.variable(f"[{STRIP} x {'double' if any(t.itemsize > 4 for t in spec.region_types) else 'float'}]")
+    def __init__(self, f: IrBuilder, spec: KernelSpec, reach: int = 0) -> None:
+        """An access may lie up to `reach` elements past the pointer that it shares."""
+        self.f, self.spec, self._next, self.spare = f, spec, 0, STRIP + reach
+        self.sink = f.variable(
+            f"[{self.spare} x {'double' if any(t.itemsize > 4 for t in spec.region_types) else 'float'}]"
+        )
         self.regions, self.memories = self.take("ptr", len(spec.region_types)), list(map(_Memory.of, spec.region_types))
+        self.tails: dict[str, Tail] = {}  # by mask
         self.tables = self.take("ptr", spec.table_count)
         self._numbers = self.take("i64", spec.number_count)
         accesses = [access for _, access in spec.loads] + [access for access, _ in spec.stores]
@@ -71,8 +77,10 @@ class Arguments:
     def lanes_left(self, position: Int) -> str:
         """The mask of the lanes that come before the end of the last extent."""
         f = self.f
-        left = f.splat_index(f.integer("sub", self[self.spec.extents[-1]], position))
-        return f.let(f"icmp slt {f.ints} {f.lane_numbers}, {left}")
+        left = f.integer("sub", self[self.spec.extents[-1]], position)
+        mask = f.let(f"icmp slt {f.ints} {f.lane_numbers}, {f.splat_index(left)}")
+        self.tails[mask] = Tail(mask, left)
+        return mask
 
 
 class Position:
@@ -84,6 +92,18 @@ class Position:
         self.f, self.arguments, self.spec = arguments.f, arguments, arguments.spec
         self.offsets, self.tail, self._loads = offsets, tail, dict(arguments.spec.loads)
         self._passed: dict[int, str] = {}
+        self._shared: dict[Access, tuple[Access, int]] = {}
+        self._known: Sequence[int] = ()
+
+    def share_pointers(self, shared: Shared, passed: Sequence[int] = ()) -> None:
+        """`passed` are the checks that are known to pass here."""
+        self._known, loaded = passed, {access._replace(checks=()): access for access in self.arguments.bases}
+        self._shared = {access: (loaded[first._replace(checks=())], distance) for access, first, distance in shared}
+
+    def passes(self, checks: Sequence[int]) -> str:
+        """For checks that are the same in all lanes."""
+        whole, _ = self._conditions(next(iter(self.arguments.bases))._replace(checks=tuple(checks), lookup=None), None)
+        return whole or "true"
 
     def evaluate(self, roots: tuple[Scalar, ...], states: dict[int, str]) -> list[str]:
         return emit(self.f, roots, functools.partial(self.leaf, states))
@@ -93,8 +113,7 @@ class Position:
 
     def finish(self, states: dict[int, str]) -> None:
         results = self.evaluate(tuple(result for _, result in self.spec.stores), states)
-        for (access, _), result in zip(self.spec.stores, results, strict=True):
-            self.store(access, result)
+        store_together([(self, access, result) for (access, _), result in zip(self.spec.stores, results, strict=True)])
 
     def load(self, access: Access, index: str | None = None) -> str:
         if access.region is None:
@@ -108,6 +127,7 @@ class Position:
         return f.let(f"{memory.widening} {stored} {found} to {f.vector(memory.loaded)}")
 
     def _fetch(self, access: Access, memory: _Memory, index: str | None) -> str:
+        access, distance = self._shared.get(access, (access, 0))
         f, stride, (element, _, suffix, _, align) = self.f, self._stride(access.stride_set), memory
         vector, fill = f.vector(element), literal(access.fill)
         if element != memory.loaded:
@@ -116,12 +136,14 @@ class Position:
         whole, by_lane = self._conditions(access, index)
         if by_lane is None and stride in (0, 1):
             if whole:
-                pointer = f.choose(whole, "ptr", pointer, f.constant_memory(f"<{STRIP} x {element}>", fill))
+                pointer = f.choose(
+                    whole, "ptr", pointer, f.constant_memory(f"<{self.arguments.spare} x {element}>", fill)
+                )
             fetch = f.load if access.region in self.arguments.written else f.read
             if stride == 0:
                 return f.splat(element, fetch(element, pointer, align))
             # Lanes past the end are read too: every buffer has slack.
-            return fetch(vector, f.at(pointer, self.along, element), align)
+            return fetch(vector, f.at(f.at(pointer, self.along, element), distance, element), align)
         mask = self._all(f.bools, [by_lane, self.tail, whole and f.splat("i1", whole)]) or "splat (i1 1)"
         rest = ("i32", align), (f.bools, mask), (vector, fill)
         if stride == 1 and index is None:
@@ -131,6 +153,11 @@ class Position:
         return f.call(vector, f"llvm.masked.gather.v{f.lanes}{suffix}.v{f.lanes}p0", pointers, *rest)
 
     def store(self, access: Access, value: str, index: str | None = None) -> None:
+        store_together([(self, access, value)], index)
+
+    def store_unless_tail(self, access: Access, value: str, index: str | None) -> Store | None:
+        """Leaves the store to the caller if it is contiguous, and masked by the tail alone."""
+        access, distance = self._shared.get(access, (access, 0))
         assert access.region is not None
         f, (element, loaded, suffix, _, align) = self.f, self.arguments.memories[access.region]
         vector = f.vector(element)
@@ -139,17 +166,21 @@ class Position:
         pointer = f.at(self.arguments.bases[access], self.offsets[access.stride_set], element)
         whole, by_lane = self._conditions(access, index)
         mask = self._all(f.bools, [by_lane, self.tail])
-        rest = ("i32", align), (f.bools, mask or "splat (i1 1)")
         if self._stride(access.stride_set) != 1 or index is not None:
             with f.when(whole):
                 pointers = self._spread(access, element, pointer, index)
+                rest = ("i32", align), (f.bools, mask or "splat (i1 1)")
                 f.call("void", f"llvm.masked.scatter.v{f.lanes}{suffix}.v{f.lanes}p0", (vector, value), pointers, *rest)
-            return
+            return None
         pointer = f.at(f.choose(whole, "ptr", pointer, self.arguments.sink) if whole else pointer, self.along, element)
-        if mask:
-            f.call("void", f"llvm.masked.store.v{f.lanes}{suffix}.p0", (vector, value), ("ptr", pointer), *rest)
+        store = Store(element, suffix, align, value, f.at(pointer, distance, element))
+        if not mask:
+            store_whole(f, store)
+        elif by_lane:
+            store_masked(f, store, mask)
         else:
-            f.store(vector, value, pointer, align)
+            return store
+        return None
 
     def valid_lanes(self, access: Access) -> str | None:
         """The mask of those that pass the access's checks and come before the end, unless all do."""
@@ -190,7 +221,7 @@ class Position:
         f = self.f
         whole: list[str] = []
         by_lane: list[str] = []
-        for number in access.checks:
+        for number in (number for number in access.checks if number not in self._known):
             stride_set, offset, limit = self.spec.checks[number]
             uniform, end = self._stride(stride_set) == 0, self.arguments[limit]
             if number not in self._passed:
@@ -209,3 +240,12 @@ class Position:
         for condition in filter(None, conditions):
             result = self.f.let(f"and {kind} {result}, {condition}") if result else condition
         return result
+
+
+def store_together(stores: Sequence[tuple[Position, Access, str]], index: str | None = None) -> None:
+    """For positions that have the same tail."""
+    left = [position.store_unless_tail(access, value, index) for position, access, value in stores]
+    if any(left):
+        position = stores[0][0]
+        assert position.tail
+        store_tails(position.f, list(filter(None, left)), position.arguments.tails[position.tail])

@@ -21,6 +21,7 @@ from isobrew.plan.stages import Arena
 from . import contraction, loop, scans, slices, threads, transposing
 from .isa import InstructionSet
 from .jit import address_of
+from .neighbours import neighbours_of
 from .relocation import Address, LateRelocations, Relocations
 from .tile import RegisterTile
 
@@ -108,7 +109,8 @@ class _Binding:
         words += [*map(self._table, kernel.tables), *kernel.numbers]
         if not kernel.matmul:
             has_tail, parts = loop.schedule(kernel, self._isa, thread_count, STEP_WEIGHT if repeats else 1)
-            function = _compiled(transposing.source, kernel.spec, has_tail, transposing.loads_of(kernel), self._isa)
+            shortcuts = transposing.loads_of(kernel), neighbours_of(kernel)
+            function = _compiled(transposing.source, kernel.spec, has_tail, *shortcuts, self._isa)
             return CpuDispatch(function, words + parts, math.prod(parts))
         (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count, repeats)
         # A scan's weights are in a cache from the step before, so prefetches would only take the place of loads.

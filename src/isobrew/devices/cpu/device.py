@@ -16,6 +16,7 @@ from isobrew.plan.slicing import Cores
 from . import contraction, loop, transposing
 from .binding import Bound, BoundLate
 from .isa import InstructionSet
+from .neighbours import neighbours_of
 
 CACHE = 2**18  # elements in a core's level 2 cache
 
@@ -45,7 +46,9 @@ class CpuDevice(HostDevice, KernelDevice):
         thread_count = 1 if kernel.slices and not in_scan(kernel) else self.threads
         if not kernel.matmul:
             has_tail, _ = loop.schedule(kernel, self.isa, thread_count)
-            return [transposing.source(kernel.spec, has_tail, transposing.loads_of(kernel), self.isa)]
+            return [
+                transposing.source(kernel.spec, has_tail, transposing.loads_of(kernel), neighbours_of(kernel), self.isa)
+            ]
         plan = contraction.schedule(kernel, self.isa, thread_count, in_scan(kernel))
         tiles = [
             contraction.source_of_tile(tile._replace(rows=hint(tile.rows)), self.isa)

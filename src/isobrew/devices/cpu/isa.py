@@ -21,6 +21,10 @@ class InstructionSet(NamedTuple):
     converts_halves: bool = False  # between float16 and float32, in one instruction
 
     @property
+    def has_masks(self) -> bool:
+        return self.name == "avx512"
+
+    @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 

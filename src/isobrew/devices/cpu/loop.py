@@ -13,6 +13,7 @@ from .access import PARAMETERS, STRIP, Arguments, Position
 from .builder import ELEMENTS, Int, IrBuilder
 from .expressions import literal
 from .isa import InstructionSet
+from .neighbours import Neighbours, Shared
 from .rows import row_source
 
 TASK_ACCESSES = 6000  # vector loads and stores that make a task worth handing to another thread
@@ -38,11 +39,11 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int, weight: int = 1)
     return not stays_multiple(isa.lanes, kernel.extents[-1]), parts
 
 
-def source(spec: KernelSpec, has_tail: bool, isa: InstructionSet) -> str:
+def source(spec: KernelSpec, has_tail: bool, neighbours: Neighbours, isa: InstructionSet) -> str:
     if spec.merges:
         return row_source(spec, has_tail, isa)
     f = IrBuilder(isa, PARAMETERS)
-    arguments, last = Arguments(f, spec), len(spec.extents) - 1
+    arguments, last = Arguments(f, spec, neighbours.reach), len(spec.extents) - 1
     extents = [arguments[extent] for extent in spec.extents]
     outer_parts, middle_parts, last_parts = arguments.take("i64", 3)
     rest, last_part = f.divide("%task", last_parts)
@@ -63,15 +64,24 @@ def source(spec: KernelSpec, has_tail: bool, isa: InstructionSet) -> str:
         if last:
             middle = nest.enter_context(f.loop(*f.share(extents[last - 1], middle_part, middle_parts)))
             offsets = arguments.advance(offsets, last - 1, middle)
-        # Within a strip nothing changes but one index, so LLVM lifts the checks and the pointers out of it.
-        strip = nest.enter_context(f.loop(first_lane, end_lane, STRIP))
-        along = nest.enter_context(f.loop(0, f.least(f.integer("sub", end_lane, strip), STRIP), isa.lanes))
-        tail = arguments.lanes_left(f.add(strip, along)) if has_tail else None
-        position = Position(arguments, arguments.advance(offsets, last, strip), tail, along)
-        if spec.scatter:
-            _scatter(position)
-        else:
-            position.finish(_fold(position))
+        cases: list[tuple[str | None, Shared, tuple[int, ...]]] = [(None, neighbours.anywhere, ())]
+        if sides := neighbours.side_checks:
+            is_inside = Position(arguments, offsets, None).passes(sides)
+            cases = [(is_inside, neighbours.inside, sides), (f.let(f"xor i1 {is_inside}, true"), *cases[0][1:])]
+        for holds, shared, passed in cases:
+            # Within a strip nothing changes but one index, so LLVM lifts the checks and the pointers out of it.
+            with (
+                f.when(holds),
+                f.loop(first_lane, end_lane, STRIP) as strip,
+                f.loop(0, f.least(f.integer("sub", end_lane, strip), STRIP), isa.lanes) as along,
+            ):
+                tail = arguments.lanes_left(f.add(strip, along)) if has_tail else None
+                position = Position(arguments, arguments.advance(offsets, last, strip), tail, along)
+                position.share_pointers(shared, passed)
+                if spec.scatter:
+                    _scatter(position)
+                else:
+                    position.finish(_fold(position))
     return f.text()
 
 

@@ -12,6 +12,7 @@ from .access import PARAMETERS, STRIP, Arguments, Position
 from .builder import Int, IrBuilder
 from .expressions import literal
 from .isa import InstructionSet
+from .neighbours import Neighbours
 
 MIN_EXTENT = 8  # with fewer, gathering is as quick
 MAX_SQUARES = 4
@@ -38,10 +39,12 @@ def loads_of(kernel: Kernel) -> tuple[int, ...]:
     return found if 0 < len(found) <= MAX_SQUARES and (is_symbolic(extent) or extent >= MIN_EXTENT) else ()
 
 
-def source(spec: KernelSpec, has_tail: bool, transposed: tuple[int, ...], isa: InstructionSet) -> str:
+def source(
+    spec: KernelSpec, has_tail: bool, transposed: tuple[int, ...], neighbours: Neighbours, isa: InstructionSet
+) -> str:
     """It takes the arguments of `loop.source`, which it is if no operand is transposed."""
     if not transposed:
-        return loop.source(spec, has_tail, isa)
+        return loop.source(spec, has_tail, neighbours, isa)
     f = IrBuilder(isa, PARAMETERS)
     arguments, last = Arguments(f, spec), len(spec.extents) - 1
     *outer, middle, length = ["1"] * (not last) + [arguments[extent] for extent in spec.extents]
