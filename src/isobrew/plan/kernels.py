@@ -125,6 +125,7 @@ class Slices(NamedTuple):
     second: "Kernel"
     follows: bool  # whether it continues the pipeline of the kernel before it
     strand: int | None = None  # if the slices are a scan's steps, which run in order. Strands are independent.
+    bands: tuple["Kernel", ...] = ()  # every slice, if they differ in ways that are not linear
 
 
 class Kernel(NamedTuple):
@@ -150,6 +151,8 @@ class Kernel(NamedTuple):
     @property
     def outputs(self) -> int:
         """The positions of all its slices."""
+        if self.slices and self.slices.bands:
+            return sum(band.outputs for band in self.slices.bands)
         return math.prod(self.extents) * (self.slices.number if self.slices else 1)
 
     @property

@@ -33,6 +33,7 @@ class SliceBuffer(NamedTuple):
     value: Value
     strides: Shape
     allocation: Value  # as large as the memory that it spans, for the allocator
+    starts: tuple[int, ...] = ()  # for each band, how far into `value`, which is then the whole one, the memory starts
 
 
 @dataclasses.dataclass
@@ -43,26 +44,37 @@ class Pipeline:
     strands: dict[Loop, int] = dataclasses.field(
         default_factory=dict
     )  # if no loop is cut, and slices are a scan's steps
+    spans: dict[Loop, list[range]] = dataclasses.field(default_factory=dict)  # each slice's positions, for bands
 
     def slice(self, loop: Loop, index: int) -> Loop:
-        """All slices lower to one spec, and to numbers that are linear in the index."""
+        """But for bands, all slices lower to one spec, and to numbers that are linear in the index."""
         axis = self.axes[loop]
-        extent = loop.shape[axis] // self.count
+        extent = len(self.spans[loop][index]) if self.spans else loop.shape[axis] // self.count
+        start = self.spans[loop][index].start if self.spans else index * extent
 
         def cut(tensor: Tensor) -> Tensor:
             along, step = tensor.axis_steps[axis]
             part = tensor._replace(
                 shape=replaced(tensor.shape, axis, extent), always_checked=tuple(tensor.out_of_bounds_axes())
             )
-            if tensor.value in self.private:
+            if tensor.value in self.private and not self.spans:
                 return part._replace(value=self.private[tensor.value].value)
             if not step:
                 return part
-            return part._replace(origin=replaced(tensor.origin, along, tensor.origin[along] + index * extent * step))
+            return part._replace(origin=replaced(tensor.origin, along, tensor.origin[along] + start * step))
 
         operands, targets = tuple(map(cut, loop.operands)), tuple(map(cut, loop.targets))
         part = dataclasses.replace(loop, shape=replaced(loop.shape, axis, extent), operands=operands, targets=targets)
         return part.with_factors(cut) if isinstance(part, Contraction) else part
+
+
+def cuttable_axes(loop: Loop, aliasing: Aliasing) -> list[int]:
+    """The axes that can be sliced: not the contiguous one, which vectors run along."""
+    if isinstance(loop, Scatter) or loop.lookups or 0 in loop.shape:
+        return []
+    strides = aliasing[loop.targets[0].value].strides
+    axis_steps = enumerate(loop.targets[0].axis_steps[: len(loop.shape) - isinstance(loop, Contraction)])
+    return [axis for axis, (along, step) in axis_steps if step and strides[along] != 1 and loop.shape[axis] > 1]
 
 
 def _slab_axis(tensor: Tensor, axis: int) -> int | None:
@@ -94,13 +106,19 @@ class Slicer:
         }
         self._users = Counter(root for accesses in self._accesses.values() for root in accesses.roots)
 
-    def pipelines(self) -> list[Pipeline]:
+    def pipelines(self, bands: Iterable[Pipeline]) -> list[Pipeline]:
         """All the loops, in an order in which they may run. Most stand alone, in one slice."""
         waiting, found = list(self._loops), []
+        banded = {loop: pipeline for pipeline in bands for loop in pipeline.axes}
         while waiting:
+            if waiting[-1] in banded:
+                found.append(banded[waiting[-1]])
+                del waiting[-len(found[-1].axes) :]
+                continue
             last = waiting.pop()
             has_large = any(self._is_large(tensor.value) for tensor in self._accesses[last].reads)
-            tried = [self._grown(last, axis, waiting) for axis in (self._axes(last) if has_large else ())]
+            axes = cuttable_axes(last, self._aliasing) if has_large else ()
+            tried = [self._grown(last, axis, waiting, banded) for axis in axes]
             pipeline = max(tried, key=lambda pipeline: len(pipeline.axes), default=Pipeline({last: 0}))
             if pipeline.count > 1:
                 reach = MAX_LOOPS + MAX_PASSED
@@ -115,18 +133,10 @@ class Slicer:
     def _is_large(self, value: Value) -> bool:
         return value is not INTEGERS and 4 * value.size > self._cores.threads * self._cores.cache
 
-    def _axes(self, loop: Loop) -> list[int]:
-        """The axes that can be sliced: not the contiguous one, which vectors run along."""
-        if isinstance(loop, Scatter) or loop.lookups or 0 in loop.shape:
-            return []
-        strides = self._aliasing[loop.targets[0].value].strides
-        axis_steps = enumerate(loop.targets[0].axis_steps[: len(loop.shape) - isinstance(loop, Contraction)])
-        return [axis for axis, (along, step) in axis_steps if step and strides[along] != 1 and loop.shape[axis] > 1]
-
-    def _grown(self, last: Loop, axis: int, earlier: list[Loop]) -> Pipeline:
+    def _grown(self, last: Loop, axis: int, earlier: list[Loop], banded: Container[Loop]) -> Pipeline:
         pipeline, passed = Pipeline({last: axis}), list[Loop]()
         for loop in reversed(earlier):
-            if len(pipeline.axes) == MAX_LOOPS or len(passed) == MAX_PASSED:
+            if len(pipeline.axes) == MAX_LOOPS or len(passed) == MAX_PASSED or loop in banded:
                 break
             joining = (
                 None if any(self._conflict(loop, other) for other in passed) else self._joining_axis(loop, pipeline)
@@ -159,7 +169,7 @@ class Slicer:
         # Another value in the same memory, such as a second piece of a Concat, counts too.
         wanted_roots = self._roots(values)
         shared = [target for target in loop.targets if self._aliasing[target.value].root in wanted_roots]
-        for axis in self._axes(loop):
+        for axis in cuttable_axes(loop, self._aliasing):
             if wanted == {(target.value, _slab_axis(target, axis)) for target in shared}:
                 return axis
         return None
@@ -194,14 +204,15 @@ class Slicer:
             for value, target in {target.value: target for target in loop.targets}.items():
                 root, _, strides = self._aliasing[value]
                 if root is value and value not in self._lasting and 1 < inside[value] == self._users[value]:
-                    private[value] = _slice_buffer(value, strides, target.axis_steps[axis][0], pipeline.count)
+                    along = target.axis_steps[axis][0]
+                    private[value] = slice_buffer(value, strides, along, value.shape[along] // pipeline.count)
         return private
 
 
-def _slice_buffer(whole: Value, strides: Shape, along: int, count: int) -> SliceBuffer:
-    shape = replaced(whole.shape, along, whole.shape[along] // count)
+def slice_buffer(whole: Value, strides: Shape, along: int, extent: int) -> SliceBuffer:
+    shape = replaced(whole.shape, along, extent)
     outer = [axis for axis, stride in enumerate(strides) if stride > strides[along] and shape[axis] > 1]
-    strides = tuple(stride // count if axis in outer else stride for axis, stride in enumerate(strides))
+    strides = tuple(s // whole.shape[along] * extent if axis in outer else s for axis, s in enumerate(strides))
     size = math.prod(shape)
     if outer and strides[planes := max(outer, key=strides.__getitem__)] % (8 * LINE) == 0:
         # Planes that are read side by side, as Winograd's points are, must not all fall in one set of the cache.

@@ -10,6 +10,7 @@ from isobrew.ir.nodes import Loop, values_read, values_written
 from isobrew.ir.tensor import Value
 
 from .aliasing import Aliasing
+from .bands import BandFinder
 from .kernels import Kernel, Region, Slices
 from .layout import PanelWidth
 from .lowering import Location, lower
@@ -80,7 +81,8 @@ class StageBuilder:
                 pipelines.append(self._steps(run, scan.count))
             elif cores and slices:
                 others = {self._root(value) for loop in set(loops).difference(run) for value in touched(loop)}
-                pipelines += Slicer(run, self._aliasing, cores, self._kept | self._regions.keys() | others).pipelines()
+                given = run, self._aliasing, cores, self._kept | self._regions.keys() | others
+                pipelines += Slicer(*given).pipelines(BandFinder(*given).pipelines())
             else:
                 pipelines += [Pipeline({loop: 0}) for loop in run]
         if cores and slices:
@@ -122,20 +124,30 @@ class StageBuilder:
             for loop in pipeline.axes
         ]
         offsets, size = allocate([list(allocations) for allocations in uses], set(), False)
-        for value, strides, allocation in pipeline.private.values():
+        for value, strides, allocation, _ in pipeline.private.values():
             self._scratch[value] = Location(_region(Arena.SCRATCH, offsets[allocation], value), 0, strides)
         return size
 
     def _kernel(self, loop: Loop, pipeline: Pipeline) -> Kernel:
         if pipeline.count == 1:
             return lower(loop, self.locate, self._panel_width)
-        if pipeline.strands:
+        bands: tuple[Kernel, ...] = ()
+        if pipeline.spans:
+            first, second, *_ = bands = tuple(self._band(loop, pipeline, index) for index in range(pipeline.count))
+        elif pipeline.strands:
             first, second = (lower(loop, locate, self._panel_width) for locate in (self.locate, self._at_second_step))
         else:
             first, second = (lower(pipeline.slice(loop, index), self.locate, self._panel_width) for index in (0, 1))
-        assert first.spec == second.spec
+        assert bands or first.spec == second.spec
         follows = loop is not next(iter(pipeline.axes))
-        return first._replace(slices=Slices(pipeline.count, second, follows, pipeline.strands.get(loop)))
+        return first._replace(slices=Slices(pipeline.count, second, follows, pipeline.strands.get(loop), bands))
+
+    def _band(self, loop: Loop, pipeline: Pipeline, index: int) -> Kernel:
+        def locate(value: Value) -> Location:
+            found, buffer = self.locate(value), pipeline.private.get(value)
+            return found._replace(offset=-buffer.starts[index]) if buffer else found
+
+        return lower(pipeline.slice(loop, index), locate, self._panel_width)
 
 
 def _region(arena: Arena, offset: int, value: Value) -> Region:

@@ -18,7 +18,7 @@ from isobrew.plan.kernels import Axes, Kernel, Region, in_pipelines, offset_tabl
 from isobrew.plan.scans import in_scan
 from isobrew.plan.stages import Arena
 
-from . import contraction, loop, scans, slices, threads, transposing
+from . import bands, contraction, loop, scans, slices, threads, transposing
 from .isa import InstructionSet
 from .jit import address_of
 from .neighbours import neighbours_of
@@ -152,6 +152,7 @@ class Bound(_Binding):
         self._arguments, self._records = array("q"), []
         self._relocate = relocations = Relocations(self._arguments)
         pipelines, steps = in_pipelines(kernels), []
+        self._band_counts = [len(first.slices.bands) if first.slices else 0 for first, *_ in pipelines]
         for pipeline in pipelines:
             is_sliced = pipeline[0].slices and not in_scan(pipeline[0])
             function, words, tasks = self._sliced(pipeline) if is_sliced else self._whole(pipeline)
@@ -169,10 +170,28 @@ class Bound(_Binding):
 
     def shares(self) -> list[list[float]]:
         """For each step, the part of its time so far that each of its kernels took."""
-        ticks = [self._arguments[slices.ticks(start, count)] if count > 1 else [0] for start, count in self._records]
+        ticks = [self._ticks(*record, count) for record, count in zip(self._records, self._band_counts, strict=True)]
         return [[(own + 1) / (sum(step) + len(step)) for own in step] for step in ticks]
 
+    def _ticks(self, start: int, kernels: int, band_count: int) -> list[int]:
+        if kernels == 1:
+            return [0]
+        starts = bands.starts(self._arguments, start, band_count) or [start]
+        return list(map(sum, zip(*(self._arguments[slices.ticks(each, kernels)] for each in starts), strict=True)))
+
+    def _banded(self, pipeline: Sequence[Kernel]) -> CpuDispatch:
+        def entry(kernel: Kernel) -> tuple[int, int, list[int], list[int], list[int]]:
+            function, words, tasks = self._dispatch(kernel, 1)
+            return function, tasks, words, words, self._dispatch(kernel, 1, thread=1).words
+
+        by_band = zip(*(kernel.slices.bands for kernel in pipeline if kernel.slices), strict=True)
+        records = [slices.record(list(map(entry, band))) for band in by_band]
+        words = bands.record(_compiled(slices.source, self._isa), records)
+        return CpuDispatch(_compiled(bands.source, self._isa), words, len(records))
+
     def _sliced(self, pipeline: Sequence[Kernel]) -> CpuDispatch:
+        if pipeline[0].slices and pipeline[0].slices.bands:
+            return self._banded(pipeline)
         entries = []
         for kernel in pipeline:
             assert kernel.slices

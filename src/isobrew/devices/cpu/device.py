@@ -8,6 +8,7 @@ import numpy as np
 from isobrew.devices.base import HostDevice, KernelDevice, Launch, Resolve
 from isobrew.devices.late_binding import LateBinding, LateLaunch
 from isobrew.ir.extent import hint
+from isobrew.ir.types import FLOAT32
 from isobrew.plan.blocks import as_int16
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.scans import in_scan
@@ -15,10 +16,9 @@ from isobrew.plan.slicing import Cores
 
 from . import contraction, loop, transposing
 from .binding import Bound, BoundLate
+from .caches import level_2_bytes
 from .isa import InstructionSet
 from .neighbours import neighbours_of
-
-CACHE = 2**18  # elements in a core's level 2 cache
 
 
 class CpuDevice(HostDevice, KernelDevice):
@@ -28,7 +28,7 @@ class CpuDevice(HostDevice, KernelDevice):
     def __init__(self, isa: InstructionSet, thread_count: int) -> None:
         super().__init__()
         self.isa, self.threads = isa, thread_count
-        self.cores = Cores(thread_count, CACHE)
+        self.cores = Cores(thread_count, level_2_bytes() // FLOAT32.itemsize)
         self.description = f"{isa.name}, {thread_count} thread{'s' * (thread_count > 1)}"
 
     def panel_width(self, columns: int) -> int:
