@@ -12,7 +12,7 @@ import numpy as np
 from support import digest, run
 from isobrew.ir import primitives
 a = np.random.default_rng(0).standard_normal((70, 70), np.float32)
-print(digest(*run("cpu", lambda a: [primitives.matmul(a, a)], a)))
+print(*map(digest, run("cpu", lambda a: [primitives.matmul(a, a), primitives.map(abs, a)], a)))
 """
 
 

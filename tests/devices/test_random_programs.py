@@ -140,7 +140,7 @@ def test_a_schedule_covers_each_tile_and_panel_once(isa, request):
         groups, rows, columns, depth = (int(most ** rng.random()) for most in (40, 5000, 1100, 5000))
         threads, width = rng.choice([1, 2, 3, 4, 5, 7, 16, 64]), contraction.panel_width(columns, isa)
         matmul = SimpleNamespace(
-            depth=depth, width=width, pitch=0, is_integer=False, left=SimpleNamespace(depth=((depth, 1),))
+            depth=depth, width=width, pitch=0, is_integer=False, units=None, left=SimpleNamespace(depth=((depth, 1),))
         )
         plan = contraction.schedule(
             SimpleNamespace(extents=(groups, rows, columns), matmul=matmul, spec=SimpleNamespace(stores=())),

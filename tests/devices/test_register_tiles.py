@@ -5,9 +5,15 @@ import re
 import llvmlite.binding as llvm
 import pytest
 
-from isobrew.devices.cpu import jit
+from isobrew.devices.cpu import jit, short_products
 from isobrew.devices.cpu.isa import avx2, avx512
 from isobrew.devices.cpu.tile import RegisterTile, tile_source
+from isobrew.devices.memory import Buffer
+from isobrew.ir import primitives
+from isobrew.ir.scalar import fma, maximum
+from isobrew.ir.tensor import Value
+from isobrew.plan.planner import make_plan
+from isobrew.plan.program import Program
 
 TRIPLE = "x86_64-unknown-linux-gnu"
 # The tallest tile of each width and the one below it, since rows are shared evenly.
@@ -54,3 +60,25 @@ def test_no_vector_goes_through_the_stack(isa, tile):
 @pytest.mark.parametrize("isa", [avx2(TRIPLE), avx512(TRIPLE)], ids=lambda isa: isa.name)
 def test_the_spills_of_a_tile_that_is_too_large_are_seen(isa):
     assert spills(inner_loop(RegisterTile(8, 5, 1, 1), isa))
+
+
+@pytest.mark.parametrize("unroll", [1, 4])
+@pytest.mark.parametrize(
+    ("vectors", "last_vectors", "has_tail"), [(1, 1, True), (2, 2, False), (3, 3, False), (3, 2, True)]
+)
+def test_an_epilogue_in_registers_spills_nothing_in_the_loops_before_it(vectors, last_vectors, has_tail, unroll):
+    def normalized(y, mean, factor, scale, shift, residual):
+        return maximum(fma((y - mean) * factor, scale, shift) + residual, 0.0)
+
+    isa, shapes = avx2(TRIPLE), [(60, 32), (32, 40), *[(1, 40)] * 4, (60, 40)]
+    inputs = {Value(shape): Buffer(None, 0).row_major(shape) for shape in shapes}
+    left, right, *others = (value.whole() for value in inputs)
+    program = Program(inputs, [primitives.map(normalized, primitives.matmul(left, right), *others)])
+    spec = make_plan(program, lambda columns: 8 * vectors).main.kernels[-1].spec
+    tile = RegisterTile(isa.tile_rows[vectors - 1], vectors, unroll, 1)
+    text = short_products.source(spec, short_products.Specialization(tile, has_tail, last_vectors), isa)
+    assembly = jit.target_machine(isa).emit_assembly(jit.optimized(text, isa))
+    bodies = re.findall(r"^(\.LBB\w+):((?:(?!^\.LBB).)*?)^\s*j\w+\s+\1$", assembly, re.M | re.S)
+    loops = [body.splitlines() for _, body in bodies if "vfmadd" in body]
+    assert len(spec.loads) == 5 and len(loops) == 2 * len({vectors, last_vectors})
+    assert not any(map(spills, loops))

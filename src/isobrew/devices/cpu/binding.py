@@ -18,7 +18,7 @@ from isobrew.plan.kernels import Axes, Kernel, Region, in_pipelines, offset_tabl
 from isobrew.plan.scans import in_scan
 from isobrew.plan.stages import Arena
 
-from . import bands, contraction, loop, scans, slices, threads, transposing
+from . import bands, contraction, loop, scans, short_products, slices, threads, transposing
 from .isa import InstructionSet
 from .jit import address_of
 from .neighbours import neighbours_of
@@ -114,13 +114,18 @@ class _Binding:
             return CpuDispatch(function, words + parts, math.prod(parts))
         (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count, repeats)
         # A scan's weights are in a cache from the step before, so prefetches would only take the place of loads.
-        words += [self._tile(tile._replace(prefetches=1) if repeats else tile) for tile in (plan.short, plan.tall)]
+        tiles = [tile._replace(prefetches=1) if repeats else tile for tile in (plan.short, plan.tall)]
+        fused = short_products.specialization(kernel, plan._replace(short=tiles[0]), self._isa)
+        words += [0, 0] if fused else map(self._tile, tiles)
         words += [self._address(left.region, thread, left.offset)]
         words += map(self._table, (left.groups, left.rows, left.depth))
         words += [self._address(right.region, thread, right.offset), self._table(right.groups), *plan.numbers]
         if kernel.matmul.units:
             units = kernel.matmul.units.factor
             words += [self._address(units.region, thread, units.offset), *map(self._table, units[2:])]
+        if fused:
+            function = _compiled(short_products.source, kernel.spec, fused, self._isa)
+            return CpuDispatch(function, words, plan.tasks)
         return CpuDispatch(
             _compiled(contraction.source, kernel.spec, plan.specialization, self._isa), words, plan.tasks
         )

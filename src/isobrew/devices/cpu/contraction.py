@@ -113,14 +113,9 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
         f.constant_memory(f"[{tile_size} x float]", "zeroinitializer"),
     )
 
-    band_parts = f.integer("udiv", f.multiply(row_parts, panel_parts), bands)
-    band, task = f.divide("%task", f.multiply(arguments[spec.extents[0]], band_parts))
-    group, part_of_band = f.divide(task, band_parts)
-    part = f.add(f.multiply(band, band_parts), part_of_band)
-    columns_first = f.compare("ne", by_columns, 0)
-    major, minor = f.divide(part, f.choose(columns_first, "i64", row_parts, panel_parts))
-    first_tile, end_tile = f.share(tiles, f.choose(columns_first, "i64", minor, major), row_parts)
-    first_panel, end_panel = f.share(panels, f.choose(columns_first, "i64", major, minor), panel_parts)
+    group, (first_tile, end_tile), (first_panel, end_panel) = task_shares(
+        f, arguments[spec.extents[0]], tiles, row_parts, panels, panel_parts, by_columns, bands
+    )
     left, right = f.at(left, f.table(left_groups, group)), f.at(right, f.table(right_groups, group))
     group_offsets = arguments.advance([0] * len(spec.stride_sets), 0, group)
     tile_count = f.integer("sub", end_tile, first_tile)
@@ -143,7 +138,7 @@ def source(spec: KernelSpec, specialization: Specialization, isa: InstructionSet
             with f.when(f.let(f"and i1 {streams_left}, {f.compare('eq', panel, first_panel)}")):
                 below = f.add(row, f.add(height, f.let(f"zext i1 {is_tall} to i64")))
                 end = f.least(f.add(below, height), arguments[spec.extents[1]])
-                _prefetch_rows(f, left, left_rows, below, end, f.at(left_depth, k, "i32"), count)
+                prefetch_rows(f, left, left_rows, below, end, f.at(left_depth, k, "i32"), count)
             given = [
                 f"ptr {left}",
                 f"ptr {f.at(left_rows, row, 'i32')}",
@@ -172,9 +167,23 @@ def source_of_tile(tile: RegisterTile, isa: InstructionSet) -> str:
     return block_tile_source(tile, isa) if tile.block else tile_source(tile, isa)
 
 
-def _prefetch_rows(f: IrBuilder, left: str, rows: str, first: Int, end: Int, depth: str, count: Int) -> None:
+def prefetch_rows(f: IrBuilder, left: str, rows: str, first: Int, end: Int, depth: str, count: Int) -> None:
     """The next tile's left factors. Its rows are read side by side, which processors' own prefetchers follow badly."""
     with f.when(f.compare("slt", first, end)), f.loop(first, end) as row:
         start = f.at(left, f.table(rows, row))
         with f.loop(0, count, LINE // 4) as k:
             f.prefetch(f.at(start, f.table(depth, k)), 2)
+
+
+def task_shares(
+    f: IrBuilder, groups: str, tiles: str, row_parts: str, panels: str, panel_parts: str, by_columns: str, bands: str
+) -> tuple[str, tuple[str, str], tuple[str, str]]:
+    """A task's group, and the bounds of its tiles and of its panels."""
+    band_parts = f.integer("udiv", f.multiply(row_parts, panel_parts), bands)
+    band, task = f.divide("%task", f.multiply(groups, band_parts))
+    group, part_of_band = f.divide(task, band_parts)
+    part = f.add(f.multiply(band, band_parts), part_of_band)
+    columns_first = f.compare("ne", by_columns, 0)
+    major, minor = f.divide(part, f.choose(columns_first, "i64", row_parts, panel_parts))
+    own_tiles = f.share(tiles, f.choose(columns_first, "i64", minor, major), row_parts)
+    return group, own_tiles, f.share(panels, f.choose(columns_first, "i64", major, minor), panel_parts)

@@ -14,7 +14,7 @@ from isobrew.plan.kernels import Kernel
 from isobrew.plan.scans import in_scan
 from isobrew.plan.slicing import Cores
 
-from . import contraction, loop, transposing
+from . import contraction, loop, short_products, transposing
 from .binding import Bound, BoundLate
 from .caches import level_2_bytes
 from .isa import InstructionSet
@@ -50,6 +50,8 @@ class CpuDevice(HostDevice, KernelDevice):
                 transposing.source(kernel.spec, has_tail, transposing.loads_of(kernel), neighbours_of(kernel), self.isa)
             ]
         plan = contraction.schedule(kernel, self.isa, thread_count, in_scan(kernel))
+        if fused := short_products.specialization(kernel, plan, self.isa):
+            return [short_products.source(kernel.spec, fused, self.isa)]
         tiles = [
             contraction.source_of_tile(tile._replace(rows=hint(tile.rows)), self.isa)
             for tile in (plan.short, plan.tall)

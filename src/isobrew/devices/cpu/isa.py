@@ -16,13 +16,18 @@ class InstructionSet(NamedTuple):
     lanes: int  # floats in a vector
     tile_rows: tuple[int, ...]  # the rows of a contraction's tile that fit in registers, for 1, 2, ... vectors a row
     has_fma: bool = True
-    tile_steps: tuple[int, ...] = ()  # factors by which a tile's loop may be unrolled; with 16 registers they spill
+    tile_steps: tuple[int, ...] = ()  # factors by which a tile's loop may be unrolled, the best first
     has_vnni: bool = False  # one instruction adds four products of bytes to each lane
     converts_halves: bool = False  # between float16 and float32, in one instruction
 
     @property
     def has_masks(self) -> bool:
         return self.name == "avx512"
+
+    @property
+    def fuses_epilogues(self) -> bool:
+        """Whether `short_products` has been shown to pay."""
+        return self.name == "avx2"
 
     @property
     def is_x86(self) -> bool:
@@ -36,7 +41,7 @@ def avx512(triple: str, has_vnni: bool = False) -> InstructionSet:
 
 def avx2(triple: str) -> InstructionSet:
     features = "+avx2,+fma,+f16c,+fast-gather,+prfchw"
-    return InstructionSet("avx2", triple, "x86-64", features, 8, (8, 6, 4), converts_halves=True)
+    return InstructionSet("avx2", triple, "x86-64", features, 8, (8, 6, 4), tile_steps=(4, 2), converts_halves=True)
 
 
 def neon(triple: str) -> InstructionSet:

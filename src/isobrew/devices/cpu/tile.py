@@ -39,40 +39,60 @@ def unroll_factor(matmul: Matmul, isa: InstructionSet) -> int:
     extent, stride = matmul.left.depth[-1] if matmul.left.depth else (1, 0)
     if is_symbolic(extent, stride, matmul.depth):
         return 1
+    if isa.name == "avx2" and matmul.is_integer:  # only floats have the registers for it
+        return 1
     side_by_side = extent if matmul.depth <= CHAIN else math.gcd(extent, CHAIN)
     return next((steps for steps in isa.tile_steps if stride == 1 and side_by_side % steps == 0), 1)
 
 
 def tile_source(tile: RegisterTile, isa: InstructionSet) -> str:
     """after = before + one chain of `count` products. For each product it prefetches `pace` bytes from `ahead` on."""
-    f, width = IrBuilder(isa, TILE_PARAMETERS), tile.pitch or tile.vectors * isa.lanes
+    f = IrBuilder(isa, TILE_PARAMETERS)
     rows = [f.at("%left", f.table("%rows", row)) for row in range(tile.rows)]
-    multiply_add = add_products if tile.is_integer else fma
-    chains = [[f.variable(f.floats) for _ in range(tile.vectors)] for _ in rows]
-    for line in chains:
-        for chain in line:
-            f.store(f.floats, "zeroinitializer", chain)
-    with f.loop(0, "%count", tile.unroll) as k:
-        offset, panel = f.table("%depth", k), f.at("%right", f.multiply(k, width))
-        prefetch_share(f, tile, k)
-        for step in range(tile.unroll):
-            rights = [f.load(f.floats, f.at(panel, step * width + i * isa.lanes)) for i in range(tile.vectors)]
-            for row, line in zip(rows, chains, strict=True):
-                left = f.splat("float", f.load("float", f.at(f.at(row, offset), step)))
-                for right, chain in zip(rights, line, strict=True):
-                    f.store(f.floats, multiply_add(f, left, right, f.load(f.floats, chain)), chain)
-    for i, chain in enumerate(chain for line in chains for chain in line):
-        before, more = f.load(f.floats, f.at("%before", i * isa.lanes)), f.load(f.floats, chain)
+    chains = add_chains(f, tile, rows, "%depth", "%right", "%count", "%ahead", "%pace")
+    for i, more in enumerate(chain for line in chains for chain in line):
+        before = f.load(f.floats, f.at("%before", i * isa.lanes))
         total = add_sums(f, before, more) if tile.is_integer else f.let(f"fadd {f.floats} {before}, {more}")
         f.store(f.floats, total, f.at("%after", i * isa.lanes))
     return f.text()
 
 
-def prefetch_share(f: IrBuilder, tile: RegisterTile, k: Int) -> None:
+def add_chains(
+    f: IrBuilder, tile: RegisterTile, rows: list[str], depth: str, right: str, count: str, ahead: str, pace: str
+) -> list[list[str]]:
+    """The loop over the products. Returns the vectors of each row."""
+    width, multiply_add = tile.pitch or tile.vectors * f.lanes, add_products if tile.is_integer else fma
+    chains = [[f.variable(f.floats) for _ in range(tile.vectors)] for _ in rows]
+    for line in chains:
+        for chain in line:
+            f.store(f.floats, "zeroinitializer", chain)
+    with f.loop(0, count, tile.unroll) as k:
+        offset, panel = f.table(depth, k), f.at(right, f.multiply(k, width))
+        prefetch_share(f, tile, k, count, ahead, pace)
+        for step in range(tile.unroll):
+            factors = [f.load(f.floats, f.at(panel, step * width + i * f.lanes)) for i in range(tile.vectors)]
+            for row, line in zip(rows, chains, strict=True):
+                left = f.splat("float", f.load("float", f.at(f.at(row, offset), step)))
+                for factor, chain in zip(factors, line, strict=True):
+                    f.store(f.floats, multiply_add(f, left, factor, f.load(f.floats, chain)), chain)
+                if f.isa.name == "avx2" and not tile.is_integer:
+                    _fence(f, [left, *(f.load(f.floats, chain) for chain in line)])
+    return [[f.load(f.floats, chain) for chain in line] for line in chains]
+
+
+def _fence(f: IrBuilder, vectors: list[str]) -> None:
+    """No instruction. It keeps LLVM from starting the next row's load early, for which 16 registers have no room."""
+    values = ", ".join(f"{f.floats} {vector}" for vector in vectors)
+    f.do(f'call void asm sideeffect "", "{"x," * len(vectors)}~{{memory}}"({values})')
+
+
+def prefetch_share(
+    f: IrBuilder, tile: RegisterTile, k: Int, count: str = "%count", ahead: str = "%ahead", pace: str = "%pace"
+) -> None:
     """Asks for an iteration's part of the next chain, in several streams, which memory delivers faster than one."""
     streams = max(n for n in range(1, POINTERS - tile.rows + 1) if tile.prefetches % n == 0)
-    pace = f.integer("udiv", f.add("%pace", streams - 1), streams)
+    pace = f.integer("udiv", f.add(pace, streams - 1), streams)
     for stream in range(streams):
-        ahead = f.at("%ahead", f.multiply(f.add(k, f.multiply("%count", stream)), pace), "i8")
+        start = f.at(ahead, f.multiply(f.add(k, f.multiply(count, stream)), pace), "i8")
         for line in range(tile.prefetches // streams):
-            f.prefetch(f.at(ahead, line * LINE, "i8"), 2)
+            f.prefetch(f.at(start, line * LINE, "i8"), 2)
