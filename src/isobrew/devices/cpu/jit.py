@@ -40,7 +40,9 @@ def optimized(text: str, isa: InstructionSet) -> llvm.ModuleRef:
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    for function in module.functions:  # the passes over a whole module take a third longer, for the same loops
+        if not function.is_declaration:
+            builder.getFunctionPassManager().run(function, builder)
     return module
 
 
