@@ -150,8 +150,9 @@ class DetectionOutput(HostLayer):
         places = np.flatnonzero(is_open)
         scores = confidences.ravel()[places]
         few, top_k = max(2 * settings.keep_top_k, FEW_CANDIDATES), nms.top_k if nms.HasField("top_k") else -1
+        most = len(scores) if top_k < 0 else min(len(scores), top_k * settings.num_classes)
         for wanted in few, 4 * few:
-            if settings.keep_top_k >= 0 and 2 * wanted < len(scores):
+            if settings.keep_top_k >= 0 and 2 * wanted < most:
                 best = scores >= np.partition(scores, -wanted)[-wanted]
                 yield self._ranked(places[best], scores[best], top_k)
         yield self._ranked(places, scores, top_k)
