@@ -121,7 +121,8 @@ def test_a_new_size_is_not_traced(files, defined):
 def test_a_backward_pass_at_a_new_size_is_not_traced(tmp_path):
     (path := tmp_path / "net.prototxt").write_text(
         """force_backward: true input: "x" input_shape { dim: [1, 16, 50, 50] }
-        layer { name: "y" type: "Convolution" bottom: "x" top: "y" convolution_param { num_output: 16 kernel_size: 2 } }"""
+        layer { name: "y" type: "Convolution" bottom: "x" top: "y"
+                convolution_param { num_output: 16 kernel_size: 2 } }"""
     )
     net = caffe.Net(str(path), caffe.TEST)
 
@@ -131,9 +132,9 @@ def test_a_backward_pass_at_a_new_size_is_not_traced(tmp_path):
             net.forward()
             net.backward()
 
-    passes((50, 50), (61, 70), (75, 58))
+    passes((200, 190), (261, 270), (275, 258))
     with mock.patch.object(Variants, "_new", side_effect=AssertionError("it traces again")):
-        passes((54, 67), (80, 51), (65, 65))
+        passes((254, 267), (280, 251), (265, 265))
 
 
 def test_weights_that_are_edited_in_place_are_rounded_anew(files, tmp_path):

@@ -20,9 +20,10 @@ from isobrew.plan.kernels import Access, Axes, Kernel, Region, in_pipelines, off
 from isobrew.plan.scans import in_scan
 from isobrew.plan.stages import Arena
 
-from . import contraction, loop, scans, slices, threads, transposing
+from . import bands, contraction, loop, scans, short_products, slices, threads, transposing
 from .isa import InstructionSet
 from .jit import address_of
+from .neighbours import neighbours_of
 from .relocation import Address, LateRelocations, Relocations
 from .rows import specialized
 from .tile import RegisterTile
@@ -137,18 +138,23 @@ class _Binding:
         words += [*map(self._table, kernel.tables), *kernel.numbers]
         if not kernel.matmul:
             has_tail, parts = loop.schedule(kernel, self._isa, thread_count, STEP_WEIGHT if repeats else 1)
-            spec = specialized(kernel)
-            function = _compiled(transposing.source, spec, has_tail, transposing.loads_of(kernel), self._isa)
+            shortcuts = transposing.loads_of(kernel), neighbours_of(kernel)
+            function = _compiled(transposing.source, specialized(kernel), has_tail, *shortcuts, self._isa)
             return CpuDispatch(function, words + parts, math.prod(parts))
         (left, right, *_), plan = kernel.matmul, contraction.schedule(kernel, self._isa, thread_count, repeats)
         # A scan's weights are in a cache from the step before, so prefetches would only take the place of loads.
-        words += [self._tile(tile._replace(prefetches=1) if repeats else tile) for tile in (plan.short, plan.tall)]
+        tiles = [tile._replace(prefetches=1) if repeats else tile for tile in (plan.short, plan.tall)]
+        fused = short_products.specialization(kernel, plan._replace(short=tiles[0]), self._isa)
+        words += [0, 0] if fused else map(self._tile, tiles)
         words += [self._address(left.region, thread, left.offset)]
         words += map(self._table, (left.groups, left.rows, left.depth))
         words += [self._address(right.region, thread, right.offset), self._table(right.groups), *plan.numbers]
         if kernel.matmul.units:
             units = kernel.matmul.units.factor
             words += [self._address(units.region, thread, units.offset), *map(self._table, units[2:])]
+        if fused:
+            function = _compiled(short_products.source, kernel.spec, fused, self._isa)
+            return CpuDispatch(function, words, plan.tasks)
         return CpuDispatch(
             _compiled(contraction.source, kernel.spec, plan.specialization, self._isa), words, plan.tasks
         )
@@ -180,6 +186,7 @@ class Bound(_Binding):
         self._arguments, self._records = array("q"), []
         self._relocate = relocations = Relocations(self._arguments)
         pipelines, steps = in_pipelines(kernels), []
+        self._band_counts = [len(first.slices.bands) if first.slices else 0 for first, *_ in pipelines]
         for pipeline in pipelines:
             is_sliced = pipeline[0].slices and not in_scan(pipeline[0])
             function, words, tasks = self._sliced(pipeline) if is_sliced else self._whole(pipeline)
@@ -200,10 +207,28 @@ class Bound(_Binding):
 
     def shares(self) -> list[list[float]]:
         """For each step, the part of its time so far that each of its kernels took."""
-        ticks = [self._arguments[slices.ticks(start, count)] if count > 1 else [0] for start, count in self._records]
+        ticks = [self._ticks(*record, count) for record, count in zip(self._records, self._band_counts, strict=True)]
         return [[(own + 1) / (sum(step) + len(step)) for own in step] for step in ticks]
 
+    def _ticks(self, start: int, kernels: int, band_count: int) -> list[int]:
+        if kernels == 1:
+            return [0]
+        starts = bands.starts(self._arguments, start, band_count) or [start]
+        return list(map(sum, zip(*(self._arguments[slices.ticks(each, kernels)] for each in starts), strict=True)))
+
+    def _banded(self, pipeline: Sequence[Kernel]) -> CpuDispatch:
+        def entry(kernel: Kernel) -> tuple[int, int, list[int], list[int], list[int]]:
+            function, words, tasks = self._dispatch(kernel, 1)
+            return function, tasks, words, words, self._dispatch(kernel, 1, thread=1).words
+
+        by_band = zip(*(kernel.slices.bands for kernel in pipeline if kernel.slices), strict=True)
+        records = [slices.record(list(map(entry, band))) for band in by_band]
+        words = bands.record(_compiled(slices.source, self._isa), records)
+        return CpuDispatch(_compiled(bands.source, self._isa), words, len(records))
+
     def _sliced(self, pipeline: Sequence[Kernel]) -> CpuDispatch:
+        if pipeline[0].slices and pipeline[0].slices.bands:
+            return self._banded(pipeline)
         entries = []
         for kernel in pipeline:
             assert kernel.slices

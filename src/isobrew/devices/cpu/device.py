@@ -8,16 +8,17 @@ import numpy as np
 from isobrew.devices.base import HostDevice, KernelDevice, Launch, Resolve
 from isobrew.devices.late_binding import LateBinding, LateLaunch
 from isobrew.ir.extent import hint
+from isobrew.ir.types import FLOAT32
 from isobrew.plan.blocks import as_int16
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.scans import in_scan
 from isobrew.plan.slicing import Cores
 
-from . import contraction, loop, rows, transposing
+from . import contraction, loop, rows, short_products, transposing
 from .binding import Bound, BoundLate
+from .caches import level_2_bytes
 from .isa import InstructionSet
-
-CACHE = 2**18  # elements in a core's level 2 cache
+from .neighbours import neighbours_of
 
 
 class CpuDevice(HostDevice, KernelDevice):
@@ -27,7 +28,7 @@ class CpuDevice(HostDevice, KernelDevice):
     def __init__(self, isa: InstructionSet, thread_count: int) -> None:
         super().__init__()
         self.isa, self.threads = isa, thread_count
-        self.cores = Cores(thread_count, CACHE)
+        self.cores = Cores(thread_count, level_2_bytes() // FLOAT32.itemsize)
         self.description = f"{isa.name}, {thread_count} thread{'s' * (thread_count > 1)}"
 
     def panel_width(self, columns: int) -> int:
@@ -45,8 +46,11 @@ class CpuDevice(HostDevice, KernelDevice):
         thread_count = 1 if kernel.slices and not in_scan(kernel) else self.threads
         if not kernel.matmul:
             has_tail, _ = loop.schedule(kernel, self.isa, thread_count)
-            return [transposing.source(rows.specialized(kernel), has_tail, transposing.loads_of(kernel), self.isa)]
+            shortcuts = transposing.loads_of(kernel), neighbours_of(kernel)
+            return [transposing.source(rows.specialized(kernel), has_tail, *shortcuts, self.isa)]
         plan = contraction.schedule(kernel, self.isa, thread_count, in_scan(kernel))
+        if fused := short_products.specialization(kernel, plan, self.isa):
+            return [short_products.source(kernel.spec, fused, self.isa)]
         tiles = [
             contraction.source_of_tile(tile._replace(rows=hint(tile.rows)), self.isa)
             for tile in (plan.short, plan.tall)
