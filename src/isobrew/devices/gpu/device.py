@@ -19,7 +19,7 @@ from isobrew.plan.kernels import Kernel, Region, offset_table
 from isobrew.plan.program import Placed
 from isobrew.plan.scans import in_scan
 
-from . import contraction, loop, rows, scans, tiles
+from . import block_contraction, contraction, loop, rows, scans, tiles
 from .scans import LateStart
 from .source import Argument, GpuDispatch, Scratch, Table
 from .stacking import stacked
@@ -112,6 +112,8 @@ class GpuDevice(KernelDevice):
     def dispatches(self, kernel: Kernel) -> list[GpuDispatch]:
         if kernel.spec.merges:
             return [rows.dispatch(kernel)]
+        if kernel.matmul and kernel.matmul.units:
+            return [block_contraction.dispatch(kernel)]
         return contraction.dispatches(kernel, self.choose_tile(kernel)) if kernel.matmul else [loop.dispatch(kernel)]
 
     def sources(self, kernel: Kernel) -> list[str]:
