@@ -44,13 +44,13 @@ Locate = Callable[[Value], Location]
 _number_ref = functools.cache(NumberRef)  # a plan asks for the same few many thousand times
 
 
-def _require_reach(elements: int) -> None:
+def require_reach(elements: int) -> None:
     """Kernels count with 32-bit integers, which a value's own size always fits, but its padding may not."""
     if elements > MAX_ELEMENTS:
         raise ModelError(f"with its padding, an operation spans {elements} elements; the limit is {MAX_ELEMENTS}")
 
 
-class _KernelBuilder:
+class KernelBuilder:
     """Collects a kernel's numbers, regions, stride sets and checks, each distinct one once."""
 
     def __init__(self, loop: Loop, locate: Locate) -> None:
@@ -88,7 +88,7 @@ class _KernelBuilder:
         start, checked = offset + offset_through(tensor, layout), tensor.out_of_bounds_axes()
         if checked:
             span = sum(abs(step) * (n - 1) for step, n in zip(strides, tensor.shape, strict=True))
-            _require_reach(greatest(start, -start) + span)
+            require_reach(greatest(start, -start) + span)
         for axis in checked:
             steps = tuple([step if moved == axis else 0 for moved, step in tensor.axis_steps])
             check = self._stride_set(steps), tensor.origin[axis], tensor.value.shape[axis]
@@ -110,7 +110,7 @@ class _KernelBuilder:
 
 
 def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
-    builder = _KernelBuilder(loop, locate)
+    builder = KernelBuilder(loop, locate)
     live_states = loop.live_states()
     steps = tuple([loop.steps[i] for i in live_states])
     folded = leaves(steps)[0]
@@ -139,8 +139,8 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         ]
     else:
         matmul, spanned = None, loop.shape + loop.depth
-        outer = _merge(_loop_order(loop.shape, builder.traffic), spanned, list(builder.stride_sets)) or [(1, None)]
-        inner = _merge(list(range(len(loop.shape), len(spanned))), spanned, list(builder.stride_sets))
+        outer = merge_axes(_loop_order(loop.shape, builder.traffic), spanned, list(builder.stride_sets)) or [(1, None)]
+        inner = merge_axes(list(range(len(loop.shape), len(spanned))), spanned, list(builder.stride_sets))
         if isinstance(loop, Rows):
             outer, inner = outer + inner, []
         extents, depth = [extent for extent, _ in outer], [extent for extent, _ in inner]
@@ -152,7 +152,7 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
             for strides in builder.stride_sets
         ]
     for count in math.prod(extents), *depth:
-        _require_reach(count)
+        require_reach(count)
     spec = KernelSpec(
         extents=tuple(map(builder.number, extents)),
         depth=tuple(map(builder.number, depth)),
@@ -185,7 +185,7 @@ def _loop_order(shape: Shape, traffic: Counter[Shape]) -> list[int]:
     return axes
 
 
-def _merge(order: list[int], extents: Shape, stride_sets: list[Shape]) -> list[tuple[int, int | None]]:
+def merge_axes(order: list[int], extents: Shape, stride_sets: list[Shape]) -> list[tuple[int, int | None]]:
     """Joins neighbours that are one axis in every stride set. Gives (extent, the axis whose strides apply)."""
     merged: list[tuple[int, int | None]] = []
     previous = None
