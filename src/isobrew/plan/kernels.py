@@ -60,6 +60,20 @@ class Access(NamedTuple):
     lookup: tuple[Number, Number] | None  # the stride and the limit of an index that comes from data
 
 
+class BlockFactors(NamedTuple):
+    """The factors of a contraction over blocks, for a device that reads them where they lie."""
+
+    parts: tuple[tuple[Number, ...], ...]  # the extents of its groups, rows, columns, blocks, and of one block
+    stride_sets: tuple[tuple[Number, ...], ...]  # along all of those
+    checks: tuple[BoundsCheck, ...]
+    left: Access
+    right: Access
+    units: Access
+    length: int  # of a block
+    across: tuple[bool, bool]  # as in `BlockProduct`
+    on_right: bool
+
+
 class KernelSpec(NamedTuple):
     """All that a kernel's code depends on. The last of `extents` is the most nearly contiguous axis.
 
@@ -81,6 +95,8 @@ class KernelSpec(NamedTuple):
     region_types: tuple[DType, ...]
     table_count: int
     merges: tuple[Scalar, ...] = ()  # one for each state, if those are reductions along the last extent as in `Rows`
+    length: int = 0  # of those reductions, if they are `ShortRows`
+    factors: BlockFactors | None = None  # of a `BlockProduct`, whose extents are groups, rows, runs and their length
 
 
 class Factor(NamedTuple):
@@ -141,6 +157,10 @@ class Kernel(NamedTuple):
     @property
     def extents(self) -> list[int]:
         return [self.value(extent) for extent in self.spec.extents]
+
+    @property
+    def is_contraction(self) -> bool:
+        return bool(self.matmul or self.spec.factors)
 
     @property
     def buffers(self) -> set[Hashable]:

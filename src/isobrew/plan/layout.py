@@ -15,6 +15,7 @@ from isobrew.ir.scalar import Scalar, bits, rewrite, state
 from isobrew.ir.tensor import BROADCAST, INTEGERS, Node, Shape, Tensor, Value, row_major_strides
 from isobrew.ir.types import INT16
 
+from .block_nodes import BlockProduct
 from .program import Program, same_strides
 from .thin_products import reads_plain_rows
 
@@ -65,6 +66,7 @@ class Layouts:
                 self._add(dataclasses.replace(node, right=right, results=results, blocks=blocks), len(node.shape) - 1)
                 self._products.update(values_written(node))
             elif isinstance(node, Loop):
+                self._products.update(values_written(node) if isinstance(node, BlockProduct) else ())
                 self._add(node, self._contiguous_axis(node.shape, node.reads()) if node.inner is None else node.inner)
                 if node.is_map and len(node.targets) == 1 and node.targets[0].is_whole:
                     self._maps[node.targets[0].value] = node

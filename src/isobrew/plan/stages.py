@@ -10,9 +10,10 @@ from isobrew.ir.nodes import Loop, values_read, values_written
 from isobrew.ir.tensor import Value
 
 from .aliasing import Aliasing
+from .block_lowering import lower_any
 from .kernels import Kernel, Region, Slices
 from .layout import PanelWidth
-from .lowering import Location, lower
+from .lowering import Location
 from .memory import allocate
 from .printing import PlanPrinter
 from .scans import strands
@@ -128,11 +129,13 @@ class StageBuilder:
 
     def _kernel(self, loop: Loop, pipeline: Pipeline) -> Kernel:
         if pipeline.count == 1:
-            return lower(loop, self.locate, self._panel_width)
+            return lower_any(loop, self.locate, self._panel_width)
         if pipeline.strands:
-            first, second = (lower(loop, locate, self._panel_width) for locate in (self.locate, self._at_second_step))
+            first, second = (
+                lower_any(loop, locate, self._panel_width) for locate in (self.locate, self._at_second_step)
+            )
         else:
-            first, second = (lower(pipeline.slice(loop, index), self.locate, self._panel_width) for index in (0, 1))
+            first, second = (lower_any(pipeline.slice(loop, index), self.locate, self._panel_width) for index in (0, 1))
         assert first.spec == second.spec
         follows = loop is not next(iter(pipeline.axes))
         return first._replace(slices=Slices(pipeline.count, second, follows, pipeline.strands.get(loop)))
