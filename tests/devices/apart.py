@@ -19,7 +19,7 @@ def compile_apart(device, program, allocate=None):
         return {value: SPACING * i for i, value in enumerate(values, len(buffers) - len(values))}, 0
 
     with mock.patch.object(stages, "allocate", spread):
-        plan = planner.make_plan(program, device.panel_width)
+        plan = planner.make_plan(program, device.panel_width, None, device.encode_whole, device.reads_blocks_in_place)
     literals = {value: device.upload(array, value.dtype).buffer for value, array in plan.literals.items()}
 
     def moved(place):

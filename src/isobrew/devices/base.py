@@ -19,7 +19,7 @@ from isobrew.ir.types import FLOAT32, Array, DType, Real, held_as
 from isobrew.locks import ProcessLock
 from isobrew.plan.blocks import as_float16
 from isobrew.plan.kernels import Kernel, Region, at_present_sizes, in_pipelines
-from isobrew.plan.planner import make_plan
+from isobrew.plan.planner import Plan, make_plan
 from isobrew.plan.printing import kernel_title, slices_text
 from isobrew.plan.program import Placed, Program
 from isobrew.plan.scans import in_scan
@@ -144,6 +144,7 @@ class KernelDevice(Device):
 
     cores: Cores | None = None  # of a device whose threads have caches of their own
     encode_whole = staticmethod(as_float16)
+    reads_blocks_in_place = False
 
     def __init__(self) -> None:
         self.setups: WeakValueDictionary[Hashable, _Setup] = WeakValueDictionary()
@@ -162,6 +163,9 @@ class KernelDevice(Device):
     @abc.abstractmethod
     def sources(self, kernel: Kernel) -> list[str]:
         """The code that `bind` compiles for a kernel."""
+
+    def plan(self, program: Program) -> Plan:
+        return make_plan(program, self.panel_width, self.cores, self.encode_whole, self.reads_blocks_in_place)
 
     def dump_sources(self, kernels: Sequence[Kernel]) -> None:
         """For `bind` to call first, so that the code is printed whether or not it is in a cache, or compiles."""
@@ -217,7 +221,7 @@ class _Kernels(Executable):
     _launch: Launch
 
     def __init__(self, device: KernelDevice, program: Program) -> None:
-        plan = make_plan(program, device.panel_width, device.cores, device.encode_whole)
+        plan = device.plan(program)
         setup = device.setups.get(plan.setup.kernels) or _Setup(device, plan.setup)
         if plan.setup.kernels:  # or else all programs without one would share a lock
             device.setups[plan.setup.kernels] = setup
@@ -241,11 +245,11 @@ class _Kernels(Executable):
         for kernel, whole, work, taken in zip(kernels, planned, self._stage.work, seconds, strict=True):
             steps = hint(whole.slices.number) if whole.slices and in_scan(whole) else 1
             shape = "x".join(map(str, kernel.extents))
-            kind = "contract" if kernel.matmul else "fold" if kernel.spec.depth else "map"
-            operations = 2 * steps * kernel.outputs * kernel.steps if kernel.matmul else 0
+            kind = "contract" if kernel.is_contraction else "fold" if kernel.spec.depth else "map"
+            operations = 2 * steps * kernel.outputs * kernel.steps if kernel.is_contraction else 0
             over = "" if kind == "map" else f" over {kernel.steps}"
             sliced = f", {slices_text(whole.slices)}" if whole.slices else ""
-            title = f"{'rows' if kernel.spec.merges else kind} {shape}{over}{sliced}"
+            title = f"{'rows' if kernel.spec.merges and kind == 'map' else kind} {shape}{over}{sliced}"
             timings.append(KernelTiming(work.serial, title, steps * taken, operations, steps * work.bytes))
         return timings
 

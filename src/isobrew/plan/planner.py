@@ -9,6 +9,7 @@ from isobrew.ir.tensor import Node, Tensor, Value
 from isobrew.ir.types import Array
 
 from .aliasing import Aliasing
+from .block_products import with_block_products
 from .blocks import Encoding, as_float16, with_words
 from .destinations import destinations
 from .fusion import fuse, prune
@@ -21,6 +22,7 @@ from .program import LateBuffer, Placed, Program
 from .reshapes import across_reshapes
 from .rows import with_whole_reductions
 from .scans import ScanStart, hoisted, opened
+from .short_rows import with_short_rows
 from .slicing import Cores
 from .stages import Arena, Stage, StageBuilder, touched
 from .thin_products import fold_thin_products
@@ -36,8 +38,13 @@ class Plan:
 
 
 def make_plan(
-    program: Program, panel_width: PanelWidth, cores: Cores | None = None, encode: Encoding = as_float16
+    program: Program,
+    panel_width: PanelWidth,
+    cores: Cores | None = None,
+    encode: Encoding = as_float16,
+    in_place: bool = False,
 ) -> Plan:
+    """Contractions over blocks read their factors `in_place`, or else as words of two encoded wholes."""
     program = dataclasses.replace(
         program,
         outputs=[_detached(tensor, program) for tensor in program.outputs],
@@ -55,6 +62,10 @@ def make_plan(
             nodes = prune(inline(nodes, wanted), wanted)
             printer.nodes("inlining", nodes)
             nodes = prune(fuse(nodes, program.parameters), wanted)
+        if in_place:
+            nodes = with_block_products(nodes, wanted)
+            nodes = prune(with_short_rows(nodes), wanted) if program.fuse else nodes
+        if program.fuse:
             printer.nodes("fusion", nodes)
         return nodes
 
@@ -62,7 +73,8 @@ def make_plan(
         nodes = narrow(prune(with_whole_reductions(nodes), wanted), wanted)
         nodes = prune(across_reshapes(nodes, wanted), wanted)
         nodes = fold_thin_products(nodes, program.parameters) if cores else nodes
-    nodes = prune(with_words(nodes, program.inputs, encode), wanted)
+    if not in_place:
+        nodes = prune(with_words(nodes, program.inputs, encode), wanted)
     nodes = opened(simplified(nodes, wanted), simplified)
     layouts = Layouts(nodes, program, panel_width, has_cores=bool(cores))
     nodes = hoisted(prune(layouts.nodes, wanted))

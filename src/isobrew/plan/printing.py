@@ -20,6 +20,7 @@ from isobrew.ir.printing import (
 from isobrew.ir.tensor import Node, Value
 
 from .aliasing import Aliasing
+from .block_nodes import BlockProduct
 from .kernels import Access, Axes, Factor, Kernel, Number, Region, Slices, TableRef
 from .layout import Layouts
 from .program import Program
@@ -38,10 +39,10 @@ def slices_text(slices: Slices) -> str:
 
 
 def _kind(kernel: Kernel) -> str:
-    if kernel.spec.merges:
-        return "rows"
+    if kernel.is_contraction:
+        return "contract"
     return (
-        "contract" if kernel.matmul else "scatter" if kernel.spec.scatter else "fold" if kernel.spec.states else "map"
+        "rows" if kernel.spec.merges else "scatter" if kernel.spec.scatter else "fold" if kernel.spec.states else "map"
     )
 
 
@@ -105,7 +106,18 @@ class PlanPrinter:
             return [f"scan for t<{node.scan.count}", *self._printer.scan_inputs(node.scan)]
         if isinstance(node, ScanEnd):
             return [*self._printer.scan_results(node.start.scan), "end of scan"]
+        if isinstance(node, BlockProduct):
+            return self._block_product(node, note)
         return self._printer.node(node, note)
+
+    def _block_product(self, node: BlockProduct, note: Note | None) -> list[str]:
+        """The factors have indices of their own, since the epilogue may take the columns in runs."""
+        product, (head, _, *body) = node.product, self._printer.node(node, note)
+        outer, inner = index_names("m", product.shape), index_names("d", product.depth)
+        left, right, units = (self._printer.element(factor, [*outer, *inner]) for factor in product.factors)
+        ranges = ranges_text("for", product.shape, outer) + ranges_text("over", product.depth, inner)
+        sums = f"  s0 = sum({left} * {right}) by blocks, each times {units},{ranges}"
+        return [head.replace(" = rows", " = contract"), sums, *body]
 
     def _results(self) -> list[str]:
         name, view = self._printer.name, self._printer.view
@@ -176,6 +188,12 @@ class PlanPrinter:
             body.lines.append(f"s0 = sum({left} * panels({right}, width {matmul.width}{pitch}))")
             if matmul.units:
                 body.lines[-1] += f" by blocks of {matmul.units.words} words"
+        if factors := spec.factors:
+            left, right, units = (
+                f"{self._address(kernel.regions[each.region or 0], kernel.value(each.offset), ())}]"
+                for each in (factors.left, factors.right, factors.units)
+            )
+            body.lines.append(f"s0 = sum(from {left} * from {right}) by blocks of {factors.length}, units from {units}")
         body.repeat_while([spec.condition] if spec.condition is not None else [])
         if spec.scatter:
             index, update = body.texts(spec.scatter[1:])

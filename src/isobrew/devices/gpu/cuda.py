@@ -1,6 +1,7 @@
 """The CUDA runtime, through CuPy. All work goes on the default stream, where other libraries expect it."""
 
 import contextlib
+import ctypes
 import math
 import os
 import threading
@@ -32,6 +33,8 @@ from .staging import PIECE, Staging
 OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 DLPACK_CUDA = 2
 INITIALIZATION_ERROR = 3
+MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
+FIRST_WITH_TENSOR_CORES = 8  # that have the instructions of tensor_cores.h
 
 
 def device_count() -> int:
@@ -59,6 +62,7 @@ class _NamingErrors(contextlib.AbstractContextManager[None]):
 
 class CudaDevice(GpuDevice):
     compile_threads = min(os.cpu_count() or 1, 16)
+    team = 4
 
     def __init__(self, index: int) -> None:
         super().__init__()
@@ -66,6 +70,8 @@ class CudaDevice(GpuDevice):
         properties = runtime.getDeviceProperties(index)
         self.description = f"{properties['name'].decode()}, {properties['totalGlobalMem'] / 2**30:.0f} GiB"
         self.processors = properties["multiProcessorCount"]
+        self.shared_bytes = max(properties["sharedMemPerBlock"], properties.get("sharedMemPerBlockOptin", 0))
+        self.may_use_tensor_cores = properties["major"] >= FIRST_WITH_TENSOR_CORES
         self._options = (*OPTIONS, f"-arch=sm_{properties['major']}{properties['minor']}")
         self._overlaps = (
             properties["major"] >= overlap.FIRST_CAPABILITY and runtime.driverGetVersion() >= overlap.FIRST_DRIVER
@@ -175,7 +181,16 @@ class CudaDevice(GpuDevice):
         with self.current():
             module = cupy.cuda.function.Module()
             module.load(code)
-            return module.get_function("run")
+            function = module.get_function("run")
+            if "#define TENSOR_CORES 1" in source:
+                self._allow_shared_memory(function)
+            return function
+
+    def _allow_shared_memory(self, function: Any) -> None:
+        """A launch gets more than 48 KiB only if its kernel has asked."""
+        pointer = ctypes.c_void_p(function.ptr)
+        if status := overlap.driver().cuFuncSetAttribute(pointer, MAX_DYNAMIC_SHARED_SIZE_BYTES, self.shared_bytes):
+            raise DeviceError(f"{self.name} cannot give a kernel its shared memory: error {status}")
 
     def launcher(self, dispatches: list[BoundDispatch]) -> Launch:
         """The second run captures a graph, so that what runs only once does not pay for one."""
@@ -253,7 +268,10 @@ class CudaDevice(GpuDevice):
 
 
 def _start(dispatches: list[BoundDispatch]) -> None:
-    call_all((function, (blocks,), (threads,), tuple(arguments)) for function, blocks, threads, arguments in dispatches)
+    call_all(
+        (function, (blocks,), (threads,), tuple(arguments), *([shared_bytes] if shared_bytes else []))
+        for function, blocks, threads, arguments, shared_bytes in dispatches
+    )
 
 
 def _wait(stream: Any, earlier: Any) -> None:

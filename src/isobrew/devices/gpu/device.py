@@ -1,8 +1,10 @@
 """What the CUDA and OpenCL devices share: everything but the calls into their drivers."""
 
 import abc
+import copy
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -12,14 +14,17 @@ import numpy as np
 from isobrew.devices.base import KernelDevice, Launch, Resolve
 from isobrew.devices.late_binding import TABLE_SLACK, Evaluator, LateBinding, LateLaunch, is_late, varies
 from isobrew.devices.memory import Buffer, strided
+from isobrew.errors import DeviceError
 from isobrew.ir.extent import greatest, hints, is_symbolic, keep_within
 from isobrew.ir.nodes import CHAIN
 from isobrew.ir.types import FLOAT32, INT32, Array
+from isobrew.locks import cached_property
 from isobrew.plan.kernels import Kernel, Region, offset_table
 from isobrew.plan.program import Placed
 from isobrew.plan.scans import in_scan
 
-from . import block_contraction, contraction, loop, rows, scans, tiles
+from . import block_contraction, block_tiles, contraction, loop, rows, scans, short_rows, tiles
+from .exact_sums import sums_are_exact
 from .scans import LateStart
 from .source import Argument, GpuDispatch, Scratch, Table
 from .stacking import stacked
@@ -32,6 +37,7 @@ class BoundDispatch(NamedTuple):
     blocks: int
     threads: int
     arguments: list[Any]  # buffers' handles, and NumPy integers
+    shared_bytes: int = 0
 
 
 Resize = Callable[[Mapping[Hashable, Buffer]], Launch]  # for the present sizes
@@ -64,7 +70,11 @@ class _Memory(NamedTuple):
 
 class GpuDevice(KernelDevice):
     processors: int
+    shared_bytes: int  # the most that a block of threads can have
     compile_threads = 1
+    reads_blocks_in_place = True
+    team = 1  # threads that share a short row: 4 where they can shuffle
+    may_use_tensor_cores = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -93,6 +103,31 @@ class GpuDevice(KernelDevice):
         partials = -(-kernel.steps // CHAIN) * groups * rows * columns
         return choice._replace(split=choice.split and partials <= tiles.MAX_PARTIAL)
 
+    @cached_property
+    def uses_tensor_cores(self) -> bool:
+        """For blocks. They are tested when first wanted, so a model in float32 does not wait for that."""
+        if not self.may_use_tensor_cores:
+            return False
+        trial = copy.copy(self)
+        vars(trial)["uses_tensor_cores"] = True
+        try:
+            fault = None if sums_are_exact(trial) else "do not add blocks exactly"
+        except DeviceError as error:
+            fault = f"cannot be used ({str(error).splitlines()[0]})"
+        if fault:
+            print(
+                f"isobrew: {self.name} uses plain fma, with the same results, as its tensor cores {fault}",
+                file=sys.stderr,
+            )
+        self.description += ", block16 with plain fma" if fault else ", block16 on tensor cores"
+        return not fault
+
+    def choose_block_tile(self, kernel: Kernel) -> block_tiles.Tile:
+        groups, rows, _, _ = kernel.extents
+        keep_within(groups * rows, SIZE_SPREAD)
+        shape = block_tiles.shape_of(kernel)
+        return block_tiles.choose(shape, self.uses_tensor_cores, self.shared_bytes, self.processors, is_symbolic(rows))
+
     def panel_width(self, columns: int) -> int:
         return -(-columns // 4) * 4
 
@@ -110,10 +145,12 @@ class GpuDevice(KernelDevice):
         out[...] = strided(span, placed._replace(offset=behind))
 
     def dispatches(self, kernel: Kernel) -> list[GpuDispatch]:
+        if kernel.spec.factors:
+            return [block_contraction.dispatch(kernel, self.choose_block_tile(kernel), self.team)]
+        if kernel.spec.length:
+            return [short_rows.dispatch(kernel, self.team)]
         if kernel.spec.merges:
             return [rows.dispatch(kernel)]
-        if kernel.matmul and kernel.matmul.units:
-            return [block_contraction.dispatch(kernel)]
         return contraction.dispatches(kernel, self.choose_tile(kernel)) if kernel.matmul else [loop.dispatch(kernel)]
 
     def sources(self, kernel: Kernel) -> list[str]:
@@ -148,7 +185,9 @@ class GpuDevice(KernelDevice):
             given = [Region(scratch, 0) if isinstance(a, Scratch) else regions.get(a, a) for a in dispatch.arguments]
             handles = [resolve(a).handle for a in given if isinstance(a, Region)]
             integers = [np.int64(a.start) if isinstance(a, Region) else np.int32(a) for a in given]  # type: ignore[arg-type]
-            bound.append(BoundDispatch(program, dispatch.blocks, dispatch.threads, handles + integers))
+            bound.append(
+                BoundDispatch(program, dispatch.blocks, dispatch.threads, handles + integers, dispatch.shared_bytes)
+            )
         return bound
 
     def bind_late(self, kernels: Sequence[Kernel], resolve: Resolve, late: LateBinding) -> LateLaunch:
@@ -198,7 +237,13 @@ class GpuDevice(KernelDevice):
         sizes = self.allocate(8 * starts[-1])
         programs = self._built([f"#define SIZES_IN_MEMORY\n{dispatch.source}" for dispatch in dispatches])
         return [
-            BoundDispatch(program, 0, dispatch.threads, [*memory.buffers(dispatch), sizes.handle, np.int32(start)])
+            BoundDispatch(
+                program,
+                0,
+                dispatch.threads,
+                [*memory.buffers(dispatch), sizes.handle, np.int32(start)],
+                dispatch.shared_bytes,
+            )
             for program, dispatch, start in zip(programs, dispatches, starts, strict=False)
         ], sizes
 

@@ -41,13 +41,17 @@ def _word(argument: Any) -> int:
     return int(argument) if isinstance(argument, np.integer) else int(argument.data.ptr)
 
 
+def driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
 def start_overlapping(dispatches: list[BoundDispatch], stream: int) -> None:
-    launch = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuLaunchKernelEx
+    launch = driver().cuLaunchKernelEx
     attribute = ctypes.pointer(_Attribute(PROGRAMMATIC_STREAM_SERIALIZATION, 0, (1,)))
-    for function, blocks, threads, arguments in dispatches:
+    for function, blocks, threads, arguments, shared_bytes in dispatches:
         words = np.array(list(map(_word, arguments)), np.int64)  # an int32 is the first half of its word
         addresses = words.ctypes.data + words.itemsize * np.arange(len(words), dtype=np.int64)
-        configuration = _Configuration((blocks, 1, 1), (threads, 1, 1), 0, stream, attribute, 1)
+        configuration = _Configuration((blocks, 1, 1), (threads, 1, 1), shared_bytes, stream, attribute, 1)
         status = launch(
             ctypes.byref(configuration), ctypes.c_void_p(function.ptr), ctypes.c_void_p(addresses.ctypes.data), None
         )

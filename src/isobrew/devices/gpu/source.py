@@ -2,7 +2,7 @@
 
 import functools
 import string
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib import resources
 from typing import NamedTuple
 
@@ -12,7 +12,8 @@ from isobrew.ir.extent import stays_multiple
 from isobrew.ir.functions import expanded
 from isobrew.ir.scalar import REAL_KINDS, Scalar, leaves, ordered
 from isobrew.ir.types import FLOAT32, KINDS, DType, Kind
-from isobrew.plan.kernels import Access, Axes, Kernel, KernelSpec, NumberRef, Region, Stride, TableRef
+from isobrew.plan.block_nodes import TO_FACTOR
+from isobrew.plan.kernels import Access, Axes, Kernel, KernelSpec, Number, NumberRef, Region, Stride, TableRef
 
 _COMMON = {
     "select": "{} ? {} : {}",
@@ -36,7 +37,8 @@ def _integer_spellings(signed: str, unsigned: str) -> dict[str, str]:
 _OWN: dict[Kind, dict[str, str]] = {
     "float": _REAL | {"abs": "ABS({})", "sqrt": "SQRT({})", "fma": "FMA({}, {}, {})", "from_bits": "FROM_BITS({})"},
     "double": _REAL | {"abs": "fabs({})", "sqrt": "sqrt({})", "from_bits": "FROM_BITS64({})"},
-    "int": _integer_spellings("int", "unsigned") | {"mulhi": "(int)MULTIPLY_HIGH({}, {})", "bits": "BITS({})"},
+    "int": _integer_spellings("int", "unsigned")
+    | {"mulhi": "(int)MULTIPLY_HIGH({}, {})", "bits": "BITS({})", TO_FACTOR: "TO_FACTOR({})"},
     "long": _integer_spellings("int64", "uint64") | {"bits": "BITS64({})"},
     "bool": {},
 }
@@ -71,6 +73,7 @@ class GpuDispatch(NamedTuple):
     blocks: int
     threads: int
     arguments: list[Argument]
+    shared_bytes: int = 0  # that the launch must provide
 
 
 @functools.cache
@@ -91,6 +94,17 @@ def spelled(number: Stride) -> str:
     return f"n{number.position}" if isinstance(number, NumberRef) else f"t{number.position}"
 
 
+def unraveled(index: str, name: str, extents: Sequence[Number]) -> tuple[str, list[str]]:
+    """Declares a row-major index's place on each axis, with the `Signature.dividers` of that name, and names those."""
+    lines, rest = [], f"({index})"
+    for axis in reversed(range(1, len(extents))):
+        above = f"{name}_above{axis}"
+        lines.append(f"const int {above} = DIVIDE({rest}, {name}_magic{axis}, {name}_shift{axis});")
+        lines.append(f"const int {name}{axis} = {rest} - {above} * {spelled(extents[axis])};")
+        rest = above
+    return " ".join(lines), [f"{name}{axis}" if axis else rest for axis in range(len(extents))]
+
+
 class Signature:
     """A kernel's buffers, and then its integers. A pointer is one of each, since OpenCL cannot point into a buffer.
 
@@ -101,6 +115,7 @@ class Signature:
         self._buffers: list[str] = []
         self._integers: list[str] = []
         self._pointers: list[str] = []
+        self._has_halves = False
 
     def pointer(self, name: str, kind: str = "const float") -> None:
         self._buffers.append(f"GLOBAL {kind}* __restrict__ {name}_buffer")
@@ -110,8 +125,13 @@ class Signature:
     def integers(self, *names: str) -> None:
         self._integers += [f"int {name}" for name in names]
 
+    def dividers(self, name: str, rank: int) -> None:
+        """Takes the `divider` of each extent but the first."""
+        self.integers(*(f"{name}_{word}{axis}" for axis in range(1, rank) for word in ("magic", "shift")))
+
     def add_spec(self, spec: KernelSpec) -> None:
         """Takes `spec_arguments`."""
+        self._has_halves = bool(spec.factors) or any(result.op == TO_FACTOR for _, result in spec.stores)
         written = {access.region for access in stored(spec)}
         for region, dtype in enumerate(spec.region_types):
             self.pointer(f"r{region}", "const " * (region not in written) + _stored_type(dtype))
@@ -129,7 +149,7 @@ class Signature:
         # A kernel that starts with `arguments` in place of `pointers` has its own AWAIT, before it touches memory.
         parameters = ", ".join([*self._buffers, integers])
         body = text.substitute(parameters=parameters, arguments=start, pointers=f"{start}\nAWAIT()", **parts)
-        return template("dialect.h").template + header + body
+        return template("dialect.h").template + template("half.h").template * self._has_halves + header + body
 
 
 def spec_arguments(kernel: Kernel) -> list[Argument]:
@@ -201,8 +221,9 @@ class Body:
     State i is the array `s{i}`, and stores happen only if `live`.
     """
 
-    def __init__(self, spec: KernelSpec, lanes: int, indices: list[str]) -> None:
+    def __init__(self, spec: KernelSpec, lanes: int, indices: list[str], is_aligned: bool = True) -> None:
         self.spec, self.lanes, self._loads = spec, lanes, dict(spec.loads)
+        self._moves_fours = lanes == 4 and is_aligned
         self._offsets = [
             " + ".join(
                 f"{spelled(stride)}[{index}]" if isinstance(stride, TableRef) else f"{index} * {spelled(stride)}"
@@ -229,9 +250,11 @@ class Body:
         arrays = [f"y{i}" for i in range(len(self.spec.stores))]
         lines = [f"{C_TYPES[result.kind]} y{i}[LANES];" for i, (_, result) in enumerate(self.spec.stores)]
         lines.append(self.assign(tuple(result for _, result in self.spec.stores), arrays))
-        for (access, _), array in zip(self.spec.stores, arrays, strict=True):
+        for (access, result), array in zip(self.spec.stores, arrays, strict=True):
             if self._is_wide(access):
                 store = f"STORE4(&{self.element(access, '0')}, {array});"
+            elif result.op == TO_FACTOR and self._moves_fours and self._stride(access) == 1:
+                store = f"STORE_HALVES(&{self.element(access, '0')}, {array});"
             else:
                 store = f"UNROLL for (int l = 0; l < LANES; l++) {self.element(access, 'l')} = {array}[l];"
             lines.append(f"if (live && {self.condition(access)}) {{ {store} }}")
@@ -266,4 +289,4 @@ class Body:
 
     def _is_wide(self, access: Access) -> bool:
         is_float = access.region is not None and self.spec.region_types[access.region] == FLOAT32
-        return self.lanes == 4 and is_float and self._stride(access) == 1
+        return self._moves_fours and is_float and self._stride(access) == 1

@@ -24,7 +24,7 @@ def stacked(kernels: Sequence[Kernel]) -> list[Kernel]:
 
 def _is_independent(kernel: Kernel) -> bool:
     """Whether it is one product that writes working memory alone, and of that reads only its left factor."""
-    if not kernel.matmul or kernel.matmul.units or kernel.slices or not stays_equal(kernel.extents[0], 1):
+    if not kernel.matmul or kernel.slices or not stays_equal(kernel.extents[0], 1):
         return False
     loaded = (kernel.regions[access.region] for _, access in kernel.spec.loads if access.region is not None)
     stored = (kernel.regions[access.region or 0] for access, _ in kernel.spec.stores)

@@ -1,0 +1,80 @@
+"""The GPU's code for rows as short as a block: a kernel of its own, or the end of a contraction's epilogue."""
+
+import functools
+import math
+import string
+
+from isobrew.ir.extent import unsampled
+from isobrew.plan.kernels import Kernel, KernelSpec
+from isobrew.plan.row_passes import split_stores
+
+from .loop import THREADS, divider
+from .source import (
+    Body,
+    GpuDispatch,
+    Signature,
+    defines,
+    literal,
+    spec_arguments,
+    statements,
+    suits_four_lanes,
+    template,
+    unraveled,
+)
+
+# Teams past the end repeat the last row, since a whole warp must reach each shuffle, and store nothing.
+_KERNEL = string.Template("""
+KERNEL(THREADS, 1) run($parameters) {
+$pointers
+const bool in_range = BLOCK * (THREADS / TEAM) + THREAD / TEAM < rows;
+const int row = min(BLOCK * (THREADS / TEAM) + THREAD / TEAM, rows - 1);
+$body
+}
+""")
+
+
+def dispatch(kernel: Kernel, team: int) -> GpuDispatch:
+    outer = list(map(unsampled, kernel.extents[:-1]))
+    rows = math.prod(outer)
+    arguments = [*spec_arguments(kernel), rows, *(number for extent in outer[1:] for number in divider(extent))]
+    text = _source(kernel.spec, team, suits_four_lanes(kernel))
+    return GpuDispatch(text, -(-rows // (THREADS // team)), THREADS, arguments)
+
+
+@functools.cache
+def _source(spec: KernelSpec, team: int, is_aligned: bool) -> str:
+    signature = Signature()
+    signature.add_spec(spec)
+    signature.integers("rows")
+    signature.dividers("i", len(spec.extents) - 1)
+    declarations, indices = unraveled("row", "i", spec.extents[:-1])
+    body = f"{declarations}\n{reduce_and_store(spec, indices, is_aligned)}"
+    return signature.fill(_KERNEL, defines(THREADS=THREADS, LANES=4) + header(spec, team), body=body)
+
+
+def header(spec: KernelSpec, team: int) -> str:
+    return defines(TEAM=team, RUN=spec.length) + template("short_rows.h").template
+
+
+def reduce_and_store(spec: KernelSpec, indices: list[str], is_aligned: bool, start: str = "") -> str:
+    """For the row that the indices name, if it is `in_range`. `start` runs for each four terms from `at` on."""
+    start = f"const int at = first + 4 * (MEMBER + four); {start}"
+
+    def body(part: KernelSpec) -> Body:
+        return Body(part, 4, [*indices, "at"], is_aligned)
+
+    lines = []
+    for (number, initial, step), merge in zip(spec.states, spec.merges, strict=True):
+        merging, (merged,) = statements((merge,), lambda leaf: "folds[turn % OWN_FOURS][l]" if leaf.detail else "total")
+        reduction = template("short_reduction.h").substitute(
+            state=f"s{number}",
+            initial=literal(initial),
+            start=start,
+            step=body(spec).assign((step,), [f"s{number}"]),
+            merge=f"{{ {' '.join(merging)} total = {merged}; }}",
+        )
+        lines.append(reduction)
+    each, once = (body(spec._replace(stores=tuple(stores))).finish() for stores in split_stores(spec))
+    lines.append(f"EACH_FOUR(four) EACH_SIXTEEN(first) {{ const bool live = in_range; {start}\n{each} }}")
+    lines.append(f"{{ const bool live = in_range && !MEMBER; const int first = 0, four = 0; {start}\n{once} }}")
+    return "\n".join(lines)
