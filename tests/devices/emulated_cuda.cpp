@@ -167,6 +167,12 @@ float emulated_shuffle(float x, int lane) {
   return current->taken;
 }
 
+unsigned __ballot_sync(unsigned, bool holds) {
+  unsigned votes = 0;
+  for (int lane = 0; lane < 32; lane++) votes |= (unsigned)emulated_shuffle(holds, lane) << lane;
+  return votes;
+}
+
 float emulated_widen(unsigned short bits) {
   const unsigned size = bits & 0x7FFF;
   const float x = size >= 0x7C00 ? size > 0x7C00 ? NAN : INFINITY : __builtin_bit_cast(float, size << 13) * 0x1p112f;

@@ -11,6 +11,7 @@ void emulated_wait(int left);
 void emulated_load(unsigned* r, unsigned row, bool transposed);
 void emulated_multiply(float* d, const unsigned* a, const unsigned* b);
 float emulated_shuffle(float x, int lane);
+unsigned __ballot_sync(unsigned mask, bool holds);
 float emulated_widen(unsigned short bits);
 unsigned short emulated_narrow(float x);
 }
@@ -45,6 +46,8 @@ static int min(int a, int b) { return a < b ? a : b; }
 // PTX, with the operands in the order of the instruction's text.
 #define griddepcontrol_wait emulated_await
 #define prefetch_global_L2(pointer) (void)*(volatile const char*)(pointer)
+#define mov_b32(d, a) d = a
+#define mad_wide_s32(d, a, b, c) d = (const char*)(c) + (long long)(a) * (b)
 #define cvt_f32_f16(d, a) d = emulated_widen(a)
 #define cvt_rn_f16_f32(d, a) d = emulated_narrow(a)
 #define cp_async_cg_shared_global emulated_copy

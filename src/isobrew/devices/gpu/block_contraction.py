@@ -4,11 +4,12 @@ import functools
 import itertools
 
 from isobrew.ir.extent import unsampled
-from isobrew.ir.scalar import Scalar, leaves, ordered, rewrite, state
-from isobrew.plan.kernels import Access, BlockFactors, Kernel, KernelSpec
+from isobrew.ir.scalar import state
+from isobrew.plan.kernels import BlockFactors, Kernel, KernelSpec
 
 from . import short_rows
-from .block_tiles import Tile
+from .block_epilogue import Passes, in_passes
+from .block_tiles import Tile, shape_of
 from .loop import divider
 from .source import (
     Body,
@@ -25,19 +26,20 @@ from .source import (
 _PARTS = ("in_group", "in_row", "in_column", "in_block", "in_depth")
 
 
-def dispatch(kernel: Kernel, tile: Tile, team: int) -> GpuDispatch:
+def dispatch(kernel: Kernel, tile: Tile) -> GpuDispatch:
     factors = kernel.spec.factors
     assert factors
     groups, rows, runs, length = map(unsampled, kernel.extents)
     dividers = [n for part in factors.parts for extent in part[1:] for n in divider(unsampled(kernel.value(extent)))]
     arguments = [*spec_arguments(kernel), rows, runs * length, unsampled(kernel.steps) // factors.length, *dividers]
     blocks = groups * -(-rows // tile.rows) * -(-runs * length // tile.columns)
-    text = _source(kernel.spec, tile, team, suits_four_lanes(kernel))
-    return GpuDispatch(text, blocks, tile.threads, arguments, tile.shared_bytes(factors.length) * tile.on_tensor_cores)
+    shared_bytes = tile.shared_bytes(shape_of(kernel))
+    text = _source(kernel.spec, tile, shared_bytes, suits_four_lanes(kernel))
+    return GpuDispatch(text, blocks, tile.threads, arguments, shared_bytes * tile.on_tensor_cores)
 
 
 @functools.cache
-def _source(spec: KernelSpec, tile: Tile, team: int, is_aligned: bool) -> str:
+def _source(spec: KernelSpec, tile: Tile, shared_bytes: int, is_aligned: bool) -> str:
     factors, signature = spec.factors, Signature()
     assert factors
     signature.add_spec(spec)
@@ -46,11 +48,13 @@ def _source(spec: KernelSpec, tile: Tile, team: int, is_aligned: bool) -> str:
         signature.dividers(name, len(part))
     lanes = 4 if is_aligned or spec.length else 1
     indices = ["group", "row", *(["(column / RUN)", "(column % RUN)"] if spec.length else ["0", "column"])]
-    at_once, kept, reducing = _in_two_passes(spec)
-    body = Body(at_once, lanes, indices, is_aligned)
-    streamed = [access for _, access in spec.loads if _is_streamed(spec, access)]
+    passes = in_passes(spec)
+    body = Body(passes.at_once, lanes, indices, is_aligned)
+    loads = dict(spec.loads)
+    streamed = [loads[each.detail] for each in passes.streams]
+    ahead = [f"ahead[i][{k}]" for k in range(1 + len(streamed))]
     header = template("tensor_cores.h").template * tile.on_tensor_cores
-    header += short_rows.header(spec, team) + _placing(factors)
+    header += short_rows.header(spec, team=1) + _placing(factors)
     header += defines(
         **dict(zip(("BM", "BN", "WM", "WN"), tile, strict=False)),
         STAGES=tile.stages,
@@ -59,56 +63,47 @@ def _source(spec: KernelSpec, tile: Tile, team: int, is_aligned: bool) -> str:
         TENSOR_CORES=tile.on_tensor_cores,
         DEEP=tile.blocks(factors.length),
         BLOCK_BYTES=tile.block_bytes(factors.length),
-        SHARED_BYTES=tile.shared_bytes(factors.length),
+        SHARED_BYTES=shared_bytes,
         LENGTH=factors.length,
         LEFT_ACROSS=factors.across[0],
         RIGHT_ACROSS=factors.across[1],
         ON_RIGHT=factors.on_right,
-        PREFETCHES=bool(streamed),
+        STREAMS=len(streamed),
         LANES=lanes,
     )
-    from_tile = "float s0[4]; { const float4 held = *(IN_SHARED const float4*)(kept + at); UNPACK(s0, held); }"
     return signature.fill(
         template("block_contraction.h"),
         header,
         prefetch=" ".join(f"PREFETCH(&{body.element(access, '0')});" for access in streamed),
-        keep=body.assign((kept,), ["kept"]),
+        load_ahead=body.assign((state(0), *passes.streams), ahead),
+        take_ahead=" ".join(f"const float* s{k} = {array};" for k, array in enumerate(ahead)),
+        keep=body.assign((passes.kept,), ["kept"]),
         finish=body.finish(),
-        reduce=short_rows.reduce_and_store(reducing, ["group", "row", "run"], is_aligned, from_tile),
+        reduce=_reduce(passes, is_aligned),
+        finish_runs=_finish_runs(passes, indices, is_aligned),
     )
 
 
-def _is_streamed(spec: KernelSpec, access: Access) -> bool:
-    _, rows, _, columns = spec.stride_sets[access.stride_set]
-    return access.region is not None and not access.checks and rows != 0 and columns == 1
+def _reduce(passes: Passes, is_aligned: bool) -> str:
+    indices, names = ["group", "row", "run"], [f"of_run{k}" for k in range(len(passes.of_run))]
+    lines = [short_rows.reduce(passes.reducing, indices, is_aligned, "TAKE_SUMS(own_row, own_column + at)")]
+    lines += [f"float {name}[LANES];" for name in names]
+    lines.append(Body(passes.reducing, 4, [*indices, "0"]).assign(passes.of_run, names))
+    lines += [f"OF_RUN({k}, own_row, own_column) = {name}[0];" for k, name in enumerate(names)]
+    return "\n".join(lines)
 
 
-def _in_two_passes(spec: KernelSpec) -> tuple[KernelSpec, Scalar, KernelSpec]:
-    """The stores that need no reduction, what is then kept of each sum, and the rest with that as its state 0.
-
-    As much as can be is computed in the first pass: the last number on which the rest depends in place of the sum.
-    """
-    late = [store for store in spec.stores if any(leaves((store[1],))[1])]
-    roots, marker = (*(step for _, _, step in spec.states), *(result for _, result in late)), state(-1)
-
-    def without(kept: Scalar) -> tuple[Scalar, ...]:
-        return rewrite(roots, lambda each: marker if each is kept else each)
-
-    candidates = (each for each in reversed(ordered(roots)) if each.kind == "float" and leaves((each,))[1] == (0,))
-    kept = next((each for each in candidates if 0 not in leaves(without(each))[1]), state(0))
-    rest = iter(rewrite(without(kept), lambda each: state(0) if each is marker else each))
-    reducing = spec._replace(
-        states=tuple((number, initial, next(rest)) for number, initial, _ in spec.states),
-        stores=tuple((access, next(rest)) for access, _ in late),
-    )
-    return spec._replace(stores=tuple(store for store in spec.stores if store not in late)), kept, reducing
+def _finish_runs(passes: Passes, indices: list[str], is_aligned: bool) -> str:
+    held = (f"OF_RUN({k}, own_row, own_column)" for k in range(len(passes.of_run)))
+    lines = [f"const float s{k}[4] = {{{', '.join([each] * 4)}}};" for k, each in enumerate(held, 1)]
+    return "\n".join([*lines, Body(passes.last, 4, indices, is_aligned).finish()])
 
 
 def _placing(factors: BlockFactors) -> str:
     """For each factor F, the macros that find an element.
 
-    `F_START` works out the part of its places that stays from block to block. `F_MOVE` adds a block's, and declares
-    the element's `offset` and whether it is `inside` its value.
+    `F_START` works out the part of its places that stays from block to block, and `F_MOVE` a block's part.
+    `F_INSIDE` says whether their sum lies inside the factor's value.
     """
     starts = list(itertools.accumulate(map(len, factors.parts), initial=0))
 
@@ -133,10 +128,8 @@ def _placing(factors: BlockFactors) -> str:
         stores = (f"(to)[{k}] = {moves[k]} + {spelled(offset)};" for k, (_, offset) in enumerate(places))
         macros[f"{name}_START(to, across, within)"] = f"{declared} {' '.join(stores)}"
         declared, moves = along({3: "block"}, stride_sets)
-        tests = (
-            f"(unsigned)((at)[{k}] + ({moves[k]})) < (unsigned){spelled(c.limit)}" for k, c in enumerate(checks, 1)
-        )
-        found = f"const int offset = (at)[0] + ({moves[0]}); const bool inside = {' && '.join(tests) or 'true'};"
-        macros[f"{name}_MOVE(at, block)"] = f"{declared} {found}"
+        macros[f"{name}_MOVE(by, block)"] = f"{{ {declared} {' '.join(f'by[{k}] = {m};' for k, m in enumerate(moves))} }}"
+        tests = (f"(unsigned)(at[{k}] + by[{k}]) < (unsigned){spelled(c.limit)}" for k, c in enumerate(checks, 1))
+        macros[f"{name}_INSIDE(at, by)"] = f"({' && '.join(tests) or 'true'})"
         macros |= {f"{name}_PLACES": len(places), f"{name}_POINTER": f"r{access.region}"}
     return defines(**macros)

@@ -7,7 +7,18 @@ from typing import NamedTuple
 from isobrew.ir.extent import hints
 from isobrew.plan.kernels import Kernel
 
+from .block_epilogue import in_passes
 from .tiles import NEARBY, TileCost
+
+
+class Shape(NamedTuple):
+    groups: int
+    rows: int
+    columns: int
+    depth: int
+    length: int  # of a block
+    run: int  # columns that one tile must hold together, or 0
+    of_run: int  # numbers that the epilogue keeps for each run
 
 
 class Tile(NamedTuple):
@@ -34,17 +45,9 @@ class Tile(NamedTuple):
         """Both factors, and the units of either."""
         return -(-(2 * length * (self.rows + self.columns) + 4 * max(self.rows, self.columns)) // 128) * 128
 
-    def shared_bytes(self, length: int) -> int:
-        return max(self.stages * self.blocks(length) * self.block_bytes(length), 4 * self.rows * (self.columns + 8))
-
-
-class Shape(NamedTuple):
-    groups: int
-    rows: int
-    columns: int
-    depth: int
-    length: int  # of a block
-    run: int  # columns that one tile must hold together, or 0
+    def shared_bytes(self, shape: Shape) -> int:
+        sums = self.rows * (self.columns + 8 + self.columns // (shape.run or 1) * shape.of_run)
+        return max(self.stages * self.blocks(shape.length) * self.block_bytes(shape.length), 4 * sums)
 
 
 # Estimated from an H100's bandwidths, and not measured. `python -m benchmarks.gpu_tiles` fits them.
@@ -72,7 +75,8 @@ TILE_COSTS = {
 def shape_of(kernel: Kernel) -> Shape:
     assert kernel.spec.factors
     groups, rows, runs, length, depth = hints((*kernel.extents, kernel.steps))
-    return Shape(groups, rows, runs * length, depth, kernel.spec.factors.length, kernel.spec.length)
+    of_run = len(in_passes(kernel.spec).of_run)
+    return Shape(groups, rows, runs * length, depth, kernel.spec.factors.length, kernel.spec.length, of_run)
 
 
 def candidates(shape: Shape, on_tensor_cores: bool, shared_bytes: int) -> list[Tile]:
@@ -81,7 +85,7 @@ def candidates(shape: Shape, on_tensor_cores: bool, shared_bytes: int) -> list[T
         for tile in TILE_COSTS
         if tile.on_tensor_cores == on_tensor_cores
         and tile.columns % (shape.run or 1) == 0
-        and tile.shared_bytes(shape.length) <= shared_bytes
+        and tile.shared_bytes(shape) <= shared_bytes
     ]
 
 

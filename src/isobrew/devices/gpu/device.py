@@ -146,7 +146,7 @@ class GpuDevice(KernelDevice):
 
     def dispatches(self, kernel: Kernel) -> list[GpuDispatch]:
         if kernel.spec.factors:
-            return [block_contraction.dispatch(kernel, self.choose_block_tile(kernel), self.team)]
+            return [block_contraction.dispatch(kernel, self.choose_block_tile(kernel))]
         if kernel.spec.length:
             return [short_rows.dispatch(kernel, self.team)]
         if kernel.spec.merges:

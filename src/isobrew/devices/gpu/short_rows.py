@@ -22,6 +22,7 @@ from .source import (
     unraveled,
 )
 
+_AT = "const int at = first + 4 * (MEMBER + four);"
 # Teams past the end repeat the last row, since a whole warp must reach each shuffle, and store nothing.
 _KERNEL = string.Template("""
 KERNEL(THREADS, 1) run($parameters) {
@@ -48,7 +49,9 @@ def _source(spec: KernelSpec, team: int, is_aligned: bool) -> str:
     signature.integers("rows")
     signature.dividers("i", len(spec.extents) - 1)
     declarations, indices = unraveled("row", "i", spec.extents[:-1])
-    body = f"{declarations}\n{reduce_and_store(spec, indices, is_aligned)}"
+    each = Body(spec._replace(stores=tuple(split_stores(spec)[0])), 4, [*indices, "at"], is_aligned).finish()
+    stores = f"EACH_FOUR(four) EACH_SIXTEEN(first) {{ const bool live = in_range; {_AT}\n{each} }}"
+    body = "\n".join([declarations, reduce(spec, indices, is_aligned), stores])
     return signature.fill(_KERNEL, defines(THREADS=THREADS, LANES=4) + header(spec, team), body=body)
 
 
@@ -56,25 +59,22 @@ def header(spec: KernelSpec, team: int) -> str:
     return defines(TEAM=team, RUN=spec.length) + template("short_rows.h").template
 
 
-def reduce_and_store(spec: KernelSpec, indices: list[str], is_aligned: bool, start: str = "") -> str:
-    """For the row that the indices name, if it is `in_range`. `start` runs for each four terms from `at` on."""
-    start = f"const int at = first + 4 * (MEMBER + four); {start}"
+def reduce(spec: KernelSpec, indices: list[str], is_aligned: bool, start: str = "") -> str:
+    """The states of the row that the indices name, and if it is `in_range` its stores of one number.
 
-    def body(part: KernelSpec) -> Body:
-        return Body(part, 4, [*indices, "at"], is_aligned)
-
-    lines = []
+    `start` runs for each four terms from `at` on.
+    """
+    lines, start = [], f"{_AT} {start}"
+    body = Body(spec._replace(stores=tuple(split_stores(spec)[1])), 4, [*indices, "at"], is_aligned)
     for (number, initial, step), merge in zip(spec.states, spec.merges, strict=True):
         merging, (merged,) = statements((merge,), lambda leaf: "folds[turn % OWN_FOURS][l]" if leaf.detail else "total")
         reduction = template("short_reduction.h").substitute(
             state=f"s{number}",
             initial=literal(initial),
             start=start,
-            step=body(spec).assign((step,), [f"s{number}"]),
+            step=body.assign((step,), [f"s{number}"]),
             merge=f"{{ {' '.join(merging)} total = {merged}; }}",
         )
         lines.append(reduction)
-    each, once = (body(spec._replace(stores=tuple(stores))).finish() for stores in split_stores(spec))
-    lines.append(f"EACH_FOUR(four) EACH_SIXTEEN(first) {{ const bool live = in_range; {start}\n{each} }}")
-    lines.append(f"{{ const bool live = in_range && !MEMBER; const int first = 0, four = 0; {start}\n{once} }}")
+    lines.append(f"{{ const bool live = in_range && !MEMBER; const int at = 0;\n{body.finish()} }}")
     return "\n".join(lines)

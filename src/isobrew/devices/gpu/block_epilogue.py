@@ -1,0 +1,74 @@
+"""Cuts the epilogue of a contraction over blocks into passes over the tile of sums: one, or three if it reduces."""
+
+import functools
+from typing import NamedTuple
+
+from isobrew.ir.scalar import Scalar, leaves, node, ordered, state
+from isobrew.plan.kernels import Access, KernelSpec
+from isobrew.plan.row_passes import split_stores
+
+MAX_STREAMS = 2
+
+
+class Passes(NamedTuple):
+    streams: tuple[Scalar, ...]  # loads of a number for each sum, which the first pass has as its states from 1 on
+    at_once: KernelSpec  # the stores that need no reduction
+    kept: Scalar  # what then takes each sum's place, and is state 0 of the later passes
+    reducing: KernelSpec  # the reductions, and the stores of one number for each run
+    of_run: tuple[Scalar, ...]  # what the last pass needs of the reductions, and has as its states from 1 on
+    last: KernelSpec
+
+
+def _replaced(roots: tuple[Scalar, ...], parts: dict[Scalar, int]) -> tuple[Scalar, ...]:
+    """With a state of that number for each part."""
+    new: dict[Scalar, Scalar] = {}
+    for old in ordered(roots):
+        args = (new[arg] for arg in old.args)
+        new[old] = state(parts[old]) if old in parts else node(old.op, old.kind, *args, detail=old.detail)
+    return tuple(new[root] for root in roots)
+
+
+def _kept(roots: tuple[Scalar, ...]) -> Scalar:
+    """The last number through which alone the expressions depend on the sum."""
+    floats = (each for each in reversed(ordered(roots)) if each.kind == "float" and leaves((each,))[1] == (0,))
+    return next((each for each in floats if 0 not in leaves(_replaced(roots, {each: -1}))[1]), state(0))
+
+
+def _of_run(roots: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+    """The largest parts that follow from the reductions alone."""
+    reached, found = set(roots), []
+    for each in reversed(ordered(roots)):
+        loads, states = leaves((each,))
+        if each in reached and each.kind == "float" and states and not loads and 0 not in states:
+            found.append(each)
+        elif each in reached:
+            reached.update(each.args)
+    return tuple(found)
+
+
+def _streams(spec: KernelSpec, roots: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+    def is_stream(access: Access) -> bool:
+        _, rows, _, columns = spec.stride_sets[access.stride_set]
+        return access.region is not None and not access.checks and rows != 0 and columns == 1
+
+    floats = (each for each in ordered(roots) if (each.op, each.kind) == ("load", "float"))
+    return tuple(each for each in floats if is_stream(dict(spec.loads)[each.detail]))[:MAX_STREAMS]
+
+
+@functools.cache
+def in_passes(spec: KernelSpec) -> Passes:
+    each, once = split_stores(spec) if spec.length else (list(spec.stores), [])
+    late = [store for store in each if any(leaves((store[1],))[1])]
+    roots = (*(step for _, _, step in spec.states), *(result for _, result in once + late))
+    kept = _kept(roots)
+    rest = iter(_replaced(roots, {kept: 0}))
+    states = tuple((number, initial, next(rest)) for number, initial, _ in spec.states)
+    reducing = spec._replace(states=states, stores=tuple((access, next(rest)) for access, _ in once))
+    of_run = _of_run(results := tuple(rest))
+    results = _replaced(results, {part: number for number, part in enumerate(of_run, 1)})
+    last = spec._replace(stores=tuple(zip((access for access, _ in late), results, strict=True)))
+    early = [store for store in each if store not in late]
+    streams = _streams(spec, first := (kept, *(result for _, result in early)))
+    kept, *found = _replaced(first, {load: number for number, load in enumerate(streams, 1)})
+    at_once = spec._replace(stores=tuple(zip((access for access, _ in early), found, strict=True)))
+    return Passes(streams, at_once, kept, reducing, of_run, last)
