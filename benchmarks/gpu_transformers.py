@@ -1,4 +1,4 @@
-"""MiniLM and ViT on an NVIDIA GPU, beside compiled PyTorch in float32.
+"""MiniLM and ViT on an NVIDIA GPU, beside compiled PyTorch: in float32, or in block16 beside TF32 and float16.
 
 MiniLM gets another length in each call, from the host, and each call is waited for, as in a service. PyTorch compiles
 it once for all lengths. ViT's input stays on the GPU, and PyTorch replays it as a CUDA graph.
@@ -22,6 +22,8 @@ from .table import Table, cores, print_machine, speedup
 
 CASES = list(itertools.product(["minilm", "vit"], [1, 64]))
 SHORTEST, LONGEST = 8, 128  # tokens
+# For each of isobrew's arithmetics, the precisions of PyTorch that it meets, and how far their results may differ.
+PEERS = {"float32": (["float32"], Entry.tolerance), "block16": (["TF32", "float16"], 5e-2)}
 
 
 def inputs(name: str, batch: int, is_tiny: bool) -> list[list[np.ndarray]]:
@@ -59,11 +61,11 @@ def exported(name: str, is_tiny: bool, path: str) -> Runner:
     return Runner(repeating(lambda: None), np.zeros(0))
 
 
-def isobrew_model(name: str, batch: int, is_tiny: bool, path: str) -> Runner:
+def isobrew_model(name: str, batch: int, is_tiny: bool, path: str, arithmetic: str) -> Runner:
     import isobrew
 
-    model, calls = isobrew.load(path, device="cpu" if is_tiny else "cuda"), inputs(name, batch, is_tiny)
-    (output,) = model.outputs
+    model = isobrew.load(path, device="cpu" if is_tiny else "cuda", arithmetic=arithmetic)
+    (output,), calls = model.outputs, inputs(name, batch, is_tiny)
     if is_tiny:
         return _runner(lambda *given: model(*given)[output], calls, lambda: None, np.asarray)
     import cupy
@@ -75,28 +77,30 @@ def isobrew_model(name: str, batch: int, is_tiny: bool, path: str) -> Runner:
     return _runner(call, calls, cupy.cuda.Stream.null.synchronize, cupy.asnumpy)
 
 
-def torch_model(name: str, batch: int, is_tiny: bool) -> Runner:
+def torch_model(name: str, batch: int, is_tiny: bool, precision: str) -> Runner:
     import torch
 
     from .transformer_models import build
 
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "TF32"
+    dtype = torch.float16 if precision == "float16" else torch.float32
     torch.set_grad_enabled(False)
     device, wait = ("cpu", lambda: None) if is_tiny else ("cuda", torch.cuda.synchronize)
     calls = [list(map(torch.from_numpy, given)) for given in inputs(name, batch, is_tiny)]
     model = torch.compile(
-        build(name, is_tiny).to(device),
+        build(name, is_tiny).to(device, dtype),
         fullgraph=True,
         dynamic=name == "minilm",
         **{"backend": "eager"} if is_tiny else {"mode": "reduce-overhead" if name == "vit" else None},  # type: ignore[arg-type]
     )
-    calls = calls if name == "minilm" else [[x.to(device)] for (x,) in calls]
+    calls = calls if name == "minilm" else [[x.to(device, dtype)] for (x,) in calls]
     return _runner(lambda *given: model(*(x.to(device) for x in given)), calls, wait, lambda y: y.cpu().numpy())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
+    add("--arithmetic", choices=list(PEERS), default="float32", help="isobrew's, which picks the peers")
     add("--rounds", type=int, default=5, help="turns that each runtime takes (default: 5)")
     add("--seconds", type=float, default=0.2, help="the length of a turn (default: 0.2)")
     add("--patience", type=float, default=300, help="seconds after which a runtime has failed (default: 300)")
@@ -105,11 +109,12 @@ def main() -> None:
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     is_tiny, module = options.dry_run, "gpu_transformers"
+    precisions, tolerance = PEERS[options.arithmetic]
     cases = [(name, batch) for name, batch in CASES if batch == 1 or not is_tiny]
     paths = {name: str(options.folder.resolve() / f"{name}-torch{'-tiny' * is_tiny}.onnx") for name, _ in cases}
-    threads = {"TORCHINDUCTOR_COMPILE_THREADS": str(max(cores() // len(cases), 1))}
+    threads = {"TORCHINDUCTOR_COMPILE_THREADS": str(max(cores() // len(cases) // len(precisions), 1))}
 
-    with contextlib.ExitStack() as stack, ThreadPoolExecutor(3 * len(cases)) as pool:
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(4 * len(cases)) as pool:
 
         def opened(factory: str, **arguments: Any) -> tuple[Worker, Result]:
             """In a process of its own, so that all compile at once."""
@@ -121,28 +126,38 @@ def main() -> None:
 
         exports = {name: pool.submit(opened, "exported", name=name, path=path) for name, path in paths.items()}
         pending = {
-            (name, batch): {
-                "isobrew_model": pool.submit(opened, "isobrew_model", name=name, batch=batch, path=paths[name]),
-                "torch_model": pool.submit(opened, "torch_model", name=name, batch=batch),
-            }
+            (name, batch): [
+                pool.submit(
+                    opened, "isobrew_model", name=name, batch=batch, path=paths[name], arithmetic=options.arithmetic
+                ),
+                *(pool.submit(opened, "torch_model", name=name, batch=batch, precision=each) for each in precisions),
+            ]
             for name, batch in cases
         }
-        races = {case: {key: each.result() for key, each in pair.items()} for case, pair in pending.items()}
+        races = {case: [each.result() for each in race] for case, race in pending.items()}
         print_machine("numpy|cupy.*|torch|triton|nvidia-(cublas|cuda-nvrtc).*", *([] if is_tiny else [_card()]))
-        with Table("A call, ms", ["Model, batch", "isobrew", "PyTorch float32", "Speed over PyTorch"]) as table:
+        titles = [f"PyTorch {precision}" for precision in precisions]
+        headings = ["Model, batch", f"isobrew {options.arithmetic}", *titles, *(f"Speed over {t}" for t in titles)]
+        with Table("A call, ms", headings) as table:
             for (name, batch), race in races.items():
-                own, peer = _raced(race, options.rounds, options.seconds, len(inputs(name, 1, is_tiny)))
-                table.row(f"{name}, {batch}", own, peer, speedup(own, [peer]))
+                own, *peers = _raced(race, options.rounds, options.seconds, len(inputs(name, 1, is_tiny)), tolerance)
+                table.row(f"{name}, {batch}", own, *peers, *(speedup(own, [peer]) for peer in peers))
     sys.exit(1 if Table.failures else 0)
 
 
-def _raced(race: dict[str, tuple[Worker, Result]], rounds: int, seconds: float, calls: int) -> list[Result]:
-    turns = [[worker.ask("time", name, seconds) for name, (worker, _) in race.items()] for _ in range(rounds)]
-    own, peer = (result for _, result in race.values())
-    own.seconds, peer.seconds = np.median(turns, axis=0) / calls
-    if not (apart := difference(peer.output, own.output)) <= Entry.tolerance:
-        peer = Result(problem=Failure(f"its result differs from that of isobrew by {apart:.1e}"))
-    return [own, peer]
+def _raced(
+    race: list[tuple[Worker, Result]], rounds: int, seconds: float, calls: int, tolerance: float
+) -> list[Result]:
+    """The first is isobrew's."""
+    named = [(worker, "torch_model" if k else "isobrew_model") for k, (worker, _) in enumerate(race)]
+    turns = [[worker.ask("time", name, seconds) for worker, name in named] for _ in range(rounds)]
+    results = [result for _, result in race]
+    for result, taken in zip(results, np.median(turns, axis=0) / calls, strict=True):
+        result.seconds = taken
+    for k, peer in enumerate(results[1:], 1):
+        if not (apart := difference(peer.output, results[0].output)) <= tolerance:
+            results[k] = Result(problem=Failure(f"its result differs from that of isobrew by {apart:.1e}"))
+    return results
 
 
 def _card() -> str:

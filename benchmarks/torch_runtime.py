@@ -27,6 +27,7 @@ def float64(model: str, weights: str, data: str) -> Runner:
 def fastest(variants: Sequence[str], tf32: bool = False, **case: Any) -> Runner:
     """A variant is "eager" or "compiled", then a layout. `tf32` is PyTorch's default: on for convolutions alone.
 
+    A `precision` in the case is "tf32", for matrix products too, or "float16", which in training is autocast.
     With `labels` in the case it trains, and on a GPU the figure is a step's peak of allocated bytes.
     """
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, tf32
@@ -58,11 +59,17 @@ def precompile(variant: str, **case: Any) -> Runner:
     return Runner(repeating(step), step().cpu().numpy())
 
 
-def _step(variant: str, model: str, weights: str, data: str, device: str, labels: str | None = None) -> Step:
+def _step(
+    variant: str, model: str, weights: str, data: str, device: str, labels: str | None = None, precision: str = ""
+) -> Step:
     mode, layout = variant.split()
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.allow_tf32 |= precision == "tf32"
     net: Any = TorchNet(model, weights, device, fold=labels is None).train(labels is not None)
     net = net.to(memory_format=LAYOUTS[layout]).requires_grad_(labels is not None)
     x = torch.from_numpy(np.load(data)).to(device).contiguous(memory_format=LAYOUTS[layout])
+    if precision == "float16" and labels is None:
+        net, x = net.half(), x.half()
     forward = _compiled(net) if mode == "compiled" else net
     if labels is None:
         return torch.no_grad()(lambda: forward(x))
@@ -71,7 +78,8 @@ def _step(variant: str, model: str, weights: str, data: str, device: str, labels
 
     def step() -> torch.Tensor:
         optimizer.zero_grad()
-        loss: torch.Tensor = forward(x, targets)
+        with torch.autocast(device, torch.float16, enabled=precision == "float16", cache_enabled=False):
+            loss: torch.Tensor = forward(x, targets)
         loss.backward()  # type: ignore[no-untyped-call]
         optimizer.step()
         return loss.detach()

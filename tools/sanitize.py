@@ -17,11 +17,12 @@ sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "te
 
 import numpy as np
 from apart import compile_apart
-from random_programs import RandomProgram
+from block_cases import CHAINS, GRADIENTS, with_tile
+from random_programs import BlockProgram, RandomProgram
 from support import assert_same_bits, run
 
 from isobrew.devices import open_device
-from isobrew.devices.gpu import loop, tiles
+from isobrew.devices.gpu import block_tiles, loop, tiles
 from isobrew.ir import primitives
 
 # rows, depth, columns, whether the left factor lies transposed: each way of loading it, all with ragged edges
@@ -43,9 +44,19 @@ def check_tiles(device, count):
                 assert_same_bits(*run(device, record, *arrays), expected)
 
 
-def check_programs(device, count):
+def check_block_tiles(device, count):
+    usable = [tile for tile in block_tiles.TILE_COSTS if device.uses_tensor_cores or not tile.on_tensor_cores]
+    for case in [*CHAINS[:2], CHAINS[-1], GRADIENTS[0]] if count != 0 else []:
+        expected = run("reference", case.record, *case.arrays())
+        for tile in usable[:count]:
+            with with_tile(device, tile, case.is_tried):
+                for pair in zip(run(device, case.record, *case.arrays()), expected, strict=True):
+                    assert_same_bits(*pair)
+
+
+def check_programs(device, kind, count):
     with mock.patch.object(loop, "MIN_WIDE_POSITIONS", 0):  # so that small maps take four lanes too
-        for case in map(RandomProgram, range(count)):
+        for case in map(kind, range(count)):
             for pair in zip(case.results(device), case.results(open_device("reference")), strict=True):
                 assert_same_bits(*pair)
 
@@ -53,6 +64,7 @@ def check_programs(device, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", default="cuda")
+    parser.add_argument("--arithmetic", choices=["float32", "block16"], help="whose kernels to run; by default both")
     parser.add_argument("--tiles", type=int, help="how many tiles to try; by default all")
     parser.add_argument("--programs", type=int, default=24, help="how many random programs to run")
     options = parser.parse_args()
@@ -62,8 +74,12 @@ def main():
         cupy.cuda.set_allocator(None)  # the pool would hide overruns
     device = open_device(options.device)
     with mock.patch.object(device, "compile", lambda program: compile_apart(device, program)):
-        check_tiles(device, options.tiles)
-        check_programs(device, options.programs)
+        if options.arithmetic != "block16":
+            check_tiles(device, options.tiles)
+            check_programs(device, RandomProgram, options.programs)
+        if options.arithmetic != "float32":
+            check_block_tiles(device, options.tiles)
+            check_programs(device, BlockProgram, options.programs // 4)
     print(f"{device.description}: every result has the reference's bits")
 
 

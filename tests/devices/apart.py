@@ -4,7 +4,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from isobrew.devices.memory import Buffer
-from isobrew.plan import planner, stages
+from isobrew.plan import stages
 
 SPACING = 2**32
 
@@ -18,8 +18,8 @@ def compile_apart(device, program, allocate=None):
         buffers.extend((allocate or device.allocate)(value.size * value.dtype.itemsize) for value in values)
         return {value: SPACING * i for i, value in enumerate(values, len(buffers) - len(values))}, 0
 
-    with mock.patch.object(stages, "allocate", spread):
-        plan = planner.make_plan(program, device.panel_width, None, device.encode_whole, device.reads_blocks_in_place)
+    with mock.patch.object(stages, "allocate", spread), mock.patch.object(device, "cores", None):
+        plan = device.plan(program)
     literals = {value: device.upload(array, value.dtype).buffer for value, array in plan.literals.items()}
 
     def moved(place):
@@ -32,7 +32,9 @@ def compile_apart(device, program, allocate=None):
     def rebound(kernel):
         if matmul := kernel.matmul:
             left, right = (factor._replace(region=moved(factor.region)) for factor in matmul[:2])
-            matmul = matmul._replace(left=left, right=right)
+            if units := matmul.units:
+                units = units._replace(factor=units.factor._replace(region=moved(units.factor.region)))
+            matmul = matmul._replace(left=left, right=right, units=units)
         return kernel._replace(regions=tuple(map(moved, kernel.regions)), matmul=matmul)
 
     kernels = [rebound(kernel) for kernel in plan.setup.kernels + plan.main.kernels]

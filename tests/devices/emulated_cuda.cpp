@@ -8,7 +8,7 @@
 #include <string.h>
 #include <ucontext.h>
 
-enum State { READY, AT_BARRIER, AT_LOAD, AT_MULTIPLY, AT_SHUFFLE, DONE };
+enum State { READY, AT_BARRIER, AT_LOAD, AT_MULTIPLY, AT_SHUFFLE, AT_VOTE, DONE };
 struct Copy { char* to; const void* from; int size, real, group; };
 static struct Thread {
   void* resume[5];
@@ -16,7 +16,7 @@ static struct Thread {
   bool has_waited, transposed;
   int copies, commits, lane;
   Copy pending[256];
-  unsigned row, *loaded;
+  unsigned row, *loaded, votes;
   const unsigned *a, *b;
   float *d, offered, taken;
 } threads[256], *current;
@@ -39,7 +39,14 @@ __attribute__((noinline)) static void jump(void** to) { __builtin_longjmp(to, 1)
 __attribute__((noinline)) static void pass(void** from, void** to) { if (!__builtin_setjmp(from)) jump(to); }
 static void stop(State state) { current->state = state; pass(current->resume, scheduler); }
 static void life() { for (stop(DONE);; stop(DONE)) kernel(arguments); }
-static float element(const unsigned* fragment, int i) { return emulated_widen(fragment[i / 2] >> i % 2 * 16); }
+
+static float widened(unsigned short bits) {
+  const unsigned size = bits & 0x7FFF;
+  const float x = size >= 0x7C00 ? size > 0x7C00 ? NAN : INFINITY : __builtin_bit_cast(float, size << 13) * 0x1p112f;
+  return bits & 0x8000 ? -x : x;
+}
+
+static float element(const unsigned* fragment, int i) { return widened(fragment[i / 2] >> i % 2 * 16); }
 
 static void load(Thread* warp) {
   for (int lane = 0; lane < 32; lane++)
@@ -71,10 +78,16 @@ static void multiply(Thread* warp) {
       double terms[17] = {warp[lane].d[i]}, largest = 1, sum = 0;
       for (int k = 0; k < 16; k++) terms[k + 1] = a[lane / 4 + (i & 2) * 4][k] * b[k][lane % 4 * 2 + (i & 1)];
       for (double term : terms) largest = fabs(term) > largest && isfinite(term) ? fabs(term) : largest;
-      const double last_place = ldexp(1, ilogb(largest) + 1 - adder_bits);
+      const double last_place = largest < 1 << adder_bits ? 1 : ldexp(1, ilogb(largest) + 1 - adder_bits);
       for (double term : terms) sum += last_place > 1 ? trunc(term / last_place) * last_place : term;
       warp[lane].d[i] = sum;
     }
+}
+
+static void vote(Thread* warp) {
+  unsigned votes = 0;
+  for (int lane = 0; lane < 32; lane++) votes |= (unsigned)warp[lane].offered << lane;
+  for (int lane = 0; lane < 32; lane++) warp[lane].votes = votes;
 }
 
 static void run_warp(Thread* warp) {
@@ -88,6 +101,7 @@ static void run_warp(Thread* warp) {
     if (states == 1 << AT_LOAD) load(warp);
     else if (states == 1 << AT_MULTIPLY) multiply(warp);
     else if (states == 1 << AT_SHUFFLE) for (int i = 0; i < 32; i++) warp[i].taken = warp[warp[i].lane].offered;
+    else if (states == 1 << AT_VOTE) vote(warp);
     else {
       require(states == 1 << AT_BARRIER || states == 1 << DONE, "a warp has diverged");
       return;
@@ -168,16 +182,11 @@ float emulated_shuffle(float x, int lane) {
 }
 
 unsigned __ballot_sync(unsigned, bool holds) {
-  unsigned votes = 0;
-  for (int lane = 0; lane < 32; lane++) votes |= (unsigned)emulated_shuffle(holds, lane) << lane;
-  return votes;
+  current->offered = holds;
+  stop(AT_VOTE);
+  return current->votes;
 }
 
-float emulated_widen(unsigned short bits) {
-  const unsigned size = bits & 0x7FFF;
-  const float x = size >= 0x7C00 ? size > 0x7C00 ? NAN : INFINITY : __builtin_bit_cast(float, size << 13) * 0x1p112f;
-  return bits & 0x8000 ? -x : x;
-}
-
+float emulated_widen(unsigned short bits) { return widened(bits); }
 unsigned short emulated_narrow(float x) { return isnan(x) ? 0x7FFF : __builtin_bit_cast(unsigned short, (_Float16)x); }
 }

@@ -3,6 +3,7 @@
 It checks alignment, bounds, barriers and waits, but says nothing of NVIDIA's compiler, driver or hardware.
 """
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -46,6 +47,17 @@ def emulator():
     library = compiled(source, "-O1", "-fcf-protection=none", mode=ctypes.RTLD_GLOBAL)
     library.launch.restype = ctypes.c_char_p
     return library
+
+
+@contextlib.contextmanager
+def adder_bits(count):
+    """The tensor cores keep so many bits of the largest term that they add. The proof needs 24."""
+    setting = ctypes.c_int.in_dll(emulator(), "adder_bits")
+    old, setting.value = setting.value, count
+    try:
+        yield
+    finally:
+        setting.value = old
 
 
 def translated(source):

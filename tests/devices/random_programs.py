@@ -8,20 +8,25 @@ from support import awkward
 
 from isobrew.ir import primitives as p
 from isobrew.ir import reduction
+from isobrew.ir.arithmetic import BLOCK16, DEFAULT
 from isobrew.ir.scalar import fma, maximum, select, to_float
 from isobrew.ir.tensor import Value, replaced
 from isobrew.nn import convolution
 from isobrew.nn import sliding as windows
+from isobrew.nn.matrices import times_weights
 from isobrew.nn.sliding import Sliding
 from isobrew.plan.program import Program
 
 EXTENTS = [1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 16, 17, 33]
+WIDTHS = [16, 20, 32, 48, 64, 64, 70, 96, 128, 128]  # of layers that block16 rounds
 MAX_SIZE = 40_000
 UNARY = [lambda a: a, lambda a: maximum(a, 0.0), lambda a: a * 0.5 + 1, lambda a: -a, lambda a: a / 3]
 BINARY = [lambda a, b: a + b, lambda a, b: a * b, lambda a, b: select(a > b, a, b), lambda a, b: fma(a, 0.75, b)]
 
 
 class RandomProgram:
+    arithmetic = DEFAULT
+
     def __init__(self, seed):
         self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.arrays, self.parameters, self.pool = {}, set(), []
@@ -193,11 +198,49 @@ class RandomProgram:
 
     def convolved(self, x, sliding, groups, width):
         weights = self.given((groups * width, x.shape[1] // groups, *sliding.kernel), True)
-        y = convolution.convolve(x, weights, sliding, groups)
+        y = convolution.convolve(x, weights, sliding, groups, self.arithmetic)
         if self.rng.random() < 0.5:
             return [y]
         gradients = [
-            convolution.input_gradient(y, weights, sliding, x.shape[2:], groups),
-            convolution.weight_gradient(x, y, sliding, groups),
+            convolution.input_gradient(y, weights, sliding, x.shape[2:], groups, self.arithmetic),
+            convolution.weight_gradient(x, y, sliding, groups, self.arithmetic),
         ]
         return [y, *self.rng.sample(gradients, 2)]
+
+
+class BlockProgram(RandomProgram):
+    """Products over blocks, often one after another, with other steps in between."""
+
+    arithmetic = BLOCK16
+
+    def grow(self):
+        between = [self.add_map] * 6 + [self.add_view, self.add_concatenation, self.add_reduction, self.add_reshape]
+        for _ in range(self.rng.randint(2, 3)):
+            for step in self.multiplied, *self.rng.choices([*between, self.normalized], k=self.rng.randint(0, 2)):
+                made = step(self.rng.choice(self.pool[-self.rng.choice([1, 1, 1, 3]) :]))
+                self.pool += [tensor for tensor in made if tensor.size <= MAX_SIZE]
+        self.outputs = [tensor for tensor in self.pool[:-1] if self.rng.random() < 0.3] + self.pool[-1:]
+
+    def normalized(self, x):
+        """A reduction along rows that is no rounding, which a GPU may move into a product all the same."""
+        if not x.ndim:
+            return []
+        last, fixed = [x.ndim - 1], reduction.Tree.FIXED
+        peaks = reduction.largest(x, last, fixed)
+        sums = reduction.sum_of(lambda a, peak: abs(a - peak), x, peaks, axes=last, tree=fixed)
+        return [sums, p.map(lambda a, peak, total: (a - peak) / (total + 1), x, peaks, sums)]
+
+    def multiplied(self, x):
+        if x.ndim > 1 and x.size and x.shape[-1] in WIDTHS and x.shape[-1] >= 64:
+            weights = (
+                self.given((x.shape[-1], self.rng.choice(WIDTHS[4:])), True) for _ in range(self.rng.randint(1, 2))
+            )
+            return [times_weights(x, each, BLOCK16) for each in weights]
+        if not (3 <= x.ndim <= 4 and x.size and x.shape[1] in WIDTHS):
+            size = x.shape[-2:] if x.ndim > 1 and 0 < x.shape[-2] * x.shape[-1] < 150 else (self.rng.randint(1, 9), 7)
+            if self.rng.random() < 0.3:
+                return self.multiplied(self.given((*size, self.rng.choice(WIDTHS[4:]))))
+            x = self.given((self.rng.randint(1, 2), self.rng.choice(WIDTHS), *size))
+        groups = self.rng.choice([1, 1, 2]) if x.shape[1] >= 32 else 1
+        found = self.convolved(x, self.sliding(x.shape[2:], (1, 1, 2)), groups, self.rng.choice(WIDTHS[: 10 // groups]))
+        return found[::-1]

@@ -3,7 +3,7 @@
 import random
 
 import numpy as np
-from random_programs import EXTENTS, RandomProgram
+from random_programs import EXTENTS, BlockProgram, RandomProgram
 from support import awkward
 from typed_programs import TypedProgram
 from typed_values import TYPES, edges
@@ -62,6 +62,10 @@ class ResizedProgram(Resized, RandomProgram):
         indices = self.given(replaced(x.shape, axis, extent) if gathers else x.shape)
         indices = p.map(lambda a: a * 4, indices)
         return [p.gather(x, axis, indices, 7.0) if gathers else p.scatter_add(x, axis, indices, extent)]
+
+
+class ResizedBlockProgram(Resized, BlockProgram):
+    types = (FLOAT32,)
 
 
 class ResizedTypedProgram(Resized, TypedProgram):

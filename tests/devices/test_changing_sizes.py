@@ -6,8 +6,9 @@ import sys
 
 import numpy as np
 import pytest
+from emulated_cuda import EmulatedCuda
 from random_nets import RandomNet
-from resized_programs import ResizedFunction, ResizedProgram, ResizedTypedProgram
+from resized_programs import ResizedBlockProgram, ResizedFunction, ResizedProgram, ResizedTypedProgram
 from support import open_or_skip
 from typed_values import assert_identical
 
@@ -23,7 +24,7 @@ from isobrew.runtime import variants
 from isobrew.runtime.symbolic_variant import SharedArena
 
 # Quick, and thorough.
-SEEDS = {"program": (5, 600), "net": (2, 100), "guarded": (3, 300), "gpu": (1, 60)}
+SEEDS = {"program": (5, 600), "net": (2, 100), "guarded": (3, 300), "gpu": (1, 60), "block": (1, 100)}
 KINDS = pytest.mark.parametrize("kind", [ResizedProgram, ResizedTypedProgram])
 PAGE = mmap.PAGESIZE
 
@@ -67,6 +68,12 @@ def test_a_random_net(net_seed, tmp_path):
 def test_a_random_program_on_a_gpu(kind, name, gpu_seed):
     device = open_or_skip(name)
     check(ResizedFunction(kind, gpu_seed + 1, 5 if "Portable" in device.description else 10), device)  # PoCL is slow
+
+
+@pytest.mark.parametrize("name", ["cpu", "emulated", "cuda"])
+def test_a_random_program_of_block_products(name, block_seed):
+    device = EmulatedCuda(True) if name == "emulated" else open_or_skip(name)
+    check(ResizedFunction(ResizedBlockProgram, block_seed, 5), device)
 
 
 def test_a_random_net_on_cuda(gpu_seed, tmp_path):

@@ -10,8 +10,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from apart import compile_apart
+from emulated_cuda import EmulatedCuda
 from random_nets import RandomNet
-from random_programs import RandomProgram
+from random_programs import BlockProgram, RandomProgram
 from support import assert_same_bits, open_or_skip, run
 from typed_programs import TypedProgram
 from typed_values import assert_identical
@@ -31,6 +32,7 @@ from isobrew.plan.slicing import Cores
 
 # Quick, and thorough.
 SEEDS = {"program": (14, 3000), "typed": (10, 2000), "net": (2, 300), "guarded": (6, 1000), "opencl": (2, 100)}
+SEEDS |= {"block": (2, 300), "slow_block": (0, 20)}
 
 
 @pytest.fixture
@@ -98,6 +100,27 @@ def test_kernels_stay_between_guard_pages(kind, guarded_seed, small_tasks):
     expected = case.results(open_device("reference"))
     for device.at_end in False, True:
         assert_all_same(case.results(device, compile=compile_apart), expected)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("name", ["cpu", "emulated"])
+def test_a_random_program_of_block_products_between_guard_pages(name, block_seed, small_tasks):
+    case = BlockProgram(block_seed)
+    device = GuardedCpu(choose("native"), 2) if name == "cpu" else EmulatedCuda(block_seed % 4 < 3)
+    expected = case.results(open_device("reference"))
+    assert_all_same(case.results(device, fuse=block_seed % 5 < 4), expected)
+    for device.at_end in False, True:
+        assert_all_same(case.results(device, compile=compile_apart), expected)
+
+
+def test_a_random_program_of_block_products_on_cuda(block_seed):
+    case = BlockProgram(block_seed)
+    assert_all_same(case.results(open_or_skip("cuda")), case.results(open_device("reference")))
+
+
+def test_a_random_program_of_block_products_on_opencl(slow_block_seed):
+    case = BlockProgram(slow_block_seed)
+    assert_all_same(case.results(open_or_skip("opencl")), case.results(open_device("reference")))
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 5, 27, 29, 30, 33])

@@ -128,7 +128,9 @@ def _placing(factors: BlockFactors) -> str:
         stores = (f"(to)[{k}] = {moves[k]} + {spelled(offset)};" for k, (_, offset) in enumerate(places))
         macros[f"{name}_START(to, across, within)"] = f"{declared} {' '.join(stores)}"
         declared, moves = along({3: "block"}, stride_sets)
-        macros[f"{name}_MOVE(by, block)"] = f"{{ {declared} {' '.join(f'by[{k}] = {m};' for k, m in enumerate(moves))} }}"
+        macros[f"{name}_MOVE(by, block)"] = (
+            f"{{ {declared} {' '.join(f'by[{k}] = {m};' for k, m in enumerate(moves))} }}"
+        )
         tests = (f"(unsigned)(at[{k}] + by[{k}]) < (unsigned){spelled(c.limit)}" for k, c in enumerate(checks, 1))
         macros[f"{name}_INSIDE(at, by)"] = f"({' && '.join(tests) or 'true'})"
         macros |= {f"{name}_PLACES": len(places), f"{name}_POINTER": f"r{access.region}"}

@@ -106,8 +106,11 @@ class GpuDevice(KernelDevice):
     @cached_property
     def uses_tensor_cores(self) -> bool:
         """For blocks. They are tested when first wanted, so a model in float32 does not wait for that."""
-        if not self.may_use_tensor_cores:
-            return False
+        are_sound = self.may_use_tensor_cores and self._test_tensor_cores()
+        self.description += ", block16 on tensor cores" if are_sound else ", block16 with plain fma"
+        return are_sound
+
+    def _test_tensor_cores(self) -> bool:
         trial = copy.copy(self)
         vars(trial)["uses_tensor_cores"] = True
         try:
@@ -119,7 +122,6 @@ class GpuDevice(KernelDevice):
                 f"isobrew: {self.name} uses plain fma, with the same results, as its tensor cores {fault}",
                 file=sys.stderr,
             )
-        self.description += ", block16 with plain fma" if fault else ", block16 on tensor cores"
         return not fault
 
     def choose_block_tile(self, kernel: Kernel) -> block_tiles.Tile:

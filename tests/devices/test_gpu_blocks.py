@@ -1,0 +1,165 @@
+"""A GPU's contraction over blocks has the reference's bits with every tile, and tensor cores are used only if exact."""
+
+import numpy as np
+import pytest
+from block_cases import CHAINS, GRADIENTS, POINTWISE, SQUARE, Chain, with_tile
+from emulated_cuda import EmulatedCuda, adder_bits
+from support import assert_same_bits, open_or_skip, run
+
+from isobrew.devices.gpu import block_tiles, exact_sums
+from isobrew.devices.memory import Buffer
+from isobrew.errors import DeviceError
+from isobrew.ir import primitives, scalar
+from isobrew.ir.arithmetic import BLOCK16
+from isobrew.ir.scan import scan
+from isobrew.ir.tensor import Value
+from isobrew.nn import convolution
+from isobrew.nn.matrices import times_weights
+from isobrew.plan.block_nodes import LENGTHS
+from isobrew.plan.planner import make_plan
+from isobrew.plan.program import Program
+
+TILES = list(block_tiles.TILE_COSTS)
+EXPECTED = {}
+
+
+def check(device, case):
+    if case not in EXPECTED:
+        EXPECTED[case] = run("reference", case.record, *case.arrays())
+    for found, expected in zip(run(device, case.record, *case.arrays()), EXPECTED[case], strict=True):
+        assert np.isfinite(expected).mean() > 0.5
+        assert_same_bits(found, expected)
+
+
+@pytest.mark.parametrize("name", ["emulated", "cuda", "opencl"])
+@pytest.mark.parametrize("tile", TILES, ids=lambda tile: "-".join(map(str, tile[:4])))
+def test_a_tile_changes_no_bit(name, tile, request):
+    is_thorough, turn = request.config.getoption("thorough") or name == "cuda", TILES.index(tile)
+    if name == "opencl" and (tile.on_tensor_cores or not is_thorough):
+        pytest.skip("OpenCL has only the tiles of plain fma, which take PoCL long to compile")
+    device = EmulatedCuda(True) if name == "emulated" else open_or_skip(name)
+    if tile.on_tensor_cores and not device.uses_tensor_cores:
+        pytest.skip("needs tensor cores")
+    chains = [case for case in CHAINS if case.filters % 48 or tile.columns % 48 == 0 or case.filters % 64 == 0]
+    cases = [*CHAINS, *GRADIENTS] if is_thorough else [chains[turn % len(chains)], GRADIENTS[turn % len(GRADIENTS)]]
+    tried = 0
+    for case in cases:
+        with with_tile(device, tile, case.is_tried) as chosen:
+            check(device, case)
+        tried += chosen.tried
+    assert tried or tile.stages * tile.block_bytes(16) > device.shared_bytes
+
+
+def main_kernels(record, arrays, weights):
+    values = [Value(array.shape) for array in arrays]
+    inputs = {value: Buffer(None, 4 * value.size).row_major(value.shape) for value in values}
+    program = Program(inputs, record(*(value.whole() for value in values)), {}, set(values[-weights:]), True)
+    return make_plan(program, lambda columns: columns, in_place=True).main.kernels
+
+
+def stored_bytes(kernel):
+    return [kernel.spec.region_types[access.region].itemsize for access, _ in kernel.spec.stores]
+
+
+def test_a_product_rounds_its_result_and_stores_float32_only_if_that_is_read():
+    case = Chain(64, 128)
+    for first, expected in (0, [4, 4, 2, 4, 2]), (1, [4, 2, 4, 2]):
+        kernels = main_kernels(lambda *given, first=first: case.record(*given)[first:], case.arrays(), 3)
+        assert [stored_bytes(kernel) for kernel in kernels if kernel.spec.factors] == [expected, [4], [4]]
+        assert len(kernels) == 6  # two copies and the rounding of the input besides
+
+
+def test_one_kernel_rounds_a_value_for_all_its_users():
+    def record(x, *weights):
+        return [times_weights(x, each, BLOCK16) for each in weights]
+
+    arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in [(37, 96), *[(96, 64)] * 3]]
+    assert list(map(stored_bytes, main_kernels(record, arrays, 3))) == [[4, 2] * 3, [4], [4], [4]]
+    for pair in zip(run(EmulatedCuda(True), record, *arrays), run("reference", record, *arrays), strict=True):
+        assert_same_bits(*pair)
+
+
+def weights_from_the_result(x, w):
+    """The second product's gains depend on the first, so its rounding cannot move into that."""
+    y = times_weights(x, w, BLOCK16)
+    return [times_weights(y, y, BLOCK16)]
+
+
+def in_a_scan(x, w):
+    def step(states, elements):
+        y = primitives.add(times_weights(times_weights(states[0], w, BLOCK16), w, BLOCK16), elements[0])
+        return [primitives.map(lambda a: scalar.minimum(a * 0.01, 2.0), y)]
+
+    return scan(step, [x.part(0, 0, 16)], [x.split(0, 4, 16)])
+
+
+def transposed_between(x, w):
+    return [times_weights(times_weights(x, w, BLOCK16).transpose(1, 0), w, BLOCK16)]
+
+
+@pytest.mark.parametrize("record", [weights_from_the_result, in_a_scan, transposed_between])
+def test_products_that_follow_one_another(record):
+    arrays = np.random.default_rng(0).standard_normal((2, 64, 64), np.float32)
+    assert_same_bits(*run(EmulatedCuda(True), record, *arrays), *run("reference", record, *arrays))
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize("on_right", [False, True])
+def test_the_trial_blocks_keep_to_the_bound_and_come_near_it(length, on_right):
+    left, right = exact_sums.worst_blocks(length, on_right)
+    for factor in left, right:
+        np.testing.assert_array_equal(factor.astype(np.float16), factor)
+    assert 0.99 * 2**24 < np.einsum("ibk,jbk->ijb", abs(left), abs(right)).max() < 2**24
+
+
+class WithoutMma(EmulatedCuda):
+    def build(self, source):
+        if "mma.sync" in source:
+            raise DeviceError("no such instruction\nand a long log")
+        return super().build(source)
+
+
+class OldCard(EmulatedCuda):
+    may_use_tensor_cores = False
+
+
+@pytest.mark.parametrize(
+    ("kind", "bits", "complaint"),
+    [
+        (EmulatedCuda, 24, None),
+        (EmulatedCuda, 23, "do not add blocks exactly"),
+        (WithoutMma, 24, "cannot be used (no such instruction)"),
+        (OldCard, 24, None),
+    ],
+)
+def test_tensor_cores_are_used_only_if_they_pass_their_test(kind, bits, complaint, capsys):
+    device, is_sound = kind(), kind is EmulatedCuda and not complaint
+    x, w = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in [(1, 64, 3, 3), (64, 64, 1, 1)])
+    with adder_bits(bits):
+        run(device, lambda x: [convolution.convolve(x, x, SQUARE)], x)
+        assert "uses_tensor_cores" not in vars(device)
+
+        def record(x, w):
+            return [convolution.convolve(x, w, POINTWISE, 1, BLOCK16)]
+
+        assert_same_bits(*run(device, record, x, w), *run("reference", record, x, w))
+    assert device.uses_tensor_cores == is_sound
+    assert device.description.endswith("block16 on tensor cores" if is_sound else "block16 with plain fma")
+    assert capsys.readouterr().err.partition("its tensor cores ")[2] == (f"{complaint}\n" if complaint else "")
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("await_copies<STAGES - 2>", "await_copies<STAGES - 1>"),
+        ("SYNC();  // all threads' copies", "//"),
+        ("memory;\n  SYNC();", "memory;"),
+    ],
+)
+def test_the_emulation_shows_a_missing_wait_or_barrier(right, wrong):
+    class Broken(EmulatedCuda):
+        def build(self, source):
+            return super().build(source.replace(right, wrong))
+
+    with with_tile(device := Broken(True), TILES[1]), pytest.raises((AssertionError, DeviceError)):
+        check(device, GRADIENTS[0])
