@@ -5,8 +5,10 @@ It prints a new TILE_COSTS for src/isobrew/devices/gpu/block_tiles.py, and exits
 
 import argparse
 import collections
+import itertools
 import json
 import math
+import operator
 import os
 import sys
 import time
@@ -145,10 +147,13 @@ def _fitted(tile: Tile, timings: list[Timing], processors: int) -> TileCost:
         )
 
     best = TILE_COSTS[tile]
-    for step in np.geomspace(0.5, 0.01, 40):
-        factors = [1.0, 1 + step, 1 / (1 + step)]
-        nearby = (best._replace(**{name: getattr(best, name) * by}) for name in best._fields for by in factors)
-        best = min(nearby, key=error)
+    for step in 2, 1.3, 1.1, 1.03:
+        while True:
+            factors = itertools.product([1, step, 1 / step], repeat=len(best))
+            nearby = min((TileCost(*map(operator.mul, best, each)) for each in factors), key=error)
+            if error(nearby) >= 0.999 * error(best):
+                break
+            best = nearby
     return TileCost(*(float(f"{number:.3g}") for number in best))
 
 
@@ -198,7 +203,12 @@ def main() -> None:
     parser.set_defaults(rounds=1, seconds=0, patience=0)
     options = parser.parse_args()
     if options.dry_run:
-        options.nets, options.trained, options.transformers, options.batches = ["cifar10_quick"], ["cifar10_quick"], [], [1]
+        options.nets, options.trained, options.transformers, options.batches = (
+            ["cifar10_quick"],
+            ["cifar10_quick"],
+            [],
+            [1],
+        )
     os.environ.setdefault("GLOG_minloglevel", "2")
     try:
         device: Any = _emulated() if options.dry_run else open_device("cuda")

@@ -72,7 +72,7 @@ def test_a_random_program_on_a_gpu(kind, name, gpu_seed):
 
 @pytest.mark.parametrize("name", ["cpu", "emulated", "cuda"])
 def test_a_random_program_of_block_products(name, block_seed):
-    device = EmulatedCuda(True) if name == "emulated" else open_or_skip(name)
+    device = EmulatedCuda() if name == "emulated" else open_or_skip(name)
     check(ResizedFunction(ResizedBlockProgram, block_seed, 5), device)
 
 

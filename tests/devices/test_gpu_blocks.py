@@ -32,7 +32,7 @@ def check(device, case):
 
 
 @pytest.mark.parametrize("name", ["emulated", "cuda", "opencl"])
-@pytest.mark.parametrize("tile", TILES, ids=lambda tile: "-".join(map(str, tile[:4])))
+@pytest.mark.parametrize("tile", TILES, ids=lambda tile: "-".join(map(str, tile[:6])))
 def test_a_tile_changes_no_bit(name, tile, request):
     is_thorough, turn = request.config.getoption("thorough") or name == "cuda", TILES.index(tile)
     if name == "opencl" and (tile.on_tensor_cores or not is_thorough):

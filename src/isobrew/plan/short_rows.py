@@ -1,4 +1,4 @@
-"""Moves the rounding of blocks into the product that computes them, or joins roundings of one value for several users.
+"""Moves the rounding of blocks into the product or map that computes them, or joins roundings of one value for several users.
 
 A rounding is any `Rows` as short as a block.
 """
@@ -6,13 +6,14 @@ A rounding is any `Rows` as short as a block.
 import dataclasses
 
 from isobrew.ir.extent import hint, is_symbolic, stays_equal, stays_multiple
-from isobrew.ir.nodes import values_read, values_written
+from isobrew.ir.nodes import Loop, values_read, values_written
 from isobrew.ir.rows import Rows
 from isobrew.ir.tensor import Node, Tensor, Value
 
 from .block_nodes import LENGTHS, BlockProduct, ShortRows
 from .fusion import MAX_OPERANDS
 from .rows import join_rows
+from .unrolling import MIN_TAPS
 
 MAX_STATES = 5
 
@@ -54,9 +55,34 @@ def _join_earlier(nodes: list[Node], rows: ShortRows) -> bool:
 def _joined(host: Node, rows: ShortRows, source: Tensor) -> Rows | None:
     if isinstance(host, BlockProduct) and source.value in values_written(host):
         joined = _in_epilogue(host, rows, source)
+    elif isinstance(host, Loop) and host.is_map and source.value in values_written(host):
+        joined = _after_map(host, rows, source)
     else:
         joined = join_rows(host, rows) if isinstance(host, ShortRows) and source in host.reads() else None
     return joined if joined and len(joined.steps) <= MAX_STATES and len(joined.operands) <= MAX_OPERANDS else None
+
+
+def _after_map(host: Loop, rows: ShortRows, source: Tensor) -> Rows | None:
+    """The map as part of the rows, if those split its values' axes but read each element once."""
+    reads = host.reads()
+    if host.inner is not None or len(reads) >= MIN_TAPS or any(tensor.out_of_bounds_axes() for tensor in reads):
+        return None
+    if not (all(target.is_whole for target in host.targets) and _reads_each_once(source)):
+        return None
+    operands, targets = (tuple(t.through(source) for t in ts) for ts in (host.operands, host.targets))
+    first = dataclasses.replace(
+        rows, operands=operands, targets=targets, results=host.results, initial=(), steps=(), merges=()
+    )
+    return join_rows(first, rows)
+
+
+def _reads_each_once(tensor: Tensor) -> bool:
+    reached = [1] * len(tensor.origin)
+    for extent, (axis, step) in reversed(list(zip(tensor.shape, tensor.axis_steps, strict=True))):
+        if not (stays_equal(extent, 1) or stays_equal(step, reached[axis])):
+            return False
+        reached[axis] *= extent
+    return stays_equal(tuple(reached), tensor.value.shape)
 
 
 def _in_epilogue(host: BlockProduct, rows: ShortRows, source: Tensor) -> Rows | None:

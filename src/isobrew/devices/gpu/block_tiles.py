@@ -10,6 +10,8 @@ from isobrew.plan.kernels import Kernel
 from .block_epilogue import in_passes
 from .tiles import NEARBY, TileCost
 
+MAX_STATIC_BYTES = 48 * 1024  # of shared memory, for a CUDA kernel whose launch provides none
+
 
 class Shape(NamedTuple):
     groups: int
@@ -55,7 +57,8 @@ TILE_COSTS = {
     Tile(256, 128, 64, 64, 64, 3, 1): TileCost(1700, 8, 400),
     Tile(128, 128, 64, 64, 64, 3, 2): TileCost(1400, 8, 250),
     Tile(128, 96, 64, 48, 64, 3, 2): TileCost(1200, 7, 250),
-    Tile(256, 64, 64, 64, 64, 2, 2): TileCost(1100, 12, 250),
+    Tile(128, 128, 64, 32, 64, 4, 1): TileCost(1400, 6, 400),
+    Tile(256, 64, 64, 32, 64, 3, 1): TileCost(1100, 7, 400),
     Tile(128, 64, 64, 32, 64, 3, 3): TileCost(1000, 6, 250),
     Tile(64, 128, 64, 32, 64, 3, 3): TileCost(980, 6, 250),
     Tile(64, 64, 32, 32, 64, 3, 4): TileCost(720, 5, 250),
@@ -80,6 +83,7 @@ def shape_of(kernel: Kernel) -> Shape:
 
 
 def candidates(shape: Shape, on_tensor_cores: bool, shared_bytes: int) -> list[Tile]:
+    shared_bytes = shared_bytes if on_tensor_cores else min(shared_bytes, MAX_STATIC_BYTES)
     return [
         tile
         for tile in TILE_COSTS

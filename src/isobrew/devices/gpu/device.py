@@ -115,8 +115,9 @@ class GpuDevice(KernelDevice):
         vars(trial)["uses_tensor_cores"] = True
         try:
             fault = None if sums_are_exact(trial) else "do not add blocks exactly"
-        except DeviceError as error:
-            fault = f"cannot be used ({str(error).splitlines()[0]})"
+        except (DeviceError, RuntimeError) as error:  # the latter are the driver's
+            cause = str(error).partition("\n")[0]  # a compiler's log may follow
+            fault = f"cannot be used ({cause})"
         if fault:
             print(
                 f"isobrew: {self.name} uses plain fma, with the same results, as its tensor cores {fault}",

@@ -56,7 +56,7 @@ class OpenClDevice(GpuDevice):
         self._device = device = all_devices()[index]
         self.name, self.description = f"opencl:{index}", f"{device.name.strip()} ({device.platform.name.strip()})"
         self.processors, self._queued = device.max_compute_units, 0
-        self.shared_bytes = min(device.local_mem_size, 48 * 1024)
+        self.shared_bytes = device.local_mem_size
         if not device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             raise DeviceError(
                 f"{self.name}, {self.description}, cannot round division correctly, so its bits would differ"
