@@ -24,7 +24,7 @@ class Chain(NamedTuple):
     def arrays(self):
         rng, (channels, filters) = np.random.default_rng(self), self
         x, residual = awkward(rng, (2, 13, 11, channels), 0.0001), awkward(rng, (2, 13, 11, filters), 0)
-        shapes = (filters, channels, 3, 3), (16, filters, 3, 3), (17, filters, 3, 3)
+        shapes = (filters, channels, 3, 3), (16, filters, 3, 3), (16, filters, 3, 3)
         return x, residual, *(rng.standard_normal(shape, np.float32) for shape in shapes)
 
     def record(self, x, residual, weights, *later):

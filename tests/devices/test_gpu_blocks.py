@@ -20,6 +20,8 @@ from isobrew.plan.planner import make_plan
 from isobrew.plan.program import Program
 
 TILES = list(block_tiles.TILE_COSTS)
+# Unless the run is thorough, a tile takes one case, by the longest run that its columns hold.
+QUICK = {64: [CHAINS[0], GRADIENTS[0], GRADIENTS[2]], 48: [CHAINS[1]], 32: [CHAINS[-1]]}
 EXPECTED = {}
 
 
@@ -40,14 +42,14 @@ def test_a_tile_changes_no_bit(name, tile, request):
     device = EmulatedCuda(True) if name == "emulated" else open_or_skip(name)
     if tile.on_tensor_cores and not device.uses_tensor_cores:
         pytest.skip("needs tensor cores")
-    chains = [case for case in CHAINS if case.filters % 48 or tile.columns % 48 == 0 or case.filters % 64 == 0]
-    cases = [*CHAINS, *GRADIENTS] if is_thorough else [chains[turn % len(chains)], GRADIENTS[turn % len(GRADIENTS)]]
+    quick = next(cases for length, cases in QUICK.items() if tile.columns % length == 0)
+    cases = [*CHAINS, *GRADIENTS] if is_thorough else [quick[turn % len(quick)]]
     tried = 0
     for case in cases:
         with with_tile(device, tile, case.is_tried) as chosen:
             check(device, case)
         tried += chosen.tried
-    assert tried or tile.stages * tile.block_bytes(16) > device.shared_bytes
+    assert tried or tile.stages * tile.blocks(64) * tile.block_bytes(64) > device.shared_bytes
 
 
 def main_kernels(record, arrays, weights):

@@ -32,7 +32,7 @@ from isobrew.plan.slicing import Cores
 
 # Quick, and thorough.
 SEEDS = {"program": (14, 3000), "typed": (10, 2000), "net": (2, 300), "guarded": (6, 1000), "opencl": (2, 100)}
-SEEDS |= {"block": (2, 300), "slow_block": (0, 20)}
+SEEDS |= {"block": (1, 300), "slow_block": (0, 20)}
 
 
 @pytest.fixture

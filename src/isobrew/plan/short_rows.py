@@ -1,4 +1,4 @@
-"""Moves the rounding of blocks into the product or map that computes them, or joins roundings of one value for several users.
+"""Moves the rounding of blocks into the product or map before it, and joins roundings of one value.
 
 A rounding is any `Rows` as short as a block.
 """

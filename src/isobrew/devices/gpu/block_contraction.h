@@ -189,7 +189,7 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
       }
 #else
       float exact[4][4] = {{0.0f}};
-      for (int k = 0; k < LENGTH; k += 4) {
+      _Pragma("unroll 1") for (int k = 0; k < LENGTH; k += 4) {
         float left[4][4], right[4][4];
         WIDEN(LEFT, left, my_row, k)
         WIDEN(RIGHT, right, my_column, k)
@@ -222,7 +222,7 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
   // A thread keeps to its columns, so it loads what each has, such as a bias, only once.
 #define DOWN (THREADS / (BN / LANES))
 #define OWN_ROWS ((BM + DOWN - 1) / DOWN)
-#define AHEAD (OWN_ROWS < 8 ? OWN_ROWS : 8)
+#define AHEAD (!TENSOR_CORES ? 1 : OWN_ROWS < 8 ? OWN_ROWS : 8)
 #define EACH_BATCH _Pragma("unroll 1") for (int batch = 0; batch < OWN_ROWS; batch += AHEAD)
 #define EACH_ROW UNROLL for (int i = 0; i < AHEAD; i++)
 #define TAKE_ROW                                                                                           \

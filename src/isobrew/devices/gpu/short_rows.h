@@ -6,6 +6,10 @@
 #define FROM_MEMBER(x, member) (x)
 #endif
 #define MEMBER (THREAD % TEAM)
-#define OWN_FOURS (4 / TEAM)  // in every sixteen terms
-#define EACH_FOUR(four) UNROLL for (int four = 0; four < OWN_FOURS; four++)
-#define EACH_SIXTEEN(first) UNROLL for (int first = 0; first < RUN; first += 16)
+#ifdef __OPENCL_VERSION__
+#define ALONG_ROW _Pragma("unroll 1")  // PoCL would take seconds over each kernel
+#else
+#define ALONG_ROW UNROLL
+#endif
+#define EACH_FOUR(four) ALONG_ROW for (int four = 0; four < 4 / TEAM; four++)
+#define EACH_SIXTEEN(first) ALONG_ROW for (int first = 0; first < RUN; first += 16)

@@ -67,7 +67,7 @@ def reduce(spec: KernelSpec, indices: list[str], is_aligned: bool, start: str = 
     lines, start = [], f"{_AT} {start}"
     body = Body(spec._replace(stores=tuple(split_stores(spec)[1])), 4, [*indices, "at"], is_aligned)
     for (number, initial, step), merge in zip(spec.states, spec.merges, strict=True):
-        merging, (merged,) = statements((merge,), lambda leaf: "folds[turn % OWN_FOURS][l]" if leaf.detail else "total")
+        merging, (merged,) = statements((merge,), lambda leaf, n=number: f"s{n}[l]" if leaf.detail else "total")
         reduction = template("short_reduction.h").substitute(
             state=f"s{number}",
             initial=literal(initial),
