@@ -4,7 +4,8 @@
     compute-sanitizer --tool memcheck --error-exitcode 1 python tools/sanitize.py
     compute-sanitizer --tool racecheck --error-exitcode 1 python tools/sanitize.py --programs 0
 
-Only contractions use shared memory, so racecheck needs no random programs.
+`--arithmetic block16` runs only the kernels of blocks. Only contractions use shared memory, so racecheck needs no
+random programs.
 """
 
 import argparse

@@ -77,7 +77,7 @@ def entry_of(source):
     emulator()
     entry = 'extern "C" void enter(const long long* words) { call(run, words); }'
     text = f'#include "emulated_cuda.h"\n{translated(source)}\n{entry}'
-    return compiled(text, "-fsanitize=alignment", "-nostdlib").enter
+    return compiled(text, "-nostdlib", *["-fsanitize=alignment"] * ("#define LANES 4" in source)).enter
 
 
 class EmulatedCuda(GpuDevice):

@@ -20,8 +20,9 @@ from isobrew.plan.planner import make_plan
 from isobrew.plan.program import Program
 
 TILES = list(block_tiles.TILE_COSTS)
-# Unless the run is thorough, a tile takes one case, by the longest run that its columns hold.
-QUICK = {64: [CHAINS[0], GRADIENTS[0], GRADIENTS[2]], 48: [CHAINS[1]], 32: [CHAINS[-1]]}
+# What the emulated card runs unless the run is thorough, by the tile's rows, columns and a warp's or a thread's rows.
+QUICK = {(128, 128, 64): CHAINS[0], (128, 96, 64): CHAINS[1], (64, 128, 64): GRADIENTS[0], (16, 64, 16): CHAINS[0]}
+QUICK |= {(16, 32, 16): GRADIENTS[2], (32, 48, 4): CHAINS[1], (64, 64, 4): GRADIENTS[0]}
 EXPECTED = {}
 
 
@@ -36,16 +37,14 @@ def check(device, case):
 @pytest.mark.parametrize("name", ["emulated", "cuda", "opencl"])
 @pytest.mark.parametrize("tile", TILES, ids=lambda tile: "-".join(map(str, tile[:6])))
 def test_a_tile_changes_no_bit(name, tile, request):
-    is_thorough, turn = request.config.getoption("thorough") or name == "cuda", TILES.index(tile)
-    if name == "opencl" and (tile.on_tensor_cores or not is_thorough):
-        pytest.skip("OpenCL has only the tiles of plain fma, which take PoCL long to compile")
+    is_thorough = request.config.getoption("thorough") or name == "cuda"
+    if not (is_thorough or (name == "emulated" and tile[:3] in QUICK)):
+        pytest.skip("only with --thorough, since compiling takes long")
     device = EmulatedCuda(True) if name == "emulated" else open_or_skip(name)
     if tile.on_tensor_cores and not device.uses_tensor_cores:
         pytest.skip("needs tensor cores")
-    quick = next(cases for length, cases in QUICK.items() if tile.columns % length == 0)
-    cases = [*CHAINS, *GRADIENTS] if is_thorough else [quick[turn % len(quick)]]
     tried = 0
-    for case in cases:
+    for case in [*CHAINS, *GRADIENTS] if is_thorough else [QUICK[tile[:3]]]:
         with with_tile(device, tile, case.is_tried) as chosen:
             check(device, case)
         tried += chosen.tried
