@@ -1,7 +1,7 @@
 """What the CUDA and OpenCL devices share: everything but the calls into their drivers."""
 
 import abc
-import copy
+import contextvars
 import functools
 import itertools
 import sys
@@ -30,6 +30,7 @@ from .source import Argument, GpuDispatch, Scratch, Table
 from .stacking import stacked
 
 SIZE_SPREAD = 4  # how far a contraction's rows may lie from those that its tile was chosen for
+_ON_TRIAL = contextvars.ContextVar("whether tensor cores are being tested", default=False)
 
 
 class BoundDispatch(NamedTuple):
@@ -111,10 +112,10 @@ class GpuDevice(KernelDevice):
         return are_sound
 
     def _test_tensor_cores(self) -> bool:
-        trial = copy.copy(self)
-        vars(trial)["uses_tensor_cores"] = True
+        trial = contextvars.Context()  # apart from any trace that is under way
+        trial.run(_ON_TRIAL.set, True)
         try:
-            fault = None if sums_are_exact(trial) else "do not add blocks exactly"
+            fault = None if trial.run(sums_are_exact, self) else "do not add blocks exactly"
         except (DeviceError, RuntimeError) as error:  # the latter are the driver's
             cause = str(error).partition("\n")[0]  # a compiler's log may follow
             fault = f"cannot be used ({cause})"
@@ -128,8 +129,8 @@ class GpuDevice(KernelDevice):
     def choose_block_tile(self, kernel: Kernel) -> block_tiles.Tile:
         groups, rows, _, _ = kernel.extents
         keep_within(groups * rows, SIZE_SPREAD)
-        shape = block_tiles.shape_of(kernel)
-        return block_tiles.choose(shape, self.uses_tensor_cores, self.shared_bytes, self.processors, is_symbolic(rows))
+        shape, on_tensor_cores = block_tiles.shape_of(kernel), _ON_TRIAL.get() or self.uses_tensor_cores
+        return block_tiles.choose(shape, on_tensor_cores, self.shared_bytes, self.processors, is_symbolic(rows))
 
     def panel_width(self, columns: int) -> int:
         return -(-columns // 4) * 4
