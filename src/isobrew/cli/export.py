@@ -2,14 +2,16 @@
 
 import importlib.util
 import os
+import warnings
 from collections.abc import Sequence
 
 import click
 
-from isobrew.errors import Error
+from isobrew.errors import Error, ModelWarning
 from isobrew.extras import needs
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.model import is_onnx
+from isobrew.ir.arithmetic import DEFAULT
+from isobrew.model import is_onnx, load
 from isobrew.stand_in import why_no_onnxruntime
 
 from . import options
@@ -48,9 +50,17 @@ def command(
     exported = export(net, model.outputs, dynamic_size)
     save(exported, output)
     click.echo(f"Wrote {output}: {len(exported.graph.node)} nodes of opset {OPSET}, passed by the ONNX checker")
+    if net.arithmetic.blocks:
+        click.echo(
+            f"The file holds float32 weights and no arithmetic: choose {net.arithmetic.name} again when you load it"
+        )
     if reason := why_no_onnxruntime():
         click.echo(f"{reason}, so the results were not compared")
         return
+    if net.arithmetic.blocks:  # whose rounding would fail the check, or else hide a fault from it
+        with warnings.catch_warnings(action="ignore", category=ModelWarning):  # they have been given
+            model = load(model_path, weights, outputs=model.outputs, allow_python=allow_python, arithmetic=DEFAULT.name)
+        click.echo("It is checked against isobrew's float32")
     checks = {"": errors_in_onnxruntime(model, model.inputs, output)}
     if dynamic_size and (shapes := other_size(net, model.inputs, exported)):
         size = next(shape for name, shape in shapes.items() if shape != model.inputs[name])

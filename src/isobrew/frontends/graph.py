@@ -62,6 +62,10 @@ class Step(Operation):
         shapes = self.output_shapes(list(map(shape_of, self.inputs)), list(map(shape_of, self.parameters)))
         return dict(zip(self.outputs, shapes, strict=False))
 
+    def trace_alone(self, shape_of: Callable[[Variable], Shape]) -> Sequence[Tensor] | None:
+        """What a device computes for it, from blank inputs. None if it has bodies, which only a pass traces."""
+        return ()
+
     def check_indices(self, tracer: Tracer, operand: int, bad_index: Tensor, limit: int | str, what: str) -> None:
         """Makes the pass fail if `bad_index` is the position of an element of that input."""
         error = functools.partial(self._index_error, operand, limit, what)
@@ -166,6 +170,14 @@ class Graph:
 
     def recipe(self) -> Callable[[Device], "Graph"]:
         """What makes this graph again, as it now stands. It can be pickled, and reads no model file."""
+        raise NotImplementedError
+
+    def is_pure(self) -> bool:
+        """Whether a pass depends on its inputs and the parameters alone, and runs no user's code. One must have run."""
+        return False
+
+    def replica(self) -> "Graph":
+        """Of a pure graph: another with the very same parameters, whose passes may run beside this one's."""
         raise NotImplementedError
 
     def forget_state(self) -> None:

@@ -5,19 +5,22 @@ docs/block16.md has the definition and the proof.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from isobrew.ir import primitives
 from isobrew.ir.half import to_half
+from isobrew.ir.nodes import Loop
 from isobrew.ir.reduction import Tree, largest, reduce, sum_of, total
-from isobrew.ir.scalar import Scalar, flush, fma, is_finite, maximum, minimum, select, sqrt
+from isobrew.ir.scalar import Scalar, flush, fma, is_finite, load, maximum, minimum, select, sqrt
 from isobrew.ir.tensor import Shape, Tensor, replaced
 from isobrew.ir.types import FLOAT16
 
 BLOCK = 64  # products, at most
+LENGTHS = (BLOCK, 48, 32, 16)
 BLOCK_COST = 16  # products that take as long as adding a block's sum to the total
 MIN_WIDTH = 16  # channels, and filters
+MAX_SIDE, MIN_BOXES = 8, 6  # along an axis of an image, unless the batch cannot fill the box
 
 # Two vectors of Euclidean norm below 2^12 have a product below 2^24. Rounding adds less than 5 to a norm.
 NORM = 4088
@@ -27,7 +30,7 @@ PEAK, MAGNITUDES = 2048, 8128
 LEAST_NORM = 2.0**-56  # below it, squares that underflow would matter
 LEAST_SIZE = 2.0**-100  # keeps the reciprocal of a unit finite
 LEAST_SHARE = 2.0**-32  # keeps the squares of a dead channel from being subnormal, which is slow
-SPREAD = 2
+SPREAD = 2  # how far the size of a channel's weights may lie from the mean, as a factor
 TO_NEAREST = 1.5 * 2**23  # adding it leaves no bit for a fraction
 
 
@@ -46,29 +49,30 @@ class RoundedWeights(NamedTuple):
     gains: Tensor  # (groups, channels)
 
 
-def gains_from_blocks(channels: int, filters: int, taps: int) -> bool:
+def is_wide(channels: int, filters: int, taps: int) -> bool:
     """Whether each number that must be rounded, forwards or backwards, takes part in enough products."""
     width = min(channels, filters)
     return width >= MIN_WIDTH and width * taps >= BLOCK
 
 
 def block_length(channels: int) -> int:
-    return min((64, 48, 32, 16), key=lambda length: -(-channels // length) * (length + BLOCK_COST))
+    return min(LENGTHS, key=lambda length: -(-channels // length) * (length + BLOCK_COST))
 
 
 def pixel_block(pixels: Shape) -> Shape:
-    """The box that covers (batch, *size) at the least cost. Of equal ones, it is the longest along the last axes."""
-
-    def boxes(rank: int, count: int) -> list[Shape]:
-        if rank == 1:
-            return [(count,)]
-        sides = [count >> shift for shift in range(count.bit_length())]
-        return [(*rest, side) for side in sides for rest in boxes(rank - 1, count // side)]
-
-    def cost(box: Shape) -> int:
-        return math.prod(-(-n // side) for n, side in zip(pixels, box, strict=True)) * (math.prod(box) + BLOCK_COST)
-
-    return min((box for count in (64, 32, 16) for box in boxes(len(pixels), count)), key=cost)
+    """The sides of a box in (batch, *size) that wastes little at the edges. Sizes that are alike get the same one."""
+    box = [1] * len(pixels)
+    for axis in reversed(range(1, len(box))):
+        while math.prod(box) < BLOCK and box[axis] < MAX_SIDE and pixels[axis] >= 2 * box[axis] * MIN_BOXES:
+            box[axis] *= 2
+    while math.prod(box) < BLOCK and pixels[0] % (2 * box[0]) == 0:
+        box[0] *= 2
+    while math.prod(box) < BLOCK:
+        axis = max(reversed(range(len(box))), key=lambda k: pixels[k] * (BLOCK // box[k]))
+        if math.prod(box) >= LENGTHS[-1] and pixels[axis] <= box[axis]:
+            break
+        box[axis] *= 2
+    return tuple(box)
 
 
 def _whole(x: Scalar, unit: Scalar) -> Scalar:
@@ -98,42 +102,72 @@ def _peaks(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def _with_zeros(x: Tensor, axis: int, length: int) -> Tensor:
-    """Zeros are added along the axis, up to whole blocks."""
-    missing = -x.shape[axis] % length
-    return primitives.concatenate([x, primitives.full(replaced(x.shape, axis, missing), 0)], axis) if missing else x
+    """Zeros are added along the axis, up to whole blocks. The result reads x alone, so it is constant if x is."""
+    if not (missing := -x.shape[axis] % length):
+        return x
+    shape = replaced(x.shape, axis, x.shape[axis] + missing)
+    return primitives.assemble(shape, [x], [lambda whole: whole.part(axis, 0, x.shape[axis])])
 
 
-def _gains(weights: Tensor, scales: Tensor) -> Tensor:
-    """What brings each channel's weights within SPREAD of the channels' mean size, once the filters are of one size.
+def _before_flush(weights: Tensor) -> tuple[Tensor, Callable[[Scalar], Scalar]]:
+    """A tensor and a function that give the weights, so that those who read them need no flushed copy."""
+    maker = weights.value.node
+    if isinstance(maker, Loop) and maker.results == (flush(load(0)),) and maker.targets[0].is_whole and maker.is_map:
+        return maker.operands[0].through(weights), flush
+    return weights, lambda w: w
+
+
+def _gains(weights: Tensor, scales: Tensor, magnitude: Callable[[Scalar], Scalar]) -> Tensor:
+    """What evens out the sizes of the channels' weights, once the filters are of one size.
 
     A channel with small inputs and large weights, as folding a BatchNorm can leave, would otherwise lose its digits.
-    Evening them out fully would harm transformers, whose largest inputs meet their largest weights.
+    But a transformer's largest inputs meet its largest weights, so where most channels are alike, only the rest move.
     """
 
     def share(w: Scalar, scale: Scalar) -> Scalar:
-        return select(abs(w) * scale > LEAST_SHARE, abs(w) * scale, LEAST_SHARE)
+        return select(magnitude(w) * scale > LEAST_SHARE, magnitude(w) * scale, LEAST_SHARE)
 
-    def gain(size: Scalar, sizes: Scalar) -> Scalar:
-        mean = sizes / weights.shape[2]
-        return size / minimum(maximum(size, mean / SPREAD), mean * SPREAD)
+    def near(size: Scalar, mean: Scalar) -> Scalar:
+        return minimum(maximum(size, mean / SPREAD), mean * SPREAD)
 
-    sizes = sum_of(share, weights, scales, axes=[1, *range(3, weights.ndim)])
-    return primitives.map(gain, sizes, total(sizes, [2]))
+    def gain(size: Scalar, mean: Scalar, outliers: Scalar) -> Scalar:
+        return size / select(outliers > channels / 4, mean, near(size, mean))
+
+    channels, sizes = weights.shape[2], sum_of(share, weights, scales, axes=[1, *range(3, weights.ndim)])
+    mean = primitives.map(lambda found: found / channels, total(sizes, [2]))
+    outliers = sum_of(lambda size, mean: select(abs(near(size, mean) - size) > 0, 1.0, 0.0), sizes, mean, axes=[2])
+    return primitives.map(gain, sizes, mean, outliers)
 
 
 def round_weights(weights: Tensor) -> RoundedWeights:
-    """One unit for each filter is nearly as good as one for each of its blocks, and spares the inner loop a product."""
+    """One unit for each filter is nearly as good as one for each of its blocks, and spares the inner loop a product.
+
+    Each pass reads the weights where they lie, since a copy of them would take longer, and stay in memory.
+    """
     (groups, filters, channels), taps = weights.shape[:3], range(3, weights.ndim)
-    length, sizes = block_length(channels), primitives.map(_size, sum_of(abs, weights, axes=[2, *taps]))
+    length, (weights, given) = block_length(channels), _before_flush(weights)
+
+    def magnitude(w: Scalar) -> Scalar:
+        return abs(given(w))
+
+    def evened(w: Scalar, scale: Scalar, loss: Scalar) -> Scalar:
+        return flush(w) * scale * loss
+
+    def in_blocks(t: Tensor) -> Tensor:
+        t = t.broadcast(factors[0].shape)
+        return t.split(2, t.shape[2] // length, length).transpose(0, 1, 2, *(k + 1 for k in taps), 3)
+
+    sizes = primitives.map(_size, sum_of(magnitude, weights, axes=[2, *taps]))
     scales = primitives.map(lambda size: 1 / size, sizes)
-    gains = _gains(weights, scales)
-    evened = primitives.map(lambda w, scale, gain: flush(w) * scale * (1 / gain), weights, scales, gains)
-    evened = _with_zeros(evened, 2, length)
-    blocks = evened.split(2, evened.shape[2] // length, length).transpose(0, 1, 2, *(k + 1 for k in taps), 3)
-    norms = largest(sum_of(lambda w: w * w, blocks, axes=[blocks.ndim - 1], tree=Tree.FIXED), range(2, blocks.ndim))
-    units = primitives.map(lambda squares: _norm_unit(maximum(squares, 0)), primitives.reshape(norms, sizes.shape))
+    gains = _gains(weights, scales, magnitude)
+    losses = primitives.map(lambda gain: 1 / gain, gains)
+    factors = _with_zeros(weights, 2, length), scales, _with_zeros(losses, 2, length)
+    blocks = [in_blocks(t) for t in factors]
+    squares = sum_of(lambda *w: evened(*w) * evened(*w), *blocks, axes=[weights.ndim], tree=Tree.FIXED)
+    norms = primitives.reshape(largest(squares, range(2, squares.ndim)), sizes.shape)
+    units = primitives.map(lambda squares: _norm_unit(maximum(squares, 0)), norms)
     return RoundedWeights(
-        primitives.map(_whole, evened, units, dtype=FLOAT16),
+        primitives.map(lambda unit, *w: _whole(evened(*w), unit), units, *factors, dtype=FLOAT16),
         primitives.reshape(primitives.map(lambda unit, size: flush(unit * size), units, sizes), (groups * filters,)),
         primitives.reshape(gains, (groups, channels)),
     )
@@ -142,7 +176,9 @@ def round_weights(weights: Tensor) -> RoundedWeights:
 def round_inputs(x: Tensor, gains: Tensor) -> Rounded:
     """(..., groups, channels) gives wholes of shape (..., groups, blocks, length), with a unit for each block."""
     length = block_length(x.shape[-1])
-    x, gains = (_with_zeros(t, t.ndim - 1, length) for t in (x, gains))
+    if missing := -x.shape[-1] % length:  # as a piece, which spares clearing the whole
+        x = primitives.concatenate([x, primitives.full((*x.shape[:-1], missing), 0)], x.ndim - 1)
+    gains = _with_zeros(gains, gains.ndim - 1, length)
     x, gains = (t.split(t.ndim - 1, t.shape[-1] // length, length) for t in (x, gains))
     squares = sum_of(lambda x, gain: (x * gain) * (x * gain), x, gains, axes=[x.ndim - 1], tree=Tree.FIXED)
     units = primitives.map(_norm_unit, squares)

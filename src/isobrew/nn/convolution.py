@@ -20,7 +20,7 @@ from isobrew.ir.types import FLOAT32
 
 from . import winograd
 from .block_products import RoundedConvolution, block_weight_gradient
-from .blocks import gains_from_blocks
+from .blocks import is_wide
 from .sliding import Sliding, fold_taps, patches
 
 FEW_COLUMNS = 16  # a product with fewer leaves a vector part empty, so phases then become columns
@@ -81,13 +81,13 @@ def _may_transform(x: Tensor, arithmetic: Arithmetic) -> bool:
 
 def rounds_blocks(x: Tensor, channels: int, filters: int, kernel: Shape, arithmetic: Arithmetic) -> bool:
     """For one group's channels and filters. A convolution and its two gradients get the same answer."""
-    return arithmetic.blocks and x.dtype == FLOAT32 and gains_from_blocks(channels, filters, math.prod(kernel))
+    return arithmetic.blocks and x.dtype == FLOAT32 and is_wide(channels, filters, math.prod(kernel))
 
 
 def convolve(x: Tensor, weights: Tensor, sliding: Sliding, groups: int = 1, arithmetic: Arithmetic = DEFAULT) -> Tensor:
     size, width = sliding.count(x.shape[2:]), weights.shape[0] // groups
     if rounds_blocks(x, weights.shape[1], width, sliding.kernel, arithmetic):
-        rounded = RoundedConvolution(x, weights.split(0, groups, width))
+        rounded = RoundedConvolution(x, without_subnormals(weights).split(0, groups, width))
         return rounded.correlate(rounded.weights.wholes, sliding, size)
     if _may_transform(x, arithmetic) and (side := winograd.tile_side(sliding, weights.shape[1], width, size)):
         return winograd.convolve(x, weights, sliding, size, groups, side)
@@ -126,7 +126,7 @@ def input_gradient(
     swapped = weights.split(0, groups, width).transpose(0, 2, 1, *range(3, 3 + rank))
     correlate: Callable[[Tensor, Sliding, Shape], Tensor] = functools.partial(_correlate, dy)
     if rounds_blocks(dy, channels, width, sliding.kernel, arithmetic):
-        rounded = RoundedConvolution(dy, swapped)
+        rounded = RoundedConvolution(dy, without_subnormals(swapped))
         swapped, correlate = rounded.weights.wholes, rounded.correlate
     divisors = [math.gcd(s, d) for s, d in zip(sliding.stride, sliding.dilation, strict=True)]
     periods = [stride // divisor for stride, divisor in zip(sliding.stride, divisors, strict=True)]

@@ -8,6 +8,7 @@ from typing import Any
 
 from isobrew.errors import DeviceError, Error, InputError
 from isobrew.files import StrPath, atomic_write
+from isobrew.ir.arithmetic import choose_arithmetic
 from isobrew.model import Model
 
 from .binding import IOBinding
@@ -23,7 +24,7 @@ Feed = Mapping[str, Any]
 
 
 class InferenceSession:
-    """An ONNX model on a device. Several threads may run it; they take turns."""
+    """An ONNX model on a device. Several threads may run it."""
 
     def __init__(
         self,
@@ -39,7 +40,7 @@ class InferenceSession:
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._source, self._sess_options = path_or_bytes, sess_options or SessionOptions()
-        self._choice = choose(providers, provider_options)
+        self._choice, self._arithmetic = choose(providers, provider_options), choose_arithmetic()
         self._open(self._choice.device)
         if copy := self._sess_options.optimized_model_filepath:
             content = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).read_bytes()
@@ -48,10 +49,11 @@ class InferenceSession:
 
     def _open(self, device: str) -> None:
         threads = max(self._sess_options.intra_op_num_threads, 0) or None
-        graph = open_graph(self._source, device, threads)
+        graph = open_graph(self._source, device, threads, self._arithmetic)
         # The options may be ONNX Runtime's own, if they were made before `install`.
         self._signature = Signature(graph, getattr(self._sess_options, "_extents", {}))
         self._model = Model(graph, threads=threads)
+        self._is_on_cuda = self._model.device.startswith("cuda")
 
     def get_inputs(self) -> list[NodeArg]:
         return list(self._signature.inputs.values())
@@ -94,7 +96,8 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Feed, run_options: RunOptions | None = None
     ) -> list[Any]:
-        return [on_host(value) for value in self._run(output_names, input_feed, run_options)]
+        outputs = self._run(output_names, input_feed, run_options)
+        return list(map(on_host, outputs)) if self._is_on_cuda else outputs
 
     def run_with_ort_values(
         self, output_names: Sequence[str] | None, input_dict_ort_values: Feed, run_options: RunOptions | None = None
@@ -129,11 +132,13 @@ class InferenceSession:
 
     def _run(self, output_names: Sequence[str] | None, input_feed: Feed, options: RunOptions | None) -> list[Any]:
         """If an input lies on the session's GPU, so do the outputs."""
-        names, feed = self._signature.output_names(output_names), self._signature.checked(input_feed)
+        names, feed = self._signature.output_names(output_names), input_feed
+        if not self._signature.is_like_the_last(feed):
+            feed = self._signature.checked(feed)
+            if not self._is_on_cuda:
+                feed = {name: on_host(value) for name, value in feed.items()}
         if options and options.terminate:
             raise Fail("the run's options say terminate")
-        if not self._model.device.startswith("cuda"):
-            feed = {name: on_host(value) for name, value in feed.items()}
         try:
             outputs = self._model(**feed)
         except InputError as error:
@@ -142,4 +147,4 @@ class InferenceSession:
             raise EPFail(str(error)) from None
         except Error as error:
             raise Fail(str(error)) from None
-        return [outputs[name] for name in names]
+        return list(map(outputs.__getitem__, names))

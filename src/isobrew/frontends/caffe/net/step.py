@@ -1,8 +1,9 @@
 """A layer in its place in a net: how Caffe's blobs, which are overwritten, meet values, which are written once."""
 
+import contextlib
 import math
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from isobrew.ir.tensor import SERIAL_NUMBERS, Shape, Tensor, Value
 from isobrew.runtime.function import Operation
 from isobrew.runtime.storage import Storage
 from isobrew.runtime.tracer import Slot, Tracer
+from isobrew.runtime.variable import Variable
 
 NO_TERM = -math.inf  # reported for a statistic that a pass leaves as it is
 
@@ -110,6 +112,12 @@ class DeviceStep(LayerStep):
         self.originals: dict[int, Storage] = {}  # by position, where each pass is to leave a bottom as it found it
 
     def output_shapes(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> list[Shape]:
+        return [top.shape for top in self._blank_tops(inputs, parameters)]
+
+    def trace_alone(self, shape_of: Callable[[Variable], Shape]) -> Sequence[Tensor]:
+        return self._blank_tops(list(map(shape_of, self.inputs)), list(map(shape_of, self.parameters)))
+
+    def _blank_tops(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> Sequence[Tensor]:
         def random_key() -> Tensor:
             draws.append(new_key())
             return draws[-1]
@@ -117,11 +125,11 @@ class DeviceStep(LayerStep):
         draws: list[Tensor] = []
         bottoms, params = ([Value(shape).whole() for shape in shapes] for shapes in (inputs, parameters))
         call = Call(self.layer, bottoms, params, random_key, lambda _, shape: Value(shape).whole())
-        shapes = [top.shape for top in self.layer.forward(call)]
+        tops = self.layer.forward(call)
         self.decays |= {index: decay for index, (decay, _) in call.terms.items()}
         self.projected |= call.new_params.keys() - call.terms.keys()
         self.is_random |= bool(draws) or any(map(callable, self.decays.values()))  # which reads the pass's index
-        return shapes
+        return tops
 
     def trace(self, tracer: Tracer) -> None:
         call, start = self.trace_forward(tracer)
@@ -156,6 +164,17 @@ class DeviceStep(LayerStep):
             tracer.outputs[storage] = call.bottoms[position]
         return call, start
 
+    @contextlib.contextmanager
+    def _tracing(self, tracer: Tracer) -> Iterator[None]:
+        """pycaffe's nets and a solver's learn their device only now, and float64 rounds no blocks."""
+        arithmetic = self.layer.arithmetic
+        self.layer.arithmetic = arithmetic.held_in(tracer.device.real)
+        try:
+            with error_context(self.where):
+                yield
+        finally:
+            self.layer.arithmetic = arithmetic
+
     def _call(self, tracer: Tracer) -> tuple[Call, int]:
         # A saved call must keep neither this step nor the tracer, with its buffers, alive.
         reader, key, states, index = weakref.proxy(tracer), self.key, self.carried, self.index
@@ -165,7 +184,7 @@ class DeviceStep(LayerStep):
             state = states.setdefault((index, name, shape), Carried(Storage(key.real), Storage(key.real)))
             return reader.read(state.now, shape)  # type: ignore[no-any-return]
 
-        with error_context(self.where):
+        with self._tracing(tracer):
             bottoms, params = [tracer.get(blob) for blob in self.bottoms], [tracer.get(b) for b in self.layer.blobs]
             keys = [tracer.read(key, KEY_SHAPE)] if self.is_random else []
             held = {k: each.read(tracer, keys[0], params[k]) for k, each in self.held.items()}
@@ -184,7 +203,7 @@ class DeviceStep(LayerStep):
         has_labels = self.layer.labels is not None
         boundary = start if has_labels else next(SERIAL_NUMBERS)  # what follows from the labels is computed again
         try:
-            gradients = self._gradients(call, [Value(top.shape).whole() for top in call.tops])
+            gradients = self._gradients(tracer, call, [Value(top.shape).whole() for top in call.tops])
         except ModelError:  # for a backward pass to raise, if one comes
             return {}
         live = {call.bottoms[self.layer.labels].value} if self.layer.labels is not None else set()
@@ -201,11 +220,11 @@ class DeviceStep(LayerStep):
                 sources[value] = tracer.save(value)
         return sources
 
-    def _gradients(self, call: Call, top_diffs: Sequence[Tensor]) -> list[tuple[int, Tensor]]:
+    def _gradients(self, tracer: Tracer, call: Call, top_diffs: Sequence[Tensor]) -> list[tuple[int, Tensor]]:
         """Those that the net needs, by position among the bottoms and then the parameters."""
         passes_down = self.layer.shares != "data and diff"
         needs = [*(passes_down and needed for needed in self.bottom_needs_gradient), *self.param_needs_gradient]
-        with error_context(self.where):
+        with self._tracing(tracer):
             found = self.layer.backward(call, *top_diffs)
         return [(k, tensor) for k, (needed, tensor) in enumerate(zip(needs, found, strict=False)) if needed and tensor]
 
@@ -213,7 +232,7 @@ class DeviceStep(LayerStep):
         """Adds each parameter's gradient to its entry in `sums`, or without those to its diff."""
         tracer.label(f"{self.name} (backward)")
         diffs = [tracer.latest(top.diff_storage, y.shape) for top, y in zip(self.tops, call.tops, strict=True)]
-        for position, gradient in self._gradients(call, diffs):
+        for position, gradient in self._gradients(tracer, call, diffs):
             blob = (*self.bottoms, *self.layer.blobs)[position]
             if position < len(self.bottoms):
                 tracer.written[blob.diff_storage] = gradient
