@@ -58,7 +58,7 @@ class Gradient(NamedTuple):
 # Each length of a block and of a run, then columns that are no multiple of four
 CHAINS = [Chain(128, 192), Chain(48, 96), Chain(32, 32), Chain(16, 144), Chain(60, 16), Chain(40, 135)]
 # Blocks of 64, 32 and 16 pixels, with factors that lie along their channels or have to be copied
-GRADIENTS = [Gradient(32, 136, (3, 7, 15)), Gradient(16, 40, (3, 4, 7)), Gradient(20, 24, (1, 3, 3))]
+GRADIENTS = [Gradient(32, 136, (3, 7, 15)), Gradient(16, 40, (1, 4, 7)), Gradient(20, 24, (1, 3, 3))]
 GRADIENTS += [Gradient(24, 19, (5, 7, 7))]
 
 
