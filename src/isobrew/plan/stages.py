@@ -150,7 +150,7 @@ class StageBuilder:
             found, buffer = self.locate(value), pipeline.private.get(value)
             return found._replace(offset=-buffer.starts[index]) if buffer else found
 
-        return lower(pipeline.slice(loop, index), locate, self._panel_width)
+        return lower_any(pipeline.slice(loop, index), locate, self._panel_width)
 
 
 def _region(arena: Arena, offset: int, value: Value) -> Region:
