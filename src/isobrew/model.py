@@ -129,7 +129,7 @@ class Model:
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
         declared = self._declared
         try:
-            if len(arrays) + len(named) == len(declared) and (replica := self._replicas.choose()).replay:
+            if len(arrays) + len(named) == len(declared) and (replica := self._replicas.choose()).repeat:
                 in_order = (*map(named.get, declared),) if named else arrays
                 if (outputs := replica.call(in_order)) is not None:
                     return outputs

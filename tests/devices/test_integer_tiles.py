@@ -17,8 +17,7 @@ from isobrew.nn import convolution
 from isobrew.nn.convolution import without_subnormals
 from isobrew.nn.matrices import times_weights
 from isobrew.nn.sliding import Sliding
-from isobrew.plan.blocks import as_int16
-from isobrew.plan.planner import make_plan
+from isobrew.plan.block_words import as_int16
 from isobrew.plan.program import Program
 
 
@@ -79,7 +78,7 @@ def plan_of_product(depth, columns):
     inputs = {value: device.upload(np.zeros(value.shape)) for value in (x, w)}
     y = times_weights(x.whole(), without_subnormals(w.whole()), BLOCK16)
     program = Program(inputs, [y], parameters={w}, parameters_are_constant=True)
-    return make_plan(program, device.panel_width, device.cores, device.encode_whole)
+    return device.plan(program)
 
 
 def test_rounding_the_weights_leaves_16_bits_of_each():

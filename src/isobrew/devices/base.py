@@ -17,7 +17,6 @@ from isobrew.ir.extent import hint
 from isobrew.ir.float_mode import default_float_mode
 from isobrew.ir.types import FLOAT32, Array, DType, Real, held_as
 from isobrew.locks import ProcessLock
-from isobrew.plan.blocks import as_float16
 from isobrew.plan.kernels import Kernel, Region, at_present_sizes, in_pipelines
 from isobrew.plan.planner import Plan, make_plan
 from isobrew.plan.printing import kernel_title, slices_text
@@ -143,7 +142,6 @@ class KernelDevice(Device):
     """A device that runs the planner's kernels."""
 
     cores: Cores | None = None  # of a device whose threads have caches of their own
-    encode_whole = staticmethod(as_float16)
     reads_blocks_in_place = False
 
     def __init__(self) -> None:
@@ -165,7 +163,7 @@ class KernelDevice(Device):
         """The code that `bind` compiles for a kernel."""
 
     def plan(self, program: Program) -> Plan:
-        return make_plan(program, self.panel_width, self.cores, self.encode_whole, self.reads_blocks_in_place)
+        return make_plan(program, self.panel_width, self.cores, self.reads_blocks_in_place)
 
     def dump_sources(self, kernels: Sequence[Kernel]) -> None:
         """For `bind` to call first, so that the code is printed whether or not it is in a cache, or compiles."""

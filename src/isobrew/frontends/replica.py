@@ -13,7 +13,7 @@ from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
 from isobrew.locks import ProcessLock, cached_property
 from isobrew.runtime.ports import Ports
-from isobrew.runtime.replay import Replay
+from isobrew.runtime.repeated_call import RepeatedCall
 
 from .graph import Container, Graph
 
@@ -26,7 +26,7 @@ class Replica:
         # Hints, which an interruption or a fork may leave stale. Only the lock keeps calls apart.
         self.is_busy, self.last_user = False, 0
         self.has_run = False
-        self.replay: Replay | None = None
+        self.repeat: RepeatedCall | None = None
         self._calls = 0
         self._last_shapes: list[Shape] | None = None
 
@@ -40,32 +40,34 @@ class Replica:
     def call(self, arrays: Sequence[Any], given: Mapping[str, Any] | None = None) -> dict[str, Any] | None:
         """The arrays are in the order of the inputs, and have been converted from what was `given`.
 
-        Without that they may be anything, and the result is None unless the last call can be replayed.
+        Without that they may be anything, and the result is None unless the last call can be repeated.
         """
         with self.lock.own():
             self._calls = call = self._calls + 1
             try:
                 self.is_busy, self.last_user = True, get_ident()
-                outputs = self.replay(arrays) if self.replay else None
+                outputs = self.repeat(arrays) if self.repeat else None
                 if outputs is None and given is not None:
                     outputs = self._call_in_full(dict(zip(self._inputs, arrays, strict=True)), given)
             finally:
                 self.is_busy = False
             if self._calls != call:
-                self.replay = None
+                self.repeat = None
                 raise Error(
                     f"{self.net.path} was called again within this call, by a Python layer or a signal's handler"
                 )
             return outputs
 
     def _call_in_full(self, inputs: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-        self.replay, ports = None, self._ports
+        self.repeat, ports = None, self._ports
         outputs = ports.call(self._forward, inputs) if ports else self._call_with_copies(inputs, given)
         self.has_run = True
         if ports and (variant := self.net.forward_function(0, None, self._keep).sole_variant()):
             shapes = [array.shape for array in inputs.values()]
-            if shapes == self._last_shapes:  # or else sizes that keep changing would pay for replays and use none
-                self.replay = Replay.of(variant, ports, self._inputs, self._outputs)
+            if (
+                shapes == self._last_shapes
+            ):  # or else sizes that keep changing would each pay to prepare it
+                self.repeat = RepeatedCall.of(variant, ports, self._inputs, self._outputs)
             self._last_shapes = shapes
         return outputs
 

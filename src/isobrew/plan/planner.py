@@ -10,7 +10,7 @@ from isobrew.ir.types import Array
 
 from .aliasing import Aliasing
 from .block_products import with_block_products
-from .blocks import Encoding, as_float16, with_words
+from .block_words import with_words
 from .destinations import destinations
 from .fusion import fuse, prune
 from .inlining import inline
@@ -37,14 +37,8 @@ class Plan:
     late_literals: dict[LateBuffer, LateLiteral]
 
 
-def make_plan(
-    program: Program,
-    panel_width: PanelWidth,
-    cores: Cores | None = None,
-    encode: Encoding = as_float16,
-    in_place: bool = False,
-) -> Plan:
-    """Contractions over blocks read their factors `in_place`, or else as words of two encoded wholes."""
+def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = None, in_place: bool = False) -> Plan:
+    """Contractions over blocks read their factors `in_place`, or else as words of two int16."""
     program = dataclasses.replace(
         program,
         outputs=[_detached(tensor, program) for tensor in program.outputs],
@@ -74,7 +68,7 @@ def make_plan(
         nodes = prune(across_reshapes(nodes, wanted), wanted)
         nodes = fold_thin_products(nodes, program.parameters) if cores else nodes
     if not in_place:
-        nodes = prune(with_words(nodes, program.inputs, encode), wanted)
+        nodes = prune(with_words(nodes, program.inputs), wanted)
     nodes = opened(simplified(nodes, wanted), simplified)
     layouts = Layouts(nodes, program, panel_width, has_cores=bool(cores))
     nodes = hoisted(prune(layouts.nodes, wanted))

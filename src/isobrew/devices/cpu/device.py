@@ -9,7 +9,6 @@ from isobrew.devices.base import HostDevice, KernelDevice, Launch, Resolve
 from isobrew.devices.late_binding import LateBinding, LateLaunch
 from isobrew.ir.extent import hint
 from isobrew.ir.types import FLOAT32
-from isobrew.plan.blocks import as_int16
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.scans import in_scan
 from isobrew.plan.slicing import Cores
@@ -23,7 +22,6 @@ from .neighbours import neighbours_of
 
 class CpuDevice(HostDevice, KernelDevice):
     name = "cpu"
-    encode_whole = staticmethod(as_int16)
 
     def __init__(self, isa: InstructionSet, thread_count: int) -> None:
         super().__init__()

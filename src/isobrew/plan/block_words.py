@@ -1,4 +1,4 @@
-"""Brings the factors of a contraction over blocks into the form that kernels read: words of two wholes, all in bounds.
+"""Brings the factors of a contraction over blocks into the form that the CPU reads: words of two wholes, all in bounds.
 
 An exact sum has no order, so any two wholes of a block may share a word.
 """
@@ -22,11 +22,6 @@ TO_LAST_BITS = 1.5 * 2**23
 LINE = 16  # words in a cache line
 SMALL = 2**17  # bytes that are cleared in one kernel sooner than their margins in several
 Makers = Mapping[Value, Node]
-Encoding = Callable[[Scalar], Scalar]  # from a whole's float16 bits to the 16 bits that a device multiplies
-
-
-def as_float16(whole: Scalar) -> Scalar:
-    return whole
 
 
 def as_int16(whole: Scalar) -> Scalar:
@@ -38,7 +33,7 @@ def as_int16(whole: Scalar) -> Scalar:
     return bits(fma(x, 2.0**13, x) + fma(x, -(2.0**13), TO_LAST_BITS))
 
 
-def with_words(nodes: list[Node], given: Iterable[Value], encode: Encoding) -> list[Node]:
+def with_words(nodes: list[Node], given: Iterable[Value]) -> list[Node]:
     """It must come before fusion, which then joins the encoding to the rounding.
 
     Afterwards the last axis of `depth` counts words. The right factor is int32. So is the left one, or else it is
@@ -48,7 +43,7 @@ def with_words(nodes: list[Node], given: Iterable[Value], encode: Encoding) -> l
     makers = {value: node for node in nodes for value in values_written(node)}  # a value's own may have been replaced
     for old in nodes:
         if isinstance(old, Contraction) and old.blocks:
-            old = _in_words(old, encode, makers)
+            old = _in_words(old, makers)
             added = nodes_behind(old.factors, known)
             known.update(value for each in added for value in values_written(each))
             result += added
@@ -68,7 +63,7 @@ def _from_wholes(function: Callable[..., Scalar], views: list[Tensor], dtype: DT
     return primitives.map(lambda *_: result, *operands.tensors, dtype=dtype)
 
 
-def _in_words(old: Contraction, encode: Encoding, makers: Makers) -> Contraction:
+def _in_words(old: Contraction, makers: Makers) -> Contraction:
     assert old.blocks
     rank = old.left.ndim
     axis = next(k for k in reversed(range(rank)) if old.left.shape[k] > 1)
@@ -82,7 +77,7 @@ def _in_words(old: Contraction, encode: Encoding, makers: Makers) -> Contraction
         return (low & 0xFFFF) | (high << 16)
 
     def encoded(value: Value) -> Tensor:
-        return _from_wholes(encode, [value.whole()], INT16, makers)
+        return _from_wholes(as_int16, [value.whole()], INT16, makers)
 
     def words(factor: Tensor, rows: int | None = None) -> Tensor:
         """Each whole is joined to the one a step further, wherever the factor may start a word."""
@@ -97,7 +92,7 @@ def _in_words(old: Contraction, encode: Encoding, makers: Makers) -> Contraction
             for start in (origin, replaced(origin, along, origin[along] + step))
         ]
         if source.value is factor.value:
-            joined = _from_wholes(lambda *pair: word(*map(encode, pair)), halves, INT32, makers)
+            joined = _from_wholes(lambda *pair: word(*map(as_int16, pair)), halves, INT32, makers)
         else:
             joined = primitives.map(word, *halves, dtype=INT32)
         if rows is not None:

@@ -18,7 +18,7 @@ from .variable import Variable
 from .variant import Variant
 
 
-class Replay:
+class RepeatedCall:
     """It bypasses the variables, so it must be dropped before they are used again."""
 
     def __init__(self, variant: Variant, inputs: Sequence[Placed], outputs: Variables) -> None:
@@ -38,7 +38,7 @@ class Replay:
         self._outputs = [(name, self._taker(device, y)) for name, y in outputs.items()]
 
     @classmethod
-    def of(cls, variant: Variant, ports: Ports, inputs: Variables, outputs: Variables) -> "Replay | None":
+    def of(cls, variant: Variant, ports: Ports, inputs: Variables, outputs: Variables) -> "RepeatedCall | None":
         """None unless the outputs follow from the inputs and the parameters alone."""
         if not variant.is_function_of(inputs.values(), outputs.values()):
             return None
