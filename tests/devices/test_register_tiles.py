@@ -61,7 +61,9 @@ def can_compile(triple):
 def inner_loop(tile, isa):
     if not can_compile(isa.triple):
         pytest.skip(f"this build of LLVM cannot compile for {isa.triple}")
-    assembly = jit.target_machine(isa).emit_assembly(jit.optimized(source_of_tile(tile, isa), isa))
+    module = jit.optimized(source_of_tile(tile, isa), isa)
+    module.verify()  # intrinsics' types differ between versions of LLVM
+    assembly = jit.target_machine(isa).emit_assembly(module)
     loops = re.findall(r"(?=^(\.LBB\w+):(.*?)^\s*(?:j\w+|b\.\w+)\s+\1$)", assembly, re.M | re.S)
     return min((body for _, body in loops), key=len).splitlines()
 

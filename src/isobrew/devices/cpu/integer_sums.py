@@ -41,7 +41,8 @@ def as_shorts(f: IrBuilder, words: str) -> str:
 def add_pairs_on_x86(f: IrBuilder, total: str, a: str, b: str) -> str:
     """total[i] + a[2i] * b[2i] + a[2i + 1] * b[2i + 1], in 32 bits."""
     factors = (shorts(f), a), (shorts(f), b)
-    if f.isa.has_vnni:
-        return f.call(f.ints, "llvm.x86.avx512.vpdpwssd.512", (f.ints, total), *factors)
+    if f.isa.has_vnni:  # older LLVM takes the factors only as ints, and newer either way
+        words = ((f.ints, f.let(f"bitcast {kind} {factor} to {f.ints}")) for kind, factor in factors)
+        return f.call(f.ints, "llvm.x86.avx512.vpdpwssd.512", (f.ints, total), *words)
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[f.lanes]
     return f.let(f"add {f.ints} {total}, {f.call(f.ints, f'llvm.x86.{name}', *factors)}")
