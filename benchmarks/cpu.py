@@ -157,7 +157,7 @@ class CpuSuite(suite.Suite):
 
     def blobs(self) -> None:
         headings = ["Net, batch", "isobrew.load", "caffe.Net.forward", "Time over isobrew.load's"]
-        with Table(f"Keeping every blob, {self.options.threads} threads, ms", headings) as table:
+        with Table(f"caffe.Net beside isobrew.load, {self.options.threads} threads, ms", headings) as table:
             for name, batch in self.cases(nets.EIGHT, [1]):
                 lean, full = self.contest.race([self._entry(r, name, batch) for r in ("isobrew", "caffe.Net")]).values()
                 table.row(f"{name}, {batch}", lean, full, ratio(full.seconds, lean.seconds))

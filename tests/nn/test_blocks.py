@@ -79,7 +79,9 @@ def test_a_convolution_and_its_gradients_are_rounded_a_little(case):
 
 @pytest.mark.parametrize("case", CASES)
 @np.errstate(all="ignore")
-def test_every_device_gives_the_references_bits(case, device):
+def test_every_device_gives_the_references_bits(case, device, request):
+    if device.name.startswith("opencl") and case != "strided" and not request.config.getoption("thorough"):
+        pytest.skip("PoCL is slow to compile, and the pins cover the same forms; --thorough runs it")
     for draw in normal, extreme:
         given = operands(*CASES[case], draw)
         for got, wanted in zip(products(device, *given), products("reference", *given), strict=True):
