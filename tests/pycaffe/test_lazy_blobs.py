@@ -383,6 +383,20 @@ def test_some_scripts_keep_their_first_program(habit, counts):
     assert counts == {"programs": programs, "replays": 0}
 
 
+def test_sizes_that_keep_changing_are_not_planned_again(counts):
+    net = make(DEEP)
+
+    def passes(heights):
+        for height in heights:
+            net.blobs["x"].reshape(2, 3, height, 4)
+            net.forward(x=pixels(0, height))
+
+    passes([5, 6, 7])
+    programs = counts["programs"]
+    passes([5, 6, 7] * 10)
+    assert counts["programs"] == programs
+
+
 def test_rare_reads_cause_few_replays(counts):
     net = make(DEEP)
     for _ in range(20):

@@ -64,9 +64,7 @@ class Replica:
         self.has_run = True
         if ports and (variant := self.net.forward_function(0, None, self._keep).sole_variant()):
             shapes = [array.shape for array in inputs.values()]
-            if (
-                shapes == self._last_shapes
-            ):  # or else sizes that keep changing would each pay to prepare it
+            if shapes == self._last_shapes:  # or else sizes that keep changing would each pay to prepare it
                 self.repeat = RepeatedCall.of(variant, ports, self._inputs, self._outputs)
             self._last_shapes = shapes
         return outputs

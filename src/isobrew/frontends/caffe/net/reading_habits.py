@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Collection, Sequence
 
 from isobrew.frontends.graph import Graph, sources_first
+from isobrew.ir.tensor import Shape
 from isobrew.runtime.function import Function
 from isobrew.runtime.lazy_function import LazyFunction
 from isobrew.runtime.storage import Storage
@@ -47,6 +48,7 @@ class ReadingHabits:
         self._tops = [y for step in self._steps if not step.on_host for y in step.tops]
         self._passes, self._patience, self._saving = 0, PASSES, 0
         self._reads: dict[Storage, int] = {}
+        self._shapes: list[Shape] = []
 
     def function(self, graph: Graph, wanted: Collection[Variable]) -> Function:
         """For the next pass."""
@@ -70,6 +72,9 @@ class ReadingHabits:
 
     def _watch(self, wanted: Collection[Variable], fuse: bool) -> LazyFunction | None:
         """Counts a pass. After enough of them, gives a function for what was read, if that saves much."""
+        shapes = [x.shape for x in self._inputs]
+        if shapes != self._shapes:  # with changing sizes, every variant would be traced again
+            self._shapes, self._passes = shapes, 0
         if self._passes == self._patience // 2:
             self._reads = {y.storage: y.storage.reads for y in self._tops}
         self._passes += 1
