@@ -6,7 +6,6 @@ It checks alignment, bounds, barriers and waits, but says nothing of NVIDIA's co
 import contextlib
 import ctypes
 import functools
-import mmap
 import os
 import re
 import shutil
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from guard_pages import guarded
 
 from isobrew.devices.gpu.device import GpuDevice
 from isobrew.devices.late_binding import is_late
@@ -94,14 +94,7 @@ class EmulatedCuda(GpuDevice):
             self.uses_tensor_cores = tested
 
     def allocate(self, nbytes):
-        page, needed = mmap.PAGESIZE, -(-nbytes // 16) * 16
-        inside = -(-needed // page) * page
-        memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
-        memory[:] = 0x45
-        for guard in memory[:page], memory[-page:]:
-            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(page), 0) == 0
-        start = page + (inside - needed) * self.at_end
-        return Buffer(memory[start : start + max(nbytes, 1)], nbytes)
+        return Buffer(guarded(-(-nbytes // 16) * 16, self.at_end)[: max(nbytes, 1)], nbytes)
 
     def write(self, buffer, array):
         buffer.handle[: array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)

@@ -1,8 +1,6 @@
 """Random programs and nets have the reference's bits, and stay inside their memory. `--thorough` tries thousands."""
 
-import ctypes
 import itertools
-import mmap
 import random
 import sys
 from types import SimpleNamespace
@@ -11,6 +9,7 @@ import numpy as np
 import pytest
 from apart import compile_apart
 from emulated_cuda import EmulatedCuda
+from guard_pages import guarded
 from random_nets import RandomNet
 from random_programs import BlockProgram, RandomProgram
 from support import assert_same_bits, open_or_skip, run
@@ -82,14 +81,8 @@ class GuardedCpu(CpuDevice):
     at_end, widest = False, 4  # the bytes of a lane
 
     def allocate(self, nbytes):
-        page, needed = mmap.PAGESIZE, -(-nbytes // self.widest) * self.widest + self.isa.lanes * self.widest
-        inside = -(-needed // page) * page
-        memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
-        memory[:] = 0x45
-        for guard in memory[:page], memory[-page:]:
-            assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(page), 0) == 0
-        start = page + (inside - needed) * self.at_end
-        return Buffer(memory[start : start + nbytes], nbytes)
+        needed = -(-nbytes // self.widest) * self.widest + self.isa.lanes * self.widest
+        return Buffer(guarded(needed, self.at_end)[:nbytes], nbytes)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")

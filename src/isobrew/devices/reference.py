@@ -219,9 +219,7 @@ class _Machine:
         return total.reshape(node.shape)
 
     def add_blocks(self, node: Contraction, blocks: Blocks, a: Array, b: Array) -> Array:
-        length, units = math.prod(node.depth[-blocks.axes :]), blocks.units
-        for _ in range(blocks.axes):
-            units = units.at(units.ndim - 1, 0)
+        length, units = math.prod(node.depth[-blocks.axes :]), blocks.one_unit_each()
         if blocks.on_right:
             scales = self.read(_without_rows(node, units)).reshape(len(b), 1, b.shape[1], -1)
         else:

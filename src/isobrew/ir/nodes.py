@@ -66,6 +66,13 @@ class Blocks(NamedTuple):
     axes: int  # how many of the last axes of `depth` a block spans
     on_right: bool = False  # whether the units repeat along the rows, as the right factor does, or along the columns
 
+    def one_unit_each(self) -> Tensor:
+        """The units without the axes within a block."""
+        units = self.units
+        for _ in range(self.axes):
+            units = units.at(units.ndim - 1, 0)
+        return units
+
 
 @dataclass(eq=False, kw_only=True)
 class Contraction(Loop):

@@ -265,6 +265,15 @@ def rewrite(roots: tuple[Scalar, ...], change: Callable[[Scalar], Scalar]) -> tu
     return tuple(new[root] for root in roots)
 
 
+def with_states(roots: tuple[Scalar, ...], parts: dict[Scalar, int]) -> tuple[Scalar, ...]:
+    """With a state of that number for each part. Unlike `rewrite`, it finds a part that holds another."""
+    new: dict[Scalar, Scalar] = {}
+    for old in ordered(roots):
+        args = (new[arg] for arg in old.args)
+        new[old] = state(parts[old]) if old in parts else node(old.op, old.kind, *args, detail=old.detail)
+    return tuple(new[root] for root in roots)
+
+
 @functools.lru_cache(maxsize=4096)
 def leaves(roots: tuple[Scalar, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The numbers of the operands, and of the states, that the expressions read."""

@@ -197,6 +197,11 @@ def lies_inside(bounds: Shape, shape: Sequence[int], axis_steps: Sequence[AxisSt
     return all(low >= 0 and high < bound for low, high, bound in reach(bounds, shape, axis_steps, origin))
 
 
+def axis_range(first: int, count: int) -> list[AxisStep]:
+    """A view's steps for so many neighbouring axes, each as it is."""
+    return [(axis, 1) for axis in range(first, first + count)]
+
+
 def replaced(shape: Sequence[int], axis: int, *extents: int) -> Shape:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 

@@ -7,17 +7,13 @@ from isobrew.ir.extent import never_broadcast
 from isobrew.ir.nodes import Blocks
 from isobrew.ir.reduction import choose_blocks, total
 from isobrew.ir.scalar import Scalar
-from isobrew.ir.tensor import BROADCAST, AxisStep, Shape, Tensor
+from isobrew.ir.tensor import BROADCAST, AxisStep, Shape, Tensor, axis_range
 
 from .blocks import Rounded, pixel_block, round_by_magnitudes, round_by_peaks, round_inputs, round_weights
 from .sliding import Sliding
 
 MIN_RUN = 16  # blocks that one contraction of a weight gradient sums, at least
 PARTIAL_SUMS = 2**22  # elements; with this many, a GPU is busy without cutting the batch any finer
-
-
-def _axes(first: int, count: int) -> list[AxisStep]:
-    return [(axis, 1) for axis in range(first, first + count)]
 
 
 def block_matmul(x: Tensor, weights: Tensor) -> Tensor:
@@ -51,9 +47,9 @@ class RoundedConvolution:
         origin = [0, *(-pad for pad in sliding.pad), 0, 0, 0]
         left = primitives.window(self._inputs.wholes, shape, [*windows, (3 + rank, 1)], origin)
         units = primitives.window(self._inputs.units, shape, [*windows, BROADCAST], origin)
-        taps = [*_axes(3 + rank, len(phases)), (0, 1), *[BROADCAST] * (1 + rank), (1, 1), *_axes(3, rank)]
+        taps = [*axis_range(3 + rank, len(phases)), (0, 1), *[BROADCAST] * (1 + rank), (1, 1), *axis_range(3, rank)]
         right = filters.view(shape, [*taps, (2, length), (2, 1)])
-        place = [*_axes(2 + rank, len(phases)), (1, width), (0, 1), *_axes(2, rank), (1, 1)]
+        place = [*axis_range(2 + rank, len(phases)), (1, width), (0, 1), *axis_range(2, rank), (1, 1)]
         sums = primitives.contract(
             left,
             right,
@@ -95,9 +91,9 @@ def block_weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding, groups: int) 
     x_steps = spread(box_steps, (1, channels), [*enumerate(sliding.dilation, 2), (1, 1), BROADCAST], pixel_steps)
     left = primitives.window(inputs.wholes, outer + depth, x_steps, [0, 0, *(-pad for pad in sliding.pad)])
     by_filter = [*[BROADCAST] * (rank + 1), (1 + rank, 1)]
-    dy_steps = spread(_axes(0, 1 + rank), (1 + rank, width), by_filter, _axes(2 + rank, 1 + rank))
+    dy_steps = spread(axis_range(0, 1 + rank), (1 + rank, width), by_filter, axis_range(2 + rank, 1 + rank))
     right, units = (t.view(outer + depth, dy_steps) for t in gradients)
-    place = [*_axes(0, first), (first, width), *_axes(first + 2, rank), (first + 1, 1), (first, 1)]
+    place = [*axis_range(0, first), (first, width), *axis_range(first + 2, rank), (first + 1, 1), (first, 1)]
     blocks = Blocks(units, axes=len(box), on_right=True)
     partial = primitives.contract(
         left, right, first + 1, len(depth), (*runs, *weight_shape), lambda y: y.view(outer, place), blocks

@@ -15,7 +15,7 @@ from isobrew.ir.arithmetic import DEFAULT, Arithmetic
 from isobrew.ir.extent import larger
 from isobrew.ir.reduction import choose_blocks, sums, total
 from isobrew.ir.scalar import Scalar, flush, fma
-from isobrew.ir.tensor import BROADCAST, AxisStep, Shape, Tensor, row_major_strides
+from isobrew.ir.tensor import BROADCAST, Shape, Tensor, axis_range, row_major_strides
 from isobrew.ir.types import FLOAT32
 
 from . import winograd
@@ -40,10 +40,6 @@ def _padded_patches(x: Tensor, sliding: Sliding, count: Shape) -> Tensor:
     return patches(padded, sliding._replace(pad=(0,) * sliding.rank), count)
 
 
-def _axes(first: int, count: int) -> list[AxisStep]:
-    return [(axis, 1) for axis in range(first, first + count)]
-
-
 def _correlate(x: Tensor, filters: Tensor, sliding: Sliding, size: Shape) -> Tensor:
     """Weights of shape (groups, filters, channels, *kernel, *phases) give (batch, groups * filters, *size, *phases)."""
     rank, batch = sliding.rank, x.shape[0]
@@ -52,8 +48,10 @@ def _correlate(x: Tensor, filters: Tensor, sliding: Sliding, size: Shape) -> Ten
     still_phases, still_pixels = [BROADCAST] * len(phases), [BROADCAST] * rank
     if channels == width == 1:  # depthwise: there is no matrix, only a short chain for each output
         shape = (*result_shape, *sliding.kernel)
-        pixels = patches(x, sliding, size).view(shape, [*_axes(0, 2 + rank), *still_phases, *_axes(2 + rank, rank)])
-        axis_steps = [BROADCAST, (0, 1), *still_pixels, *_axes(3 + rank, len(phases)), *_axes(3, rank)]
+        pixels = patches(x, sliding, size).view(
+            shape, [*axis_range(0, 2 + rank), *still_phases, *axis_range(2 + rank, rank)]
+        )
+        axis_steps = [BROADCAST, (0, 1), *still_pixels, *axis_range(3 + rank, len(phases)), *axis_range(3, rank)]
         taps = without_subnormals(filters, inner=0).view(shape, axis_steps)
         return fold_taps(lambda chain, a, w: [fma(a, w, chain)], [0.0], pixels, taps, axes=rank, dtype=x.dtype)[0]
     if (count := math.prod(phases)) > 1 and count * width <= FEW_COLUMNS:  # as in a deconvolution to a mask
@@ -61,15 +59,19 @@ def _correlate(x: Tensor, filters: Tensor, sliding: Sliding, size: Shape) -> Ten
         y = _correlate(
             x, primitives.reshape(columns, (groups, width * count, channels, *sliding.kernel)), sliding, size
         )
-        return y.view(result_shape, [(0, 1), (1, count), *_axes(2, rank), *((1, n) for n in row_major_strides(phases))])
+        return y.view(
+            result_shape, [(0, 1), (1, count), *axis_range(2, rank), *((1, n) for n in row_major_strides(phases))]
+        )
     shape = (*phases, groups, batch, *size, width, *sliding.kernel, channels)
     left = _padded_patches(x, sliding, size).view(
-        shape, [*still_phases, (1, channels), (0, 1), *_axes(2, rank), BROADCAST, *_axes(2 + rank, rank), (1, 1)]
+        shape,
+        [*still_phases, (1, channels), (0, 1), *axis_range(2, rank), BROADCAST, *axis_range(2 + rank, rank), (1, 1)],
     )
     right = without_subnormals(filters).view(
-        shape, [*_axes(3 + rank, len(phases)), (0, 1), BROADCAST, *still_pixels, (1, 1), *_axes(3, rank), (2, 1)]
+        shape,
+        [*axis_range(3 + rank, len(phases)), (0, 1), BROADCAST, *still_pixels, (1, 1), *axis_range(3, rank), (2, 1)],
     )
-    place = [*_axes(2 + rank, len(phases)), (1, width), (0, 1), *_axes(2, rank), (1, 1)]
+    place = [*axis_range(2 + rank, len(phases)), (1, width), (0, 1), *axis_range(2, rank), (1, 1)]
     return primitives.contract(
         left, right, len(phases) + 1, rank + 1, result_shape, lambda y: y.view(shape[: len(place)], place)
     )
@@ -136,7 +138,7 @@ def input_gradient(
         taps, counts = tuple(c.taps for c in classes), tuple(c.phases for c in classes)
         flipped = swapped.view(
             (*swapped.shape[:3], *taps, *counts),
-            [*_axes(0, 3), *enumerate((-period for period in periods), 3), *_axes(3, rank)],
+            [*axis_range(0, 3), *enumerate((-period for period in periods), 3), *axis_range(3, rank)],
             [0, 0, 0, *(c.first + (c.taps - 1) * period for c, period in zip(classes, periods, strict=True))],
         )
         pad = tuple((c.taps - 1) * d - c.first_q for c, d in zip(classes, dilation, strict=True))
@@ -167,7 +169,7 @@ def _interleave(pieces: list[Tensor], starts: list[list[int]], sliding: Sliding,
         for k in range(rank):
             reach = (piece.shape[2 + k] - 1) * sliding.stride[k] + (piece.shape[2 + rank + k] - 1) * sliding.dilation[k]
             room[k] = larger(room[k], before[k] + start[k] + reach + 1)
-    axis_steps = [*_axes(0, 2), *enumerate(sliding.stride, 2), *enumerate(sliding.dilation, 2)]
+    axis_steps = [*axis_range(0, 2), *enumerate(sliding.stride, 2), *enumerate(sliding.dilation, 2)]
     places = [
         functools.partial(
             Tensor.view,
@@ -194,7 +196,7 @@ def weight_gradient(
         return block_weight_gradient(x, dy, sliding, groups)
     if _may_transform(x, arithmetic) and (side := winograd.tile_side(sliding, channels, width, size)):
         return winograd.weight_gradient(x, dy, sliding, groups, side)
-    pixels, pixel_steps = (dy.shape[0], *size), [(0, 1), *_axes(2, rank)]
+    pixels, pixel_steps = (dy.shape[0], *size), [(0, 1), *axis_range(2, rank)]
     cut, count, length = choose_blocks(pixels, math.prod(weight_shape))
     blocks, depth = (*pixels[:cut], count), (length, *pixels[cut + 1 :])
     block_moves, depth_steps = [*pixel_steps[:cut], (pixel_steps[cut][0], length)], pixel_steps[cut:]
@@ -202,7 +204,11 @@ def weight_gradient(
     # The planner may copy the right factor, so the windows, which repeat each pixel, go on the left. Without
     # taps the sides can swap, and the result then comes out in the weights' own layout.
     first = len(blocks)
-    by_channel = [*_axes(2 + rank, rank), (1, 1)], [BROADCAST] * (rank + 1), [*_axes(first + 2, rank), (first + 1, 1)]
+    by_channel = (
+        [*axis_range(2 + rank, rank), (1, 1)],
+        [BROADCAST] * (rank + 1),
+        [*axis_range(first + 2, rank), (first + 1, 1)],
+    )
     by_filter = [BROADCAST], [(1, 1)], [(first, 1)]
     pointwise = math.prod(sliding.kernel) == 1
     if pointwise:
@@ -225,7 +231,7 @@ def weight_gradient(
     partial_shape = (*blocks, *weight_shape)
 
     def placed(result: Tensor) -> Tensor:
-        return result.broadcast(partial_shape).view(outer, [*_axes(0, first), (first, width), *place])
+        return result.broadcast(partial_shape).view(outer, [*axis_range(0, first), (first, width), *place])
 
     partial = primitives.contract(left, right, first + 1, len(depth), weight_shape if single else partial_shape, placed)
     return partial if single else primitives.reshape(total(partial, range(first)), weight_shape)
@@ -243,7 +249,7 @@ def _depthwise_weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding) -> Tenso
 
     # All taps in one pass over the images; the sums are the same.
     taps = list(itertools.product(*(range(extent) for extent in sliding.kernel)))
-    shifted = [windows.view(dy.shape, _axes(0, dy.ndim), (0,) * dy.ndim + tap) for tap in taps]
+    shifted = [windows.view(dy.shape, axis_range(0, dy.ndim), (0,) * dy.ndim + tap) for tap in taps]
     found_by_tap = [primitives.reshape(t, (x.shape[1],)) for t in sums(products, dy, *shifted, axes=pixel_axes)]
     places = [
         functools.partial(Tensor.view, shape=x.shape[1:2], axis_steps=[(0, 1)], origin=(0, 0, *tap)) for tap in taps

@@ -13,7 +13,7 @@ from isobrew.ir.nodes import Contraction, Loop, values_read, values_written
 from isobrew.ir.tensor import INTEGERS, Tensor, Value, reach, replaced
 
 from .aliasing import Aliasing
-from .slicing import BALANCE, MIN_SLICES, Cores, Pipeline, cuttable_axes, slice_buffer
+from .slicing import BALANCE, MIN_SLICES, Cores, Pipeline, cut_sizes, cuttable_axes, slice_buffer
 
 MAX_LOOPS = 8
 MAX_BANDS = 64  # each is lowered by itself
@@ -143,7 +143,7 @@ class BandFinder:
         if not any(self._saving(link.value) for link in links) or extent < BALANCE * threads * -(-extent // threads):
             return
         members = [(last, axes[0]), *((link.writer, link.axis) for link in links)]
-        costs = [(_work(loop), *self._sizes(loop, axis), loop.shape[axis]) for loop, axis in members]
+        costs = [(_work(loop), *cut_sizes(loop, axis), loop.shape[axis]) for loop, axis in members]
         for count in range(MIN_SLICES * threads, min(extent, MAX_BANDS) + 1, threads):
             height, gain = -(-extent // count), 0.0
             span = range((extent - height) // 2, (extent + height) // 2)  # the tallest band, in the middle
@@ -158,12 +158,6 @@ class BandFinder:
                 gain -= work * IDLE * (threads - 1) / count + RELOAD * whole * count * (4 * whole > cache)
                 if depth:
                     yield _Choice(gain, links[:depth], count)
-
-    def _sizes(self, loop: Loop, axis: int) -> tuple[int, int]:
-        """The elements that are cut along with the loop, and those that each band needs whole."""
-        tensors = [t for t in (*loop.reads(), *loop.targets) if t.value is not INTEGERS]
-        cut = {tensor.value for tensor in tensors if tensor.axis_steps[axis][1]}
-        return sum(value.size for value in cut), sum(value.size for value in {t.value for t in tensors} - cut)
 
     def _pipeline(self, last: Loop, choice: _Choice) -> Pipeline:
         axis = cuttable_axes(last, self._aliasing)[0]

@@ -6,7 +6,7 @@ from isobrew.ir.nodes import Loop
 from isobrew.ir.scalar import constant
 
 from .block_nodes import BlockProduct, ShortRows, parts_of
-from .kernels import BlockFactors, BoundsCheck, Kernel, KernelSpec
+from .kernels import BlockFactors, Kernel, KernelSpec
 from .layout import PanelWidth
 from .lowering import KernelBuilder, Locate, lower, merge_axes, require_reach
 
@@ -16,10 +16,6 @@ def lower_any(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         return _block_product(loop, locate)
     kernel = lower(loop, locate, panel_width)
     return kernel._replace(spec=kernel.spec._replace(length=loop.depth[0])) if isinstance(loop, ShortRows) else kernel
-
-
-def _checks(builder: KernelBuilder) -> tuple[BoundsCheck, ...]:
-    return tuple(BoundsCheck(which, builder.number(at), builder.number(limit)) for which, at, limit in builder.checks)
 
 
 def _block_product(loop: BlockProduct, locate: Locate) -> Kernel:
@@ -42,7 +38,7 @@ def _block_product(loop: BlockProduct, locate: Locate) -> Kernel:
         extents=tuple(map(builder.number, extents)),
         depth=(builder.number(math.prod(loop.product.depth)),),
         stride_sets=stride_sets,
-        checks=_checks(builder),
+        checks=builder.bounds_checks(),
         loads=loads,
         states=tuple((i, constant(loop.initial[i]), loop.steps[i]) for i in reductions),
         stores=stores,
@@ -72,7 +68,7 @@ def _factors(loop: BlockProduct, epilogue: KernelBuilder) -> BlockFactors:
             tuple(builder.stride(strides[axis or 0], True) for axes in merged for _, axis in axes)
             for strides in builder.stride_sets
         ),
-        checks=_checks(builder),
+        checks=builder.bounds_checks(),
         left=left,
         right=right,
         units=units,

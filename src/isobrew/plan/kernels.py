@@ -98,6 +98,10 @@ class KernelSpec(NamedTuple):
     length: int = 0  # of those reductions, if they are `ShortRows`
     factors: BlockFactors | None = None  # of a `BlockProduct`, whose extents are groups, rows, runs and their length
 
+    @property
+    def stored(self) -> list[Access]:
+        return [self.scatter[0]] if self.scatter else [access for access, _ in self.stores]
+
 
 class Factor(NamedTuple):
     region: Region

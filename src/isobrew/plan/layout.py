@@ -128,10 +128,7 @@ class Layouts:
         """Those of the columns are laid out as (groups, panels, blocks, panel width)."""
         if not blocks.on_right:
             return blocks
-        units, depth = blocks.units, node.depth[: -blocks.axes]
-        for _ in range(blocks.axes):
-            units = units.at(units.ndim - 1, 0)
-        packed = self._panels(node, units, depth)
+        packed = self._panels(node, blocks.one_unit_each(), node.depth[: -blocks.axes])
         return blocks._replace(units=packed.broadcast(blocks.units.shape, 0))
 
     def _packed(self, node: Contraction) -> Tensor:

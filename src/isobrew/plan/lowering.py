@@ -102,6 +102,9 @@ class KernelBuilder:
             None if lookup is None else (self.number(layout[lookup]), self.number(tensor.value.shape[lookup])),
         )
 
+    def bounds_checks(self) -> tuple[BoundsCheck, ...]:
+        return tuple(BoundsCheck(which, self.number(at), self.number(limit)) for which, at, limit in self.checks)
+
     def offsets(self, extents: Shape, strides: Shape) -> Stride:
         axes = merged_axes(extents, strides)
         if len(axes) > 1:
@@ -157,9 +160,7 @@ def lower(loop: Loop, locate: Locate, panel_width: PanelWidth) -> Kernel:
         extents=tuple(map(builder.number, extents)),
         depth=tuple(map(builder.number, depth)),
         stride_sets=tuple(stride_sets),
-        checks=tuple(
-            BoundsCheck(which, builder.number(offset), builder.number(limit)) for which, offset, limit in builder.checks
-        ),
+        checks=builder.bounds_checks(),
         loads=loads,
         states=tuple(states),
         stores=tuple(stores),

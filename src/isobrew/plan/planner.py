@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from isobrew.ir import primitives
-from isobrew.ir.nodes import LateLiteral, Reshape, nodes_behind, values_read, values_written
+from isobrew.ir.nodes import Contraction, LateLiteral, Reshape, nodes_behind, values_read, values_written
 from isobrew.ir.tensor import Node, Tensor, Value
 from isobrew.ir.types import Array
 
@@ -67,7 +67,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
         nodes = narrow(prune(with_whole_reductions(nodes), wanted), wanted)
         nodes = prune(across_reshapes(nodes, wanted), wanted)
         nodes = fold_thin_products(nodes, program.parameters) if cores else nodes
-    if not in_place:
+    if not in_place and any(isinstance(node, Contraction) and node.blocks for node in nodes):
         nodes = prune(with_words(nodes, program.inputs), wanted)
     nodes = opened(simplified(nodes, wanted), simplified)
     layouts = Layouts(nodes, program, panel_width, has_cores=bool(cores))

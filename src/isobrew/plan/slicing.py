@@ -77,6 +77,13 @@ def cuttable_axes(loop: Loop, aliasing: Aliasing) -> list[int]:
     return [axis for axis, (along, step) in axis_steps if step and strides[along] != 1 and loop.shape[axis] > 1]
 
 
+def cut_sizes(loop: Loop, axis: int) -> tuple[int, int]:
+    """The elements of the values that are cut along with the loop, and of those that each slice needs whole."""
+    tensors = [t for t in (*loop.reads(), *loop.targets) if t.value is not INTEGERS]
+    cut = {tensor.value for tensor in tensors if tensor.axis_steps[axis][1]}
+    return sum(value.size for value in cut), sum(value.size for value in {t.value for t in tensors} - cut)
+
+
 def _slab_axis(tensor: Tensor, axis: int) -> int | None:
     """The value's axis that `axis` cuts into equal slabs, if position i along `axis` touches only slab i."""
     along, step = tensor.axis_steps[axis]
@@ -177,7 +184,7 @@ class Slicer:
     def _count(self, axes: dict[Loop, int]) -> int:
         """The fewest slices that fit in a cache, or 0 if there are none that share out well and pay."""
         threads, cache = self._cores
-        sizes = [self._sizes(loop, axis) for loop, axis in axes.items()]
+        sizes = [cut_sizes(loop, axis) for loop, axis in axes.items()]
         common, largest = math.gcd(*(loop.shape[axis] for loop, axis in axes.items())), max(sizes)[0]
         count = 0
         for n in range(MIN_SLICES * threads, min(common, MAX_SLICES) + 1):
@@ -190,12 +197,6 @@ class Slicer:
     def _pays(self, count: int, cut: int, whole: int) -> bool:
         """Each slice reads the weights again, which is free only while they too stay in the cache."""
         return 4 * whole <= self._cores.cache or count * whole <= cut
-
-    def _sizes(self, loop: Loop, axis: int) -> tuple[int, int]:
-        """The elements of the values that are cut along with the loop, and of those that each slice needs whole."""
-        tensors = [t for t in (*self._accesses[loop].reads, *loop.targets) if t.value is not INTEGERS]
-        cut = {tensor.value for tensor in tensors if tensor.axis_steps[axis][1]}
-        return sum(value.size for value in cut), sum(value.size for value in {t.value for t in tensors} - cut)
 
     def _private(self, pipeline: Pipeline) -> dict[Value, SliceBuffer]:
         inside = Counter(root for loop in pipeline.axes for root in self._accesses[loop].roots)

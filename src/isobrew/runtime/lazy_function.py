@@ -131,9 +131,8 @@ class _Stage:
 
     def run(self, variant: Variant) -> None:
         promise: _Promise = variant.new_slots[self._slot]
-        if (
-            self.replay is None
-        ):  # another function's memory, which may hold every variable, is freed before this is used
+        # Another function's memory, which may hold every variable, is freed before this is used.
+        if self.replay is None:
             for storage in promise.replaced:
                 storage.move_to_host()
         is_made = False

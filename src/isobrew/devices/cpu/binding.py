@@ -16,7 +16,7 @@ from isobrew.devices.movable import MovableBuffer
 from isobrew.ir.extent import equal, greatest, hint, is_symbolic, least, unsampled
 from isobrew.ir.size_trace import Phase, Size, indices_of
 from isobrew.ir.types import Array
-from isobrew.plan.kernels import Access, Axes, Kernel, Region, in_pipelines, offset_table
+from isobrew.plan.kernels import Axes, Kernel, Region, in_pipelines, offset_table
 from isobrew.plan.scans import in_scan
 from isobrew.plan.stages import Arena
 
@@ -50,12 +50,8 @@ def _compiled(source: Callable[..., str], *args: Any) -> int:
 
 def _updates(kernel: Kernel) -> bool:
     """Whether it overwrites an input."""
-    buffers = (kernel.regions[access.region or 0].buffer for access in _stored(kernel))
+    buffers = (kernel.regions[access.region or 0].buffer for access in kernel.spec.stored)
     return not all(isinstance(buffer, Arena | MovableBuffer) for buffer in buffers)
-
-
-def _stored(kernel: Kernel) -> list[Access]:
-    return [kernel.spec.scatter[0]] if kernel.spec.scatter else [access for access, _ in kernel.spec.stores]
 
 
 def _work_before_updates(pipelines: Sequence[Sequence[Kernel]]) -> list[int]:
@@ -66,7 +62,7 @@ def _work_before_updates(pipelines: Sequence[Sequence[Kernel]]) -> list[int]:
         for kernel in pipeline:
             if _updates(kernel):
                 return found
-            loads, stores = len(kernel.spec.loads), len(_stored(kernel))
+            loads, stores = len(kernel.spec.loads), len(kernel.spec.stored)
             each = kernel.steps if kernel.matmul else ACCESS * (kernel.steps * loads + stores)
             found[-1] += unsampled(kernel.outputs) * each
     return found

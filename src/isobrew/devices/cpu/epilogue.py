@@ -1,7 +1,6 @@
 """What a contraction on the CPU computes from a tile's sums, and stores."""
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from isobrew.ir.extent import is_symbolic
@@ -13,7 +12,6 @@ from .access import Arguments, Position
 from .builder import Int
 from .expressions import emit_together
 from .isa import InstructionSet
-from .tails import MaybeLast
 
 
 class Specialization(NamedTuple):
@@ -53,12 +51,11 @@ def finish_tile(
     f, width = arguments.f, specialization.vectors * arguments.f.lanes
     end = f.least(f.add(column, width), arguments[arguments.spec.extents[2]])
     with f.loop(column, end, f.lanes * specialization.together) as at:
-        offsets, totals = arguments.advance(offsets, 2, at), f.at(totals, f.integer("sub", at, column))
+        offsets, tail = arguments.advance(offsets, 2, at), arguments.lanes_left(at) if specialization.has_tail else None
+        totals = f.at(totals, f.integer("sub", at, column))
         with f.loop(0, rows) as i:
             here, steps = _at_row(arguments, offsets, row, i), range(0, specialization.together * f.lanes, f.lanes)
-            positions = [
-                MaybeLast(arguments, arguments.advance(here, 2, step), at, specialization.has_tail) for step in steps
-            ]
+            positions = [Position(arguments, arguments.advance(here, 2, step), tail) for step in steps]
             sums = [f.load(f.floats, f.at(totals, f.add(f.multiply(i, width), step))) for step in steps]
             _finish_together(positions, sums)
             below = _at_row(arguments, offsets, f.add(row, rows), i)  # the next tile's, which is multiplied meanwhile
@@ -66,7 +63,7 @@ def finish_tile(
                 Position(arguments, arguments.advance(below, 2, step), None).prefetch()
 
 
-def _finish_together(positions: Sequence[Position], sums: list[str]) -> None:
+def _finish_together(positions: list[Position], sums: list[str]) -> None:
     f, stores = positions[0].f, positions[0].spec.stores
     leaves = [functools.partial(position.leaf, {0: total}) for position, total in zip(positions, sums, strict=True)]
     found = emit_together(f, tuple(result for _, result in stores), leaves)

@@ -67,11 +67,8 @@ def _store_pieces(f: IrBuilder, stores: Sequence[Store], count: str) -> None:
             for store, rest in zip(stores, rests, strict=True):
                 vector = f.vector(store.element)
                 value = f.load(vector, rest)
-                piece = _lanes(f, vector, value, range(width))
+                piece = f.shuffle(vector, value, "poison", range(width))
                 f.store(f"<{width} x {store.element}>", piece, f.at(store.pointer, done, store.element), store.align)
-                f.store(vector, _lanes(f, vector, value, [width + lane % width for lane in range(f.lanes)]), rest)
-
-
-def _lanes(f: IrBuilder, vector: str, value: str, lanes: Sequence[int]) -> str:
-    order = ", ".join(f"i32 {lane}" for lane in lanes)
-    return f.let(f"shufflevector {vector} {value}, {vector} poison, <{len(lanes)} x i32> <{order}>")
+                f.store(
+                    vector, f.shuffle(vector, value, "poison", [width + lane % width for lane in range(f.lanes)]), rest
+                )

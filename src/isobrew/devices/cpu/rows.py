@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from isobrew.ir.extent import is_symbolic
 from isobrew.ir.functions import DEFINITIONS, expanded
 from isobrew.ir.rows import BLOCK, LANES
-from isobrew.ir.scalar import Scalar, leaves, ordered, rewrite, state
-from isobrew.ir.scalar import node as scalar_node
+from isobrew.ir.scalar import Scalar, leaves, ordered, rewrite, state, with_states
 from isobrew.plan.kernels import Access, Kernel, KernelSpec
 from isobrew.plan.row_passes import Reduction, passes, split_stores
 
@@ -20,7 +19,6 @@ from .access import PARAMETERS, Arguments, Position
 from .builder import Int, IrBuilder
 from .expressions import emit, emit_together, literal
 from .isa import InstructionSet
-from .tails import MaybeLast
 
 MIN_KEPT_OPERATIONS = 8  # with fewer, computing an expression again is as quick as storing it
 KEPT = -1  # the number of the state that stands for the kept expression; those of a row's own numbers follow it
@@ -128,13 +126,7 @@ class _Group:
         numbers = {
             node: KEPT - k for k, node in enumerate(ordered(roots), 1) if node in of_row and node.kind == "float"
         }
-        new: dict[Scalar, Scalar] = {}
-        for old in ordered(roots):
-            args = map(new.__getitem__, old.args)
-            new[old] = (
-                state(numbers[old]) if old in numbers else scalar_node(old.op, old.kind, *args, detail=old.detail)
-            )
-        roots = tuple(new[root] for root in roots)
+        roots = with_states(roots, numbers)
         used = {node: number for node, number in numbers.items() if number in leaves(roots)[1]}
         places = {number: f.variable(f.floats) for number in used.values()}
         for place, found in zip(places.values(), emit(f, tuple(used), lambda n: self._finished[n.detail]), strict=True):
@@ -150,8 +142,8 @@ class _Group:
             yield row, [f.load("i64", f.at(offsets, row, "i64")) for offsets in self._offsets], states
 
     def _position(self, offsets: list[Int], index: Int) -> Position:
-        offsets = self.arguments.advance(offsets, len(self.spec.extents) - 1, index)
-        return MaybeLast(self.arguments, offsets, index, self._has_tail)
+        tail = self.arguments.lanes_left(index) if self._has_tail else None
+        return Position(self.arguments, self.arguments.advance(offsets, len(self.spec.extents) - 1, index), tail)
 
     def _vectors(self, block: str, end: str) -> Iterator[tuple[Int, int]]:
         """Where each vector of a block of the tree starts, and its first fold. The caller's code goes in a loop."""

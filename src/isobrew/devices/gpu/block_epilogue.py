@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from isobrew.ir.scalar import Scalar, leaves, node, ordered, state
+from isobrew.ir.scalar import Scalar, leaves, ordered, state, with_states
 from isobrew.plan.kernels import Access, KernelSpec
 from isobrew.plan.row_passes import split_stores
 
@@ -19,19 +19,10 @@ class Passes(NamedTuple):
     last: KernelSpec
 
 
-def _replaced(roots: tuple[Scalar, ...], parts: dict[Scalar, int]) -> tuple[Scalar, ...]:
-    """With a state of that number for each part."""
-    new: dict[Scalar, Scalar] = {}
-    for old in ordered(roots):
-        args = (new[arg] for arg in old.args)
-        new[old] = state(parts[old]) if old in parts else node(old.op, old.kind, *args, detail=old.detail)
-    return tuple(new[root] for root in roots)
-
-
 def _kept(roots: tuple[Scalar, ...]) -> Scalar:
     """The last number through which alone the expressions depend on the sum."""
     floats = (each for each in reversed(ordered(roots)) if each.kind == "float" and leaves((each,))[1] == (0,))
-    return next((each for each in floats if 0 not in leaves(_replaced(roots, {each: -1}))[1]), state(0))
+    return next((each for each in floats if 0 not in leaves(with_states(roots, {each: -1}))[1]), state(0))
 
 
 def _of_run(roots: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
@@ -61,14 +52,14 @@ def in_passes(spec: KernelSpec) -> Passes:
     late = [store for store in each if any(leaves((store[1],))[1])]
     roots = (*(step for _, _, step in spec.states), *(result for _, result in once + late))
     kept = _kept(roots)
-    rest = iter(_replaced(roots, {kept: 0}))
+    rest = iter(with_states(roots, {kept: 0}))
     states = tuple((number, initial, next(rest)) for number, initial, _ in spec.states)
     reducing = spec._replace(states=states, stores=tuple((access, next(rest)) for access, _ in once))
     of_run = _of_run(results := tuple(rest))
-    results = _replaced(results, {part: number for number, part in enumerate(of_run, 1)})
+    results = with_states(results, {part: number for number, part in enumerate(of_run, 1)})
     last = spec._replace(stores=tuple(zip((access for access, _ in late), results, strict=True)))
     early = [store for store in each if store not in late]
     streams = _streams(spec, first := (kept, *(result for _, result in early)))
-    kept, *found = _replaced(first, {load: number for number, load in enumerate(streams, 1)})
+    kept, *found = with_states(first, {load: number for number, load in enumerate(streams, 1)})
     at_once = spec._replace(stores=tuple(zip((access for access, _ in early), found, strict=True)))
     return Passes(streams, at_once, kept, reducing, of_run, last)

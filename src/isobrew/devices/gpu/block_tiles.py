@@ -96,13 +96,8 @@ def candidates(shape: Shape, on_tensor_cores: bool, shared_bytes: int) -> list[T
 def nanoseconds(tile: Tile, cost: TileCost, shape: Shape, processors: int) -> float:
     count = shape.groups * -(-shape.rows // tile.rows) * -(-shape.columns // tile.columns)
     stage = tile.blocks(shape.length) * shape.length
-    steps = -(-shape.depth // stage) * stage + cost.overhead
-    full, rest = divmod(-(-count // processors), tile.resident)
-
-    def wave(together: int) -> float:
-        return steps * math.hypot(together * tile.rows * tile.columns / cost.products, cost.latency)
-
-    return full * wave(tile.resident) + (wave(rest) if rest else 0)
+    steps = -(-shape.depth // stage) * stage
+    return cost.nanoseconds(count, tile.rows * tile.columns, steps, tile.resident, processors)
 
 
 @functools.lru_cache(maxsize=4096)

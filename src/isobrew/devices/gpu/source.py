@@ -132,7 +132,7 @@ class Signature:
     def add_spec(self, spec: KernelSpec) -> None:
         """Takes `spec_arguments`."""
         self._has_halves = bool(spec.factors) or any(result.op == TO_FACTOR for _, result in spec.stores)
-        written = {access.region for access in stored(spec)}
+        written = {access.region for access in spec.stored}
         for region, dtype in enumerate(spec.region_types):
             self.pointer(f"r{region}", "const " * (region not in written) + _stored_type(dtype))
         for table in range(spec.table_count):
@@ -156,10 +156,6 @@ def spec_arguments(kernel: Kernel) -> list[Argument]:
     return [*kernel.regions, *map(Table, kernel.tables), *kernel.numbers]
 
 
-def stored(spec: KernelSpec) -> list[Access]:
-    return [spec.scatter[0]] if spec.scatter else [access for access, _ in spec.stores]
-
-
 def suits_four_lanes(kernel: Kernel) -> bool:
     """Whether a thread can take four neighbours along the last extent, with aligned loads and stores."""
     spec, last = kernel.spec, len(kernel.spec.extents) - 1
@@ -177,7 +173,7 @@ def suits_four_lanes(kernel: Kernel) -> bool:
         start = kernel.regions[access.region].start
         return stays_multiple(4, kernel.value(access.offset), *strides(access.stride_set)) and start % 4 == 0
 
-    accesses = [access for _, access in spec.loads] + stored(spec)
+    accesses = [access for _, access in spec.loads] + spec.stored
     uniform = all(spec.stride_sets[check.stride_set][last] == 0 for check in spec.checks)
     return stays_multiple(4, kernel.extents[-1]) and uniform and all(map(aligned, accesses))
 

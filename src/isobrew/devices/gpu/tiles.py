@@ -33,6 +33,15 @@ class TileCost(NamedTuple):
     latency: float  # nanoseconds that a step takes on an empty one
     overhead: float  # the cost of starting and finishing a block, in steps
 
+    def nanoseconds(self, blocks: int, sums: int, steps: int, resident: int, processors: int) -> float:
+        """For blocks of so many sums each, of which `resident` share a multiprocessor at a time."""
+        full, rest = divmod(-(-blocks // processors), resident)
+
+        def wave(together: int) -> float:
+            return (steps + self.overhead) * math.hypot(together * sums / self.products, self.latency)
+
+        return full * wave(resident) + (wave(rest) if rest else 0)
+
 
 SMALL = BlockTile(32, 32, 8, 4, 4, 1)
 # Fitted to every tile's time on 76 shapes of contraction from transformers and convolutional nets, on an H100.
@@ -60,14 +69,9 @@ def choose(groups: int, rows: int, columns: int, depth: int, processors: int, va
     def nanoseconds(choice: Choice, rows: int) -> float:
         (tile, split), cost = choice, TILE_COSTS[choice.tile]
         blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * (chains if split else 1)
-        steps = (CHAIN if split else -(-depth // tile.steps) * tile.steps) + cost.overhead
-        full, rest = divmod(-(-blocks // processors), tile.resident)
-
-        def wave(together: int) -> float:
-            return steps * math.hypot(together * tile.rows * tile.columns / cost.products, cost.latency)
-
+        steps = CHAIN if split else -(-depth // tile.steps) * tile.steps
         adding = LAUNCH_NANOSECONDS + chains * groups * rows * columns / PARTIALS_PER_NANOSECOND if split else 0
-        return full * wave(tile.resident) + (wave(rest) if rest else 0) + adding
+        return cost.nanoseconds(blocks, tile.rows * tile.columns, steps, tile.resident, processors) + adding
 
     ways = (False, True) if chains > 1 and partials <= MAX_PARTIAL else (False,)
     nearby = [math.ceil(rows * factor) for factor in (NEARBY if varies else [1])]
