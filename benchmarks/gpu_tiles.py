@@ -1,6 +1,6 @@
-"""Holds every tile of block16's contraction to plain fma's bits on the nets' own kernels, times it, and fits the costs.
+"""Runs each tile of a GPU's contraction on the nets' own kernels, compares their bits, and fits costs to their times.
 
-It prints a new TILE_COSTS for src/isobrew/devices/gpu/block_tiles.py, and exits with 1 if any tile's bits differ.
+It prints a new TILE_COSTS for isobrew.devices.gpu's tiles or block_tiles, and exits with 1 if any bits differ.
 """
 
 import argparse
@@ -22,15 +22,14 @@ import platformdirs
 
 import isobrew.model
 from isobrew.devices import open_device
-from isobrew.devices.gpu import block_contraction, block_tiles
-from isobrew.devices.gpu.block_tiles import TILE_COSTS, Shape, Tile
+from isobrew.devices.gpu import block_contraction, block_tiles, contraction, tiles
 from isobrew.devices.gpu.tiles import TileCost
 from isobrew.errors import DeviceError
 from isobrew.frontends.caffe.formats.text import read_solver
 from isobrew.frontends.caffe.net.weights import load_weights
 from isobrew.frontends.caffe.train.solver import Solver
 from isobrew.ir import primitives
-from isobrew.ir.arithmetic import BLOCK16
+from isobrew.ir.arithmetic import choose_arithmetic
 from isobrew.ir.tensor import Tensor, Value
 from isobrew.nn.matrices import times_weights
 from isobrew.plan.kernels import Kernel
@@ -43,29 +42,72 @@ from .table import Table
 
 TRANSFORMERS = {"vit": (197, 768), "minilm": (64, 384)}  # tokens and width
 REPEATS = 5
-Costs = dict[Tile, TileCost]
+MAX_ESTIMATE = 2.5  # over the best tile's, for one to be tried
+Choice = Any  # a tile, or in float32 a tile and whether it splits
+Costs = dict[Any, TileCost]
+
+
+class Float32:
+    model = tiles
+
+    def shape(self, kernel: Kernel) -> Any:
+        return tiles.Shape(*kernel.extents, kernel.steps) if kernel.matmul else None
+
+    def candidates(self, device: Any, shape: Any) -> list[Choice]:
+        return tiles.candidates(shape)
+
+    def tile(self, choice: Choice) -> Any:
+        return choice.tile
+
+    def dispatches(self, kernel: Kernel, choice: Choice) -> list[Any]:
+        return contraction.dispatches(kernel, choice)
+
+
+class Block16:
+    model = block_tiles
+
+    def shape(self, kernel: Kernel) -> Any:
+        return block_tiles.shape_of(kernel) if kernel.spec.factors else None
+
+    def candidates(self, device: Any, shape: Any) -> list[Choice]:
+        return block_tiles.candidates(shape, device.exact_instructions, device.shared_bytes)
+
+    def tile(self, choice: Choice) -> Any:
+        return choice
+
+    def dispatches(self, kernel: Kernel, choice: Choice) -> list[Any]:
+        return [block_contraction.dispatch(kernel, choice)]
+
+
+FAMILIES = {"float32": Float32(), "block16": Block16()}
 
 
 class Timing(NamedTuple):
     case: str
-    shape: Shape
+    shape: Any
     uses: int
-    nanoseconds: dict[Tile, float]
+    nanoseconds: dict[Choice, float]
 
 
 def _cases(options: Any, device: Any) -> Iterator[tuple[str, Callable[[], object]]]:
     """Each case runs once, and returns what keeps its memory alive."""
-    files = suite.Suite(options)
+    files, name_of_arithmetic = suite.Suite(options), options.arithmetic
+    arithmetic = choose_arithmetic(name_of_arithmetic)
 
     def infer(name: str, batch: int) -> object:
         given = files.files(name, batch)
         with mock.patch.object(isobrew.model, "open_device", return_value=device):
-            model = isobrew.load(given["model"], given["weights"], arithmetic="block16")
+            model = isobrew.load(given["model"], given["weights"], arithmetic=name_of_arithmetic)
             return model, model(np.load(given["data"]))
+
+    def infer_seeded(path: Path, batch: int) -> object:
+        with mock.patch.object(isobrew.model, "open_device", return_value=device):
+            model, rng = isobrew.load(path, arithmetic=name_of_arithmetic), np.random.default_rng(0)
+            return model, model(*(rng.random((batch, *shape[1:]), np.float32) for shape in model.inputs.values()))
 
     def train(name: str, batch: int) -> object:
         given = files.solver_files(name, batch)
-        solver = Solver(read_solver(given["solver"]), given["solver"], lambda: device, arithmetic="block16")
+        solver = Solver(read_solver(given["solver"]), given["solver"], lambda: device, arithmetic=name_of_arithmetic)
         load_weights(solver.net, given["weights"])
         solver.net.blobs["data"].storage.write(np.load(given["data"]))
         solver.step(1)
@@ -75,8 +117,10 @@ def _cases(options: Any, device: Any) -> Iterator[tuple[str, Callable[[], object
         """A transformer's products, with a residual, and one whose result is rounded for the next."""
 
         def record(x: Tensor, square: Tensor, up: Tensor, down: Tensor) -> Tensor:
-            x = primitives.add(times_weights(x, square, BLOCK16), x)
-            return primitives.add(times_weights(times_weights(primitives.copy(x, 1), up, BLOCK16), down, BLOCK16), x)
+            x = primitives.add(times_weights(x, square, arithmetic), x)
+            return primitives.add(
+                times_weights(times_weights(primitives.copy(x, 1), up, arithmetic), down, arithmetic), x
+            )
 
         shapes, rng = [(rows, width), (width, width), (width, 4 * width), (4 * width, width)], np.random.default_rng(0)
         inputs = {Value(shape): device.upload(rng.standard_normal(shape, np.float32)) for shape in shapes}
@@ -87,6 +131,8 @@ def _cases(options: Any, device: Any) -> Iterator[tuple[str, Callable[[], object
     for batch in options.batches:
         for name in options.nets:
             yield f"{name}, {batch}", lambda name=name, batch=batch: infer(name, batch)  # type: ignore[misc]
+        for path in options.prototxts:
+            yield f"{path.stem}, {batch}", lambda path=path, batch=batch: infer_seeded(path, batch)  # type: ignore[misc]
         for name in options.transformers:
             tokens, width = TRANSFORMERS[name]
             yield f"{name}, {batch}", lambda rows=batch * tokens, width=width: layer(rows, width)  # type: ignore[misc]
@@ -94,59 +140,61 @@ def _cases(options: Any, device: Any) -> Iterator[tuple[str, Callable[[], object
         yield f"{name}, {options.batches[-1]}, training", lambda name=name: train(name, options.batches[-1])  # type: ignore[misc]
 
 
-def _trials(device: Any, kernel: Kernel) -> list[Tile]:
-    """A tile of plain fma first."""
-    shape, limits = block_tiles.shape_of(kernel), (device.shared_bytes, device.processors)
-    return [block_tiles.choose(shape, False, *limits), *block_tiles.candidates(shape, True, device.shared_bytes)]
+def _estimate(family: Any, choice: Choice, costs: Costs, shape: Any, processors: int) -> float:
+    return float(family.model.nanoseconds(choice, costs[family.tile(choice)], shape, processors))
 
 
-def _try_tiles(device: Any, case: str, kernels: Sequence[Kernel], resolve: Any, wrong: list[str]) -> list[Timing]:
+def _trials(family: Any, device: Any, kernel: Kernel) -> dict[Choice, list[Any]]:
+    """The dispatches of each choice that may be the best."""
+    shape, costs = family.shape(kernel), family.model.TILE_COSTS
+    found = {
+        each: _estimate(family, each, costs, shape, device.processors) for each in family.candidates(device, shape)
+    }
+    return {each: family.dispatches(kernel, each) for each in found if found[each] < MAX_ESTIMATE * min(found.values())}
+
+
+def _try_tiles(
+    family: Any, device: Any, case: str, kernels: Sequence[Kernel], resolve: Any, wrong: list[str]
+) -> list[Timing]:
     """The kernels run in order, so that each product meets its real factors."""
-
-    def kind(kernel: Kernel) -> object:
-        return kernel.spec, block_tiles.shape_of(kernel)
-
-    uses = collections.Counter(kind(kernel) for kernel in kernels if kernel.spec.factors)
-    distinct = {kind(kernel): kernel for kernel in kernels if kernel.spec.factors}.values()
-    device._built([block_contraction.dispatch(k, tile).source for k in distinct for tile in _trials(device, k)])
+    kinds = [(kernel.spec, family.shape(kernel)) for kernel in kernels]
+    uses = collections.Counter(kind for kind in kinds if kind[1])
+    trials = {k: _trials(family, device, kernels[k]) for k in map(kinds.index, uses)}
+    device._built([each.source for found in trials.values() for own in found.values() for each in own])
     timings, start = [], 0
-    for position, kernel in enumerate(kernels):
-        if not (kernel.spec.factors and (count := uses.pop(kind(kernel), 0))):
-            continue
+    for position, found in trials.items():
         device.bind(kernels[start:position], resolve)()
-        start, shape, times = position, block_tiles.shape_of(kernel), {}
+        start, kernel, shape, times = position, kernels[position], kinds[position][1], {}
         stored = {resolve(kernel.regions[access.region or 0]) for access, _ in kernel.spec.stores}
         memory = [buffer.handle for buffer in stored]
         before, expected = [each.copy() for each in memory], None
-        for tile in _trials(device, kernel):
-            bound = device.bind_dispatches([block_contraction.dispatch(kernel, tile)], resolve)
-            times[tile] = 1e9 * device.time_dispatches(bound, REPEATS)
+        for choice, dispatches in found.items():
+            times[choice] = 1e9 * device.time_dispatches(device.bind_dispatches(dispatches, resolve), REPEATS)
             expected = expected or [each.copy() for each in memory]
             if not all((a == b).all() for a, b in zip(memory, expected, strict=True)):
-                wrong.append(f"{case}: {tile} on {shape}")
+                wrong.append(f"{case}: {choice} on {shape}")
             for each, old in zip(memory, before, strict=True):
                 each[...] = old
-        timings.append(Timing(case, shape, count, times))
+        timings.append(Timing(case, shape, uses[kinds[position]], times))
     return timings
 
 
-def _chosen(timing: Timing, costs: Costs, processors: int) -> Tile:
-    tiles = (tile for tile in timing.nanoseconds if tile.on_tensor_cores)
-    return min(tiles, key=lambda tile: block_tiles.nanoseconds(tile, costs[tile], timing.shape, processors))
-
-
-def _fitted(tile: Tile, timings: list[Timing], processors: int) -> TileCost:
+def _fitted(family: Any, tile: Any, timings: list[Timing], processors: int) -> TileCost:
     """By a search in ever smaller steps. A shape counts for less the further the tile is from its best."""
-    known = [(each, each.nanoseconds[tile]) for each in timings if tile in each.nanoseconds]
-    known_shapes = [(each.shape, taken, (min(each.nanoseconds.values()) / taken) ** 2) for each, taken in known]
+    known = [
+        (choice, each.shape, taken, (min(each.nanoseconds.values()) / taken) ** 4)
+        for each in timings
+        for choice, taken in each.nanoseconds.items()
+        if family.tile(choice) == tile
+    ]
 
     def error(cost: TileCost) -> float:
         return sum(
-            weight * math.log(block_tiles.nanoseconds(tile, cost, shape, processors) / taken) ** 2
-            for shape, taken, weight in known_shapes
+            weight * math.log(family.model.nanoseconds(choice, cost, shape, processors) / taken) ** 2
+            for choice, shape, taken, weight in known
         )
 
-    best = TILE_COSTS[tile]
+    best = family.model.TILE_COSTS[tile]
     for step in 2, 1.3, 1.1, 1.03:
         while True:
             factors = itertools.product([1, step, 1 / step], repeat=len(best))
@@ -157,22 +205,29 @@ def _fitted(tile: Tile, timings: list[Timing], processors: int) -> TileCost:
     return TileCost(*(float(f"{number:.3g}") for number in best))
 
 
-def _report(timings: list[Timing], processors: int) -> None:
-    costs = {tile: _fitted(tile, timings, processors) for tile in TILE_COSTS}
-    headings = ["Case", "Tiles chosen now", "After the fit", "The best tiles", "Plain fma", "TFLOP/s at best"]
-    with Table("The contractions over blocks, ms", headings) as table:
+def _report(family: Any, timings: list[Timing], processors: int) -> None:
+    def taken(timing: Timing, costs: Costs | None) -> float:
+        """By the choice that the costs make, or else by the best."""
+        _, shape, uses, times = timing
+        chosen = min(
+            times, key=lambda each: _estimate(family, each, costs, shape, processors) if costs else times[each]
+        )
+        return uses * times[chosen]
+
+    now = family.model.TILE_COSTS
+    costs = {tile: _fitted(family, tile, timings, processors) for tile in now}
+    with Table(
+        "The contractions, ms", ["Case", "Tiles chosen now", "After the fit", "The best tiles", "TFLOP/s at best"]
+    ) as table:
         for case in dict.fromkeys(each.case for each in timings):
             own = [each for each in timings if each.case == case]
-            picks = [[_chosen(each, given, processors) for each in own] for given in (TILE_COSTS, costs)]
-            picks += [[min(each.nanoseconds, key=each.nanoseconds.__getitem__) for each in own]]
-            picks += [[next(iter(each.nanoseconds)) for each in own]]
-            totals = [sum(t.uses * t.nanoseconds[tile] for t, tile in zip(own, tiles, strict=True)) for tiles in picks]
+            totals = [sum(taken(each, given) for each in own) for given in (now, costs, None)]
             operations = sum(2 * each.uses * math.prod(each.shape[:4]) for each in own)
             table.row(case, *(f"{total / 1e6:.3f}" for total in totals), f"{operations / totals[2] / 1e3:.0f}")
-    wins = collections.Counter(min(each.nanoseconds, key=each.nanoseconds.__getitem__) for each in timings)
+    wins = collections.Counter(family.tile(min(each.nanoseconds, key=each.nanoseconds.__getitem__)) for each in timings)
     print("\nTILE_COSTS = {")
     for tile, cost in costs.items():
-        print(f"    Tile{tuple(tile)}: TileCost{tuple(cost)},  # the best on {wins[tile]} of {len(timings)}")
+        print(f"    {type(tile).__name__}{tuple(tile)}: TileCost{tuple(cost)},  # the best {wins[tile]} times")
     print("}")
 
 
@@ -193,6 +248,15 @@ def _emulated() -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
+    add("--arithmetic", choices=list(FAMILIES), default="float32")
+    add(
+        "--prototxts",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="FILE",
+        help="more nets for inference, with seeded weights",
+    )
     add("--nets", **suite.names_from(nets.NETS), default=NETS, help="for inference")
     add("--trained", **suite.names_from(nets.NETS), default=["resnet50"], help="at the last batch size")
     add("--transformers", **suite.names_from(TRANSFORMERS), default=list(TRANSFORMERS), help="one layer's products")
@@ -214,7 +278,8 @@ def main() -> None:
         device: Any = _emulated() if options.dry_run else open_device("cuda")
     except DeviceError as error:
         parser.error(f"{error}; --dry-run needs no GPU")
-    if not device.uses_tensor_cores:
+    family = FAMILIES[options.arithmetic]
+    if options.arithmetic == "block16" and not device.exact_instructions:
         sys.exit(f"{device.description}: there are no tiles to try")
     timings: list[Timing] = []
     wrong: list[str] = []
@@ -222,14 +287,14 @@ def main() -> None:
         with mock.patch.object(device, "bind", wraps=device.bind) as bind:
             alive = once()
         for kernels, resolve in (call.args for call in bind.call_args_list):
-            timings += _try_tiles(device, case, kernels, resolve, wrong)
+            timings += _try_tiles(family, device, case, kernels, resolve, wrong)
         del alive, bind
         print(f"{case}: {len(timings)} kernels and {len(wrong)} wrong results so far", file=sys.stderr, flush=True)
         if options.json:
             options.json.write_text(json.dumps([[*each[:3], list(each.nanoseconds.items())] for each in timings]))
     print(device.description)
-    _report(timings, device.processors)
-    print("", *(f"Other bits than plain fma: {each}" for each in wrong), sep="\n")
+    _report(family, timings, device.processors)
+    print("", *(f"Other bits than the first tile's: {each}" for each in wrong), sep="\n")
     sys.exit(1 if wrong else 0)
 
 

@@ -46,7 +46,9 @@ def check_tiles(device, count):
 
 
 def check_block_tiles(device, count):
-    usable = [tile for tile in block_tiles.TILE_COSTS if device.uses_tensor_cores or not tile.on_tensor_cores]
+    usable = [
+        tile for tile in block_tiles.TILE_COSTS if tile.instruction in (block_tiles.FMA, *device.exact_instructions)
+    ]
     for case in [*CHAINS[:2], CHAINS[-1], GRADIENTS[0]] if count != 0 else []:
         expected = run("reference", case.record, *case.arrays())
         for tile in usable[:count]:

@@ -13,7 +13,7 @@ def compile_apart(device, program, allocate=None):
     """Stands in for `device.compile`. `allocate` gives a Buffer of so many bytes."""
     buffers = []
 
-    def spread(uses, kept, steady):
+    def spread(uses, *_):
         values = list(dict.fromkeys(value for values in uses for value in values))
         buffers.extend((allocate or device.allocate)(value.size * value.dtype.itemsize) for value in values)
         return {value: SPACING * i for i, value in enumerate(values, len(buffers) - len(values))}, 0

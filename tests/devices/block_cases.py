@@ -67,7 +67,7 @@ def with_tile(device, tile, is_tried=lambda kernel: True):
     choose = device.choose_block_tile
 
     def chosen(kernel):
-        fitting = block_tiles.candidates(block_tiles.shape_of(kernel), tile.on_tensor_cores, device.shared_bytes)
+        fitting = block_tiles.candidates(block_tiles.shape_of(kernel), (tile.instruction,), device.shared_bytes)
         chosen.tried += (is_used := is_tried(kernel) and tile in fitting)
         return tile if is_used else choose(kernel)
 

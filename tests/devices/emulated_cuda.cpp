@@ -1,6 +1,6 @@
 // Runs a CUDA kernel's threads as coroutines, in the order that is most likely to show a missing barrier or wait:
 // each warp runs alone for as long as it can, and a copy spoils its target at once but arrives only when awaited.
-// The layouts are those of the PTX ISA, "Matrix Fragments for mma.m16n8k16" and "ldmatrix".
+// The layouts are those of the PTX ISA, "Matrix Fragments for mma.m16n8k16", "ldmatrix" and "wgmma".
 #define EMULATOR
 #include "emulated_cuda.h"
 
@@ -10,12 +10,14 @@
 
 enum State { READY, AT_BARRIER, AT_LOAD, AT_MULTIPLY, AT_SHUFFLE, AT_VOTE, DONE };
 struct Copy { char* to; const void* from; int size, real, group; };
+struct Product { float* d; int columns; unsigned long long a, b; bool adds, a_across, b_across; };
 static struct Thread {
   void* resume[5];
   State state;
-  bool has_waited, transposed;
-  int copies, commits, lane;
+  bool has_waited, transposed, has_published;
+  int copies, commits, lane, products;
   Copy pending[256];
+  Product started[8];
   unsigned row, *loaded, votes;
   const unsigned *a, *b;
   float *d, offered, taken;
@@ -66,6 +68,15 @@ static void load(Thread* warp) {
   }
 }
 
+// Of a sum so far and sixteen products.
+static float added(const double (&terms)[17]) {
+  double largest = 1, sum = 0;
+  for (double term : terms) largest = fabs(term) > largest && isfinite(term) ? fabs(term) : largest;
+  const double last_place = largest < 1 << adder_bits ? 1 : ldexp(1, ilogb(largest) + 1 - adder_bits);
+  for (double term : terms) sum += last_place > 1 ? trunc(term / last_place) * last_place : term;
+  return sum;
+}
+
 static void multiply(Thread* warp) {
   float a[16][16], b[16][8];
   for (int lane = 0; lane < 32; lane++) {
@@ -75,13 +86,32 @@ static void multiply(Thread* warp) {
   }
   for (int lane = 0; lane < 32; lane++)
     for (int i = 0; i < 4; i++) {
-      double terms[17] = {warp[lane].d[i]}, largest = 1, sum = 0;
+      double terms[17] = {warp[lane].d[i]};
       for (int k = 0; k < 16; k++) terms[k + 1] = a[lane / 4 + (i & 2) * 4][k] * b[k][lane % 4 * 2 + (i & 1)];
-      for (double term : terms) largest = fabs(term) > largest && isfinite(term) ? fabs(term) : largest;
-      const double last_place = largest < 1 << adder_bits ? 1 : ldexp(1, ilogb(largest) + 1 - adder_bits);
-      for (double term : terms) sum += last_place > 1 ? trunc(term / last_place) * last_place : term;
-      warp[lane].d[i] = sum;
+      warp[lane].d[i] = added(terms);
     }
+}
+
+// An element of the factor that a matrix descriptor describes.
+static float described(unsigned long long descriptor, bool is_across, int line, int depth) {
+  const unsigned start = (descriptor & 0x3FFF) * 16, leading = (descriptor >> 16 & 0x3FFF) * 16;
+  const unsigned stride = (descriptor >> 32 & 0x3FFF) * 16, bytes = 256 >> (descriptor >> 62);
+  const unsigned at = start + (is_across ? 2 * line / bytes * leading + 2 * line % bytes + depth / 8 * stride + depth % 8 * bytes
+                                         : line / 8 * stride + line % 8 * bytes + 2 * depth);
+  require(at < (unsigned)shared_bytes, "a factor lies past shared memory");
+  return fault ? 0 : widened(*(unsigned short*)(shared + (at ^ at / 128 % (bytes / 16) * 16)));
+}
+
+static void finish(const Product& product) {
+  const int first_row = threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4, first_column = threadIdx.x % 4 * 2;
+  float a[2][16];
+  for (int i = 0; i < 32; i++) a[i / 16][i % 16] = described(product.a, product.a_across, first_row + i / 16 * 8, i % 16);
+  for (int i = 0; i < product.columns / 2; i++) {
+    double terms[17] = {product.adds ? product.d[i] : 0};
+    for (int k = 0; k < 16; k++)
+      terms[k + 1] = a[i / 2 % 2][k] * described(product.b, product.b_across, first_column + i / 4 * 8 + i % 2, k);
+    product.d[i] = added(terms);
+  }
 }
 
 static void vote(Thread* warp) {
@@ -113,7 +143,7 @@ static void run_warp(Thread* warp) {
 static void run_block(int count) {
   memset(shared, 0xFF, shared_bytes + 1024);
   for (Thread* each = threads; each < threads + count; each++)
-    each->state = READY, each->copies = each->commits = 0, each->has_waited = false;
+    each->state = READY, each->copies = each->commits = each->products = 0, each->has_waited = false;
   for (int done = 0; !done && !fault;) {
     for (int i = 0; i < count; i += 32) run_warp(threads + ((launches + blockIdx.x) % 2 ? i : count - 32 - i));
     for (int i = 0; i < count; i++) done += threads[i].state == DONE, threads[i].state = READY;
@@ -161,7 +191,20 @@ void emulated_wait(int left) {
     if (copy.group >= current->commits - left) current->pending[kept++] = copy;
     else memset(copy.to, 0, copy.size), memcpy(copy.to, copy.from, copy.real);
   }
-  current->copies = kept;
+  current->copies = kept, current->has_published = false;
+}
+
+void emulated_publish() { current->has_published = true; }
+
+void emulated_start_product(float* d, int columns, unsigned long long a, unsigned long long b, bool adds, bool a_across,
+                            bool b_across) {
+  require(current->has_published && current->products < 8, "a product starts before the copies are published");
+  if (!fault) current->started[current->products++] = {d, columns, a, b, adds, a_across, b_across};
+}
+
+void emulated_await_products(int left) {
+  for (int i = 0; i < current->products - left; i++) finish(current->started[i]);
+  current->products = 0;
 }
 
 void emulated_load(unsigned* r, unsigned row, bool transposed) {

@@ -10,6 +10,10 @@ void emulated_commit();
 void emulated_wait(int left);
 void emulated_load(unsigned* r, unsigned row, bool transposed);
 void emulated_multiply(float* d, const unsigned* a, const unsigned* b);
+void emulated_publish();
+void emulated_start_product(float* d, int columns, unsigned long long a, unsigned long long b, bool adds, bool a_across,
+                            bool b_across);
+void emulated_await_products(int left);
 float emulated_shuffle(float x, int lane);
 unsigned __ballot_sync(unsigned mask, bool holds);
 float emulated_widen(unsigned short bits);
@@ -54,6 +58,10 @@ static int min(int a, int b) { return a < b ? a : b; }
 #define cp_async_ca_shared_global emulated_copy
 #define cp_async_commit_group emulated_commit
 #define cp_async_wait_group emulated_wait
+#define fence_proxy_async_shared emulated_publish
+#define wgmma_fence_sync_aligned()
+#define wgmma_commit_group_sync_aligned()
+#define wgmma_wait_group_sync_aligned emulated_await_products
 #define LOADED(r0, r1, r2, r3, row, transposed) \
   { unsigned got[4]; emulated_load(got, row, transposed); r0 = got[0], r1 = got[1], r2 = got[2], r3 = got[3]; }
 #define ldmatrix_sync_aligned_m8n8_x4_shared_b16(...) do LOADED(__VA_ARGS__, false) while (0)

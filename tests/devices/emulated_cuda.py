@@ -18,6 +18,7 @@ import numpy as np
 import pytest
 from guard_pages import guarded
 
+from isobrew.devices.gpu.block_tiles import MMA, WGMMA
 from isobrew.devices.gpu.device import GpuDevice
 from isobrew.devices.late_binding import is_late
 from isobrew.devices.memory import Buffer
@@ -66,9 +67,12 @@ def translated(source):
     def call(match):
         name, text, operands = match[1], match[2], OPERAND.findall(match[3])
         given = (operands[int(word[1:])] if word[0] == "%" else word for word in re.findall(r"%?\d+", text))
+        if name.startswith("wgmma.mma_async"):
+            return f"emulated_start_product(&{operands[0]}, STEP, {', '.join(operands[-5:])})"
         return f"{name.replace('.', '_')}({', '.join(given)})"
 
     source = re.sub(r"extern __shared__ .* (\w+)\[\];", r"char* const \1 = emulated_shared;", source)
+    source = re.sub(r'asm volatile\("" :.*\)', "", source)
     return ASSEMBLY.sub(call, source.replace("__CUDA_ARCH__ >= 610", "0"))
 
 
@@ -84,14 +88,14 @@ class EmulatedCuda(GpuDevice):
     """Each buffer is full of rubbish, and ends within 16 bytes of a forbidden page or else starts right after one."""
 
     name, description, processors, shared_bytes, team = "emulated", "an emulated card", 132, 232448, 4
-    compile_threads, may_use_tensor_cores, at_end = os.cpu_count(), True, True
+    compile_threads, tensor_instructions, at_end = os.cpu_count(), (MMA, WGMMA), True
 
     def __init__(self, tested=None):
         """`tested` stands for the outcome of the test of its tensor cores."""
         super().__init__()
         self._emulator = emulator()
         if tested is not None:
-            self.uses_tensor_cores = tested
+            self.exact_instructions = self.tensor_instructions * tested
 
     def allocate(self, nbytes):
         return Buffer(guarded(-(-nbytes // 16) * 16, self.at_end)[: max(nbytes, 1)], nbytes)
@@ -113,7 +117,7 @@ class EmulatedCuda(GpuDevice):
         return lambda buffers, blocks: functools.partial(self._start, dispatches, buffers, (blocks + 1).tolist())
 
     def _start(self, dispatches, buffers, grids):
-        for (entry, _, threads, arguments, shared_bytes), blocks in zip(dispatches, grids, strict=True):
+        for (entry, _, threads, arguments, shared_bytes, _), blocks in zip(dispatches, grids, strict=True):
             given = (buffers[each].handle if is_late(each) else each for each in arguments)
             words = np.array([each.ctypes.data if isinstance(each, np.ndarray) else each for each in given], np.int64)
             assert shared_bytes <= self.shared_bytes

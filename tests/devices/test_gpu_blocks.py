@@ -35,14 +35,14 @@ def check(device, case):
 
 
 @pytest.mark.parametrize("name", ["emulated", "cuda", "opencl"])
-@pytest.mark.parametrize("tile", TILES, ids=lambda tile: "-".join(map(str, tile[:6])))
+@pytest.mark.parametrize("tile", TILES, ids=lambda tile: "-".join(map(str, tile)))
 def test_a_tile_changes_no_bit(name, tile, request):
     is_thorough = request.config.getoption("thorough") or name == "cuda"
     if not (is_thorough or (name == "emulated" and tile[:3] in QUICK)):
         pytest.skip("only with --thorough, since compiling takes long")
     device = EmulatedCuda(True) if name == "emulated" else open_or_skip(name)
-    if tile.on_tensor_cores and not device.uses_tensor_cores:
-        pytest.skip("needs tensor cores")
+    if tile.on_tensor_cores and tile.instruction not in device.exact_instructions:
+        pytest.skip(f"needs {tile.instruction}")
     tried = 0
     for case in [*CHAINS, *GRADIENTS] if is_thorough else [QUICK[tile[:3]]]:
         with with_tile(device, tile, case.is_tried) as chosen:

@@ -143,6 +143,7 @@ class KernelDevice(Device):
 
     cores: Cores | None = None  # of a device whose threads have caches of their own
     reads_blocks_in_place = False
+    overlaps_kernels = False
 
     def __init__(self) -> None:
         self.setups: WeakValueDictionary[Hashable, _Setup] = WeakValueDictionary()
@@ -163,7 +164,7 @@ class KernelDevice(Device):
         """The code that `bind` compiles for a kernel."""
 
     def plan(self, program: Program) -> Plan:
-        return make_plan(program, self.panel_width, self.cores, self.reads_blocks_in_place)
+        return make_plan(program, self.panel_width, self.cores, self.reads_blocks_in_place, self.overlaps_kernels)
 
     def dump_sources(self, kernels: Sequence[Kernel]) -> None:
         """For `bind` to call first, so that the code is printed whether or not it is in a cache, or compiles."""

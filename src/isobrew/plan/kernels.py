@@ -148,6 +148,19 @@ class Slices(NamedTuple):
     bands: tuple["Kernel", ...] = ()  # every slice, if they differ in ways that are not linear
 
 
+class Span(NamedTuple):
+    """Bytes of an arena. In any other buffer all spans start at 0, so that they count as overlapping."""
+
+    buffer: Hashable
+    start: int
+    end: int
+
+
+class Footprint(NamedTuple):
+    reads: tuple[Span, ...]
+    writes: tuple[Span, ...]
+
+
 class Kernel(NamedTuple):
     spec: KernelSpec
     numbers: tuple[int, ...]
@@ -155,6 +168,7 @@ class Kernel(NamedTuple):
     tables: tuple[Axes, ...]
     matmul: Matmul | None
     slices: Slices | None = None  # but for a scan's, only for a device that has `Cores`
+    footprint: Footprint | None = None  # for a device that runs kernels side by side, unless sizes are symbolic
 
     def value(self, number: Number) -> int:
         return number if isinstance(number, int) else self.numbers[number.position]

@@ -12,6 +12,8 @@ LARGE = 2**24  # an arena that is worth allocating in both directions
 CACHED = 2**26  # an arena that caches can still hold much of
 SLOT_SPREAD = 1.5  # how far the sizes of a slot's values may differ
 MAX_WASTE = 8  # how much larger than a value a growing slot may be
+LAGS = 64, 24, 8  # kernels for which memory may stay unused after its value's end, so that those can overlap
+LAG_SHARE, LAG_BYTES = 0.04, 2**24  # what that may add to an arena, whichever is more
 
 
 class _Slot(NamedTuple):
@@ -20,11 +22,14 @@ class _Slot(NamedTuple):
     used: int
 
 
-def allocate(uses: Sequence[Sequence[Value]], kept: set[Value], reuse_slots: bool) -> tuple[dict[Value, int], int]:
+def allocate(
+    uses: Sequence[Sequence[Value]], kept: set[Value], reuse_slots: bool, overlaps: bool = False
+) -> tuple[dict[Value, int], int]:
     """Returns each value's offset and the arena's size, given the values that each kernel touches.
 
     `reuse_slots` gives values of similar size the same address in turn. Each thread takes the same share of every
-    value, so it then writes lines that are in its own core's cache, rather than in another's.
+    value, so it then writes lines that are in its own core's cache, rather than in another's. `overlaps` is slow to
+    reuse memory, which makes a kernel wait for those that used it before.
     """
     if any(is_symbolic(value.size) for values in uses for value in values):
         return _in_growing_slots(uses, kept)
@@ -35,6 +40,19 @@ def allocate(uses: Sequence[Sequence[Value]], kept: set[Value], reuse_slots: boo
             for value in dict.fromkeys(value for values in uses for value in values if value in kept):
                 offsets[value], size = size, size + _aligned_size(value)
             return offsets, size
+    tight = _either_way(uses, kept)
+    loose = (_either_way(_prolonged(uses, lag), kept) for lag in (LAGS if overlaps else ()))
+    return next((found for found in loose if found[1] - tight[1] <= max(LAG_SHARE * tight[1], LAG_BYTES)), tight)
+
+
+def _prolonged(uses: Sequence[Sequence[Value]], lag: int) -> list[list[Value]]:
+    longer = [*map(list, uses), *([] for _ in range(lag))]
+    for value, last in {value: position for position, values in enumerate(uses) for value in values}.items():
+        longer[last + lag].append(value)
+    return longer
+
+
+def _either_way(uses: Sequence[Sequence[Value]], kept: set[Value]) -> tuple[dict[Value, int], int]:
     forwards = _best_fit(uses, kept)
     if forwards[1] < LARGE:
         return forwards

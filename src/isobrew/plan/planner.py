@@ -37,8 +37,17 @@ class Plan:
     late_literals: dict[LateBuffer, LateLiteral]
 
 
-def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = None, in_place: bool = False) -> Plan:
-    """Contractions over blocks read their factors `in_place`, or else as words of two int16."""
+def make_plan(
+    program: Program,
+    panel_width: PanelWidth,
+    cores: Cores | None = None,
+    in_place: bool = False,
+    overlaps: bool = False,
+) -> Plan:
+    """Contractions over blocks read their factors `in_place`, or else as words of two int16.
+
+    `overlaps` is for a device that runs kernels side by side.
+    """
     program = dataclasses.replace(
         program,
         outputs=[_detached(tensor, program) for tensor in program.outputs],
@@ -58,7 +67,7 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
             nodes = prune(fuse(nodes, program.parameters), wanted)
         if in_place:
             nodes = with_block_products(nodes, wanted)
-            nodes = prune(with_short_rows(nodes), wanted) if program.fuse else nodes
+            nodes = prune(with_short_rows(nodes, program.parameters), wanted) if program.fuse else nodes
         if program.fuse:
             printer.nodes("fusion", nodes)
         return nodes
@@ -87,7 +96,11 @@ def make_plan(program: Program, panel_width: PanelWidth, cores: Cores | None = N
     kept = {aliasing[tensor.value].root for tensor in program.outputs}
     kept |= constants & {aliasing[value].root for loop in main for value in touched(loop)}
     builder = StageBuilder(aliasing, given, kept, panel_width, printer)
-    stages = builder.stage(setup, Arena.SETUP, None), builder.stage(main, Arena.MAIN, cores, slices=not program.sizes)
+    is_fixed = not program.sizes
+    stages = (
+        builder.stage(setup, Arena.SETUP, None),
+        builder.stage(main, Arena.MAIN, cores, is_fixed, overlaps and is_fixed),
+    )
 
     def placed(tensor: Tensor) -> Placed:
         region, offset, strides = builder.locate(tensor.value)

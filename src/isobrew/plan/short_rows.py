@@ -18,27 +18,30 @@ from .unrolling import MIN_TAPS
 MAX_STATES = 5
 
 
-def with_short_rows(nodes: list[Node]) -> list[Node]:
+def with_short_rows(nodes: list[Node], parameters: set[Value]) -> list[Node]:
     """Leaves a program without block products as it is."""
     if not any(isinstance(node, BlockProduct) for node in nodes):
         return nodes
-    result: list[Node] = []
+    result, from_parameters = list[Node](), set(parameters)
     for node in nodes:
+        if from_parameters.issuperset(values_read(node)):
+            from_parameters.update(values_written(node))
         if type(node) is Rows and not is_symbolic(*node.depth) and node.depth[0] in LENGTHS:
             node = ShortRows(**{field.name: getattr(node, field.name) for field in dataclasses.fields(node)})
-            if _join_earlier(result, node):
+            # Work on parameters must not join work on data, or it would be done again in every call.
+            data = [tensor for tensor in node.reads() if tensor.value not in from_parameters]
+            source = max(data or node.reads(), key=lambda tensor: hint(tensor.value.size), default=None)
+            if source and _join_earlier(result, node, source):
                 continue
         result.append(node)
     return result
 
 
-def _join_earlier(nodes: list[Node], rows: ShortRows) -> bool:
+def _join_earlier(nodes: list[Node], rows: ShortRows, source: Tensor) -> bool:
     """What else the rows need, such as the next layer's gains, moves up with them."""
-    source = max(rows.reads(), key=lambda tensor: hint(tensor.value.size), default=None)
     needed, moved = set[Value](values_read(rows)), list[Node]()
     indirect = set[Value]()
-    for position in reversed(range(len(nodes)) if source else ()):
-        assert source
+    for position in reversed(range(len(nodes))):
         host, written = nodes[position], values_written(nodes[position])
         if indirect.isdisjoint(written) and (joined := _joined(host, rows, source)):
             nodes[position:] = [*moved[::-1], joined, *(node for node in nodes[position + 1 :] if node not in moved)]

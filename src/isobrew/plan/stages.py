@@ -12,7 +12,7 @@ from isobrew.ir.tensor import Value
 from .aliasing import Aliasing
 from .bands import BandFinder
 from .block_lowering import lower_any
-from .kernels import Kernel, Region, Slices
+from .kernels import Footprint, Kernel, Region, Slices, Span
 from .layout import PanelWidth
 from .lowering import Location
 from .memory import allocate
@@ -69,7 +69,10 @@ class StageBuilder:
         root, offset, strides = self._aliasing[value]
         return Location(self._regions[root], offset, strides)
 
-    def stage(self, loops: list[Loop], arena: Arena, cores: Cores | None, slices: bool = False) -> Stage:
+    def stage(
+        self, loops: list[Loop], arena: Arena, cores: Cores | None, slices: bool = False, overlaps: bool = False
+    ) -> Stage:
+        """With `overlaps`, the kernels may run side by side as far as their footprints allow."""
         runs = [
             (scan, [unrolled(loop, self._aliasing[loop.targets[0].value].strides) for loop in run])
             for scan, run in itertools.groupby(loops, self._aliasing.scans.get)
@@ -88,9 +91,8 @@ class StageBuilder:
                 pipelines += [Pipeline({loop: 0}) for loop in run]
         if cores and slices:
             self._printer.slicing(arena.value, pipelines)
-        offsets, size = allocate(
-            [self._unplaced(pipeline) for pipeline in pipelines], self._kept, bool(cores and cores.threads > 1)
-        )
+        uses = [self._unplaced(pipeline) for pipeline in pipelines]
+        offsets, size = allocate(uses, self._kept, bool(cores and cores.threads > 1), overlaps)
         self._regions |= {root: _region(arena, offset, root) for root, offset in offsets.items()}
         scratch_size = max((self._place_scratch(pipeline) for pipeline in pipelines if pipeline.private), default=0)
         running = [(loop, pipeline) for pipeline in pipelines for loop in pipeline.axes if _has_work(loop)]
@@ -99,11 +101,23 @@ class StageBuilder:
             for loop, _ in running
         ]
         kernels = tuple([self._kernel(loop, pipeline) for loop, pipeline in running])
+        if overlaps:
+            footprints = (self._footprint(loop) for loop, _ in running)
+            kernels = tuple(k._replace(footprint=each) for k, each in zip(kernels, footprints, strict=True))
         self._printer.kernels(arena.value, kernels, size, scratch_size)
         return Stage(kernels, work, size, scratch_size)
 
     def _root(self, value: Value) -> Value:
         return self._aliasing[value].root
+
+    def _footprint(self, loop: Loop) -> Footprint:
+        def span(value: Value) -> Span:
+            root = self._root(value)
+            buffer, start, dtype = self._regions[root]
+            start = start * dtype.itemsize if isinstance(buffer, Arena) else 0
+            return Span(buffer, start, start + max(root.size, 1) * dtype.itemsize)
+
+        return Footprint(tuple(map(span, values_read(loop))), tuple(map(span, values_written(loop))))
 
     def _steps(self, body: list[Loop], count: int) -> Pipeline:
         parts = strands(list(filter(_has_work, body)), self._root)

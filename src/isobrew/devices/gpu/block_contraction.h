@@ -3,6 +3,7 @@
 //
 //   BM x BN     the tile of sums that THREADS threads compute
 //   WM x WN     a warp's share of it on TENSOR_CORES, or else a thread's
+//   STEP        the columns of one wgmma, or 0 without. Four warps then take turns in 16 rows of their shares.
 //   STAGES      how many stages of DEEP blocks shared memory holds, all but one of them on their way
 //   F_ACROSS    whether a piece of factor F, 16 bytes, is eight of its rows or columns, and not eight depths
 //   F_PLACES    how many numbers place an element: its offset, and its coordinate on each axis that it may leave
@@ -29,8 +30,11 @@
 #define LINES(F) (F##_ACROSS ? LENGTH : F##_SIDE)
 #define PIECES(F) ((F##_ACROSS ? F##_SIDE : LENGTH) / 8)
 #define SPREAD(F) (PIECES(F) % 8 == 0 ? 8 : PIECES(F) % 4 == 0 ? 4 : 2)
-#define LINE_BYTES(F) (16 * PIECES(F))
-#define PIECE(F, line, piece) (F##_AT + (line) * LINE_BYTES(F) + 16 * ((piece) ^ (line) / (8 / SPREAD(F)) % SPREAD(F)))
+// For wgmma, lines of more than eight pieces are cut into panels.
+#define PANEL(F) (STEP && F##_ACROSS ? 8 : PIECES(F))
+#define LINE_BYTES(F) (16 * PANEL(F))
+#define PIECE(F, line, piece) (F##_AT + ((piece) / PANEL(F) * LINES(F) + (line)) * LINE_BYTES(F) + \
+                               16 * ((piece) % PANEL(F) ^ (line) / (8 / SPREAD(F)) % SPREAD(F)))
 // The threads copy PASS lines at a time, and each keeps to one piece of a line.
 #define PASS(F) (THREADS / PIECES(F) < 8 ? THREADS / PIECES(F) : THREADS / PIECES(F) / 8 * 8)
 #define COPIES(F) ((LINES(F) + PASS(F) - 1) / PASS(F))
@@ -86,8 +90,20 @@
 
 #if TENSOR_CORES
 #define MEMORY (unsigned)__cvta_generic_to_shared(memory)
-#define AWAIT_STAGE() await_copies<STAGES - 2>()
 #define VOTE(holds) __ballot_sync(0xffffffffu, holds)
+#define ADD_BLOCK(m, n, i, sum) total[m][n][i] = FMA(sum, ON_RIGHT ? (units + my_column + t % 4 * 2)[8 * (n) + (i) % 2] \
+  : (units + my_row + t % 32 / 4)[APART * (m) + (i) / 2 * 8], total[m][n][i])
+#endif
+#if STEP
+#define APART 64  // rows, from one sixteen of a warp's to the next
+#define AWAIT_STAGE() await_copies<STAGES - 2>(), publish_copies()
+// How far a row or column, at a depth, lies from the start of its block, in pieces.
+#define OFFSET(F, across, depth) ((across) * LENGTH / 8 + (F##_ACROSS ? 8 * (depth) : (depth) / 8))
+#define DESCRIBED(F, across, depth) described(F##_from + (unsigned)stage / 16 + d * BLOCK_BYTES / 16 + OFFSET(F, across, depth), \
+                                              LINE_BYTES(F), F##_ACROSS ? LENGTH * 128 : 16)
+#elif TENSOR_CORES
+#define APART 16
+#define AWAIT_STAGE() await_copies<STAGES - 2>()
 // A warp loads sixteen rows or columns by sixteen depths at once, as four matrices. `far` and `deep` say in which
 // halves of those a lane's matrix lies. The next sixteen along a line are often a flip of some bits away.
 #define ALONG(F, count) ((F##_ACROSS ? count : LENGTH) / 16)
@@ -124,7 +140,7 @@
 KERNEL(THREADS, RESIDENT) run($parameters) {
   $arguments
 #if TENSOR_CORES
-  extern __shared__ __align__(128) char memory[];
+  extern __shared__ __align__(1024) char memory[];
 #else
   SHARED char memory[SHARED_BYTES] __attribute__((aligned(16)));
 #endif
@@ -152,7 +168,14 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
   }
 #endif
 
-#if TENSOR_CORES
+#if STEP
+  const unsigned warpgroup = __shfl_sync(0xffffffffu, t / 128, 0, 32);  // so that the compiler knows that lanes agree
+  const unsigned our_row = warpgroup / (BN / WN) * 4 * WM, my_column = warpgroup % (BN / WN) * WN;
+  const unsigned my_row = our_row + t / 32 % 4 * 16;
+  const unsigned LEFT_from = (MEMORY + LEFT_AT + 2 * LENGTH * our_row) / 16;
+  const unsigned RIGHT_from = (MEMORY + RIGHT_AT + 2 * LENGTH * my_column) / 16;
+  float total[WM / 16][WN / 8][4] = {}, exact[STEP / 2] = {};
+#elif TENSOR_CORES
   const unsigned my_row = t / 32 / (BN / WN) * WM, my_column = t / 32 % (BN / WN) * WN;
   AIM(LEFT, my_row, WM, t / 8 % 2, t / 16 % 2)
   AIM(RIGHT, my_column, WN, t / 16 % 2, t / 8 % 2)
@@ -165,11 +188,23 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
   for (int first = 0, stage = 0, spent = (STAGES - 1) * STAGE_BYTES; first < blocks; first += DEEP) {
     AWAIT_STAGE();
     SYNC();  // all threads' copies to this stage have arrived, and all have finished with the one before
-    FETCH(first + (STAGES - 1) * DEEP, spent)
+    if (!STEP) { FETCH(first + (STAGES - 1) * DEEP, spent) }
     UNROLL for (int d = 0; d < DEEP; d++) {
       IN_SHARED const char* from = memory + stage + d * BLOCK_BYTES;
       IN_SHARED const float* units = (IN_SHARED const float*)(from + UNITS_AT);
-#if TENSOR_CORES
+#if STEP
+      UNROLL for (int m = 0; m < WM / 16; m++)
+        UNROLL for (int n = 0; n < WN; n += STEP) {
+          begin_products();
+          start_product<false>(exact, DESCRIBED(LEFT, 64 * m, 0), DESCRIBED(RIGHT, n, 0));
+          UNROLL for (int k = 16; k < LENGTH; k += 16)
+            start_product<true>(exact, DESCRIBED(LEFT, 64 * m, k), DESCRIBED(RIGHT, n, k));
+          commit_products();
+          if (!d && !m && !n) { FETCH(first + (STAGES - 1) * DEEP, spent) }
+          await_products(exact);
+          UNROLL for (int i = 0; i < STEP / 2; i++) ADD_BLOCK(m, n / 8 + i / 4, i % 4, exact[i]);
+        }
+#elif TENSOR_CORES
       unsigned right[WN / 16][LENGTH / 16][4];
       UNROLL for (int k = 0; k < LENGTH / 16; k++)
         UNROLL for (int n = 0; n < WN / 16; n++) FRAGMENT(RIGHT, right[n][k], n, k);
@@ -181,11 +216,7 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
           UNROLL for (int n = 0; n < WN / 8; n++) multiply(exact[n], left, right[n / 2][k] + n % 2 * 2);
         }
         UNROLL for (int n = 0; n < WN / 8; n++)
-          UNROLL for (int i = 0; i < 4; i++) {
-            const float unit = ON_RIGHT ? (units + my_column + t % 4 * 2)[8 * n + i % 2]
-                                        : (units + my_row + t % 32 / 4)[16 * m + i / 2 * 8];
-            total[m][n][i] = FMA(exact[n][i], unit, total[m][n][i]);
-          }
+          UNROLL for (int i = 0; i < 4; i++) ADD_BLOCK(m, n, i, exact[n][i]);
       }
 #else
       float exact[4][4] = {{0.0f}};
@@ -211,7 +242,7 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
 #if TENSOR_CORES
   UNROLL for (int m = 0; m < WM / 8; m++)
     UNROLL for (int n = 0; n < WN / 8; n++)
-      *(float2*)(SUM(my_row + t % 32 / 4, my_column + t % 4 * 2) + 8 * m * PITCH + 8 * n) =
+      *(float2*)(SUM(my_row + t % 32 / 4, my_column + t % 4 * 2) + (m / 2 * APART + m % 2 * 8) * PITCH + 8 * n) =
           make_float2(total[m / 2][n][m % 2 * 2], total[m / 2][n][m % 2 * 2 + 1]);
 #else
   UNROLL for (int i = 0; i < 4; i++)

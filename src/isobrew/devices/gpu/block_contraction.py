@@ -60,6 +60,7 @@ def _source(spec: KernelSpec, tile: Tile, shared_bytes: int, is_aligned: bool) -
         STAGES=tile.stages,
         RESIDENT=tile.resident,
         THREADS=tile.threads,
+        STEP=tile.step,
         TENSOR_CORES=tile.on_tensor_cores,
         DEEP=tile.blocks(factors.length),
         BLOCK_BYTES=tile.block_bytes(factors.length),
@@ -71,6 +72,7 @@ def _source(spec: KernelSpec, tile: Tile, shared_bytes: int, is_aligned: bool) -
         STREAMS=len(streamed),
         LANES=lanes,
     )
+    header += _warpgroups(tile.step) if tile.step else ""
     return signature.fill(
         template("block_contraction.h"),
         header,
@@ -81,6 +83,16 @@ def _source(spec: KernelSpec, tile: Tile, shared_bytes: int, is_aligned: bool) -
         finish=body.finish(),
         reduce=_reduce(passes, is_aligned),
         finish_runs=_finish_runs(passes, indices, is_aligned),
+    )
+
+
+def _warpgroups(step: int) -> str:
+    """An instruction names each of its registers."""
+    *sums, left, right, adds, left_across, right_across = (f"%{k}" for k in range(step // 2 + 5))
+    return template("warpgroups.h").substitute(
+        step=step,
+        operands=f"{{{', '.join(sums)}}}, {left}, {right}, {adds}, 1, 1, {left_across}, {right_across}",
+        sums=", ".join(f'"+f"(c[{k}])' for k in range(len(sums))),
     )
 
 

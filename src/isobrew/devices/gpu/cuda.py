@@ -24,6 +24,8 @@ from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Placed
 
 from . import overlap
+from .block_tiles import MMA, WGMMA
+from .branches import in_branches
 from .device import BoundDispatch, GpuDevice
 from .process import ADVICE, claim_driver
 from .scans import LateStart
@@ -34,7 +36,7 @@ OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 DLPACK_CUDA = 2
 INITIALIZATION_ERROR = 3
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # a CUfunction_attribute
-FIRST_WITH_TENSOR_CORES = 8  # that have the instructions of tensor_cores.h
+FIRST_WITH_MMA, HOPPER = (8, 0), (9, 0)  # compute capabilities. No later one has wgmma.
 
 
 def device_count() -> int:
@@ -63,6 +65,7 @@ class _NamingErrors(contextlib.AbstractContextManager[None]):
 class CudaDevice(GpuDevice):
     compile_threads = min(os.cpu_count() or 1, 16)
     team = 4
+    overlaps_kernels = True
 
     def __init__(self, index: int) -> None:
         super().__init__()
@@ -71,8 +74,10 @@ class CudaDevice(GpuDevice):
         self.description = f"{properties['name'].decode()}, {properties['totalGlobalMem'] / 2**30:.0f} GiB"
         self.processors = properties["multiProcessorCount"]
         self.shared_bytes = max(properties["sharedMemPerBlock"], properties.get("sharedMemPerBlockOptin", 0))
-        self.may_use_tensor_cores = properties["major"] >= FIRST_WITH_TENSOR_CORES
-        self._options = (*OPTIONS, f"-arch=sm_{properties['major']}{properties['minor']}")
+        capability = properties["major"], properties["minor"]
+        is_hopper = capability == HOPPER
+        self.tensor_instructions = (MMA,) * (capability >= FIRST_WITH_MMA) + (WGMMA,) * is_hopper
+        self._options = (*OPTIONS, "-arch=sm_{}{}".format(*capability) + "a" * is_hopper)
         self._overlaps = (
             properties["major"] >= overlap.FIRST_CAPABILITY and runtime.driverGetVersion() >= overlap.FIRST_DRIVER
         )
@@ -239,15 +244,29 @@ class CudaDevice(GpuDevice):
         return start
 
     def capture(self, dispatches: list[BoundDispatch]) -> Any:
-        with self._capturing, cupy.cuda.Stream(non_blocking=True) as stream:
-            stream.begin_capture()
+        places = in_branches([dispatch.task for dispatch in dispatches])
+        count = 1 + max((place.branch for place in places), default=0)
+        first, *others = streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(count)]
+        ends = dict.fromkeys(position for place in places for position in place.awaits)
+        with self._capturing:
+            first.begin_capture()
             try:
-                if self._overlaps:
-                    overlap.start_overlapping(dispatches, stream.ptr)
-                else:
-                    _start(dispatches)
+                for stream in others:
+                    _wait(stream, first)
+                for position, (dispatch, (branch, awaits)) in enumerate(zip(dispatches, places, strict=True)):
+                    with streams[branch] as stream:
+                        for earlier in awaits:
+                            stream.wait_event(ends[earlier])
+                        if self._overlaps and not awaits:
+                            overlap.start_overlapping(dispatch, stream.ptr)
+                        else:
+                            _start([dispatch])
+                        if position in ends:
+                            ends[position] = stream.record(cupy.cuda.Event(disable_timing=True))
             finally:
-                graph = stream.end_capture()
+                for stream in others:
+                    _wait(first, stream)
+                graph = first.end_capture()
             return graph
 
     def time_dispatches(self, dispatches: list[BoundDispatch], repeats: int) -> float:
@@ -269,8 +288,7 @@ class CudaDevice(GpuDevice):
 
 def _start(dispatches: list[BoundDispatch]) -> None:
     call_all(
-        (function, (blocks,), (threads,), tuple(arguments), *([shared_bytes] if shared_bytes else []))
-        for function, blocks, threads, arguments, shared_bytes in dispatches
+        (each.program, (each.blocks,), (each.threads,), tuple(each.arguments), each.shared_bytes) for each in dispatches
     )
 
 

@@ -24,13 +24,14 @@ from isobrew.plan.program import Placed
 from isobrew.plan.scans import in_scan
 
 from . import block_contraction, block_tiles, contraction, loop, rows, scans, short_rows, tiles
+from .branches import Task, task_of
 from .exact_sums import sums_are_exact
 from .scans import LateStart
 from .source import Argument, GpuDispatch, Scratch, Table
 from .stacking import stacked
 
 SIZE_SPREAD = 4  # how far a contraction's rows may lie from those that its tile was chosen for
-_ON_TRIAL = contextvars.ContextVar("whether tensor cores are being tested", default=False)
+_ON_TRIAL = contextvars.ContextVar[tuple[str, ...]]("the instruction that is being tested", default=())
 
 
 class BoundDispatch(NamedTuple):
@@ -39,6 +40,7 @@ class BoundDispatch(NamedTuple):
     threads: int
     arguments: list[Any]  # buffers' handles, and NumPy integers
     shared_bytes: int = 0
+    task: Task | None = None
 
 
 Resize = Callable[[Mapping[Hashable, Buffer]], Launch]  # for the present sizes
@@ -75,7 +77,7 @@ class GpuDevice(KernelDevice):
     compile_threads = 1
     reads_blocks_in_place = True
     team = 1  # threads that share a short row: 4 where they can shuffle
-    may_use_tensor_cores = False
+    tensor_instructions: tuple[str, ...] = ()  # as `block_tiles` names them
 
     def __init__(self) -> None:
         super().__init__()
@@ -98,39 +100,40 @@ class GpuDevice(KernelDevice):
 
     def choose_tile(self, kernel: Kernel) -> tiles.Choice:
         groups, rows, columns = kernel.extents
-        choice = tiles.choose(*hints((groups, rows, columns, kernel.steps)), self.processors, is_symbolic(rows))
+        choice = tiles.choose(
+            tiles.Shape(*hints((groups, rows, columns, kernel.steps))), self.processors, is_symbolic(rows)
+        )
         # With symbolic sizes these are guards, so that sizes which this choice does not suit get another variant.
         keep_within(groups * rows, SIZE_SPREAD)
         partials = -(-kernel.steps // CHAIN) * groups * rows * columns
         return choice._replace(split=choice.split and partials <= tiles.MAX_PARTIAL)
 
     @cached_property
-    def uses_tensor_cores(self) -> bool:
-        """For blocks. They are tested when first wanted, so a model in float32 does not wait for that."""
-        are_sound = self.may_use_tensor_cores and self._test_tensor_cores()
-        self.description += ", block16 on tensor cores" if are_sound else ", block16 with plain fma"
-        return are_sound
+    def exact_instructions(self) -> tuple[str, ...]:
+        """Those that may multiply blocks. They are tested when first wanted, so float32 does not wait for that."""
+        sound = tuple(filter(self._is_exact, self.tensor_instructions))
+        self.description += ", block16 on tensor cores" if sound else ", block16 with plain fma"
+        return sound
 
-    def _test_tensor_cores(self) -> bool:
+    def _is_exact(self, instruction: str) -> bool:
         trial = contextvars.Context()  # apart from any trace that is under way
-        trial.run(_ON_TRIAL.set, True)
+        trial.run(_ON_TRIAL.set, (instruction,))
         try:
-            fault = None if trial.run(sums_are_exact, self) else "do not add blocks exactly"
+            fault = None if trial.run(sums_are_exact, self) else "does not add blocks exactly"
         except (DeviceError, RuntimeError) as error:  # the latter are the driver's
             cause = str(error).partition("\n")[0]  # a compiler's log may follow
             fault = f"cannot be used ({cause})"
         if fault:
             print(
-                f"isobrew: {self.name} uses plain fma, with the same results, as its tensor cores {fault}",
-                file=sys.stderr,
+                f"isobrew: {self.name} is slower, with the same results, as its {instruction} {fault}", file=sys.stderr
             )
         return not fault
 
     def choose_block_tile(self, kernel: Kernel) -> block_tiles.Tile:
         groups, rows, _, _ = kernel.extents
         keep_within(groups * rows, SIZE_SPREAD)
-        shape, on_tensor_cores = block_tiles.shape_of(kernel), _ON_TRIAL.get() or self.uses_tensor_cores
-        return block_tiles.choose(shape, on_tensor_cores, self.shared_bytes, self.processors, is_symbolic(rows))
+        shape, instructions = block_tiles.shape_of(kernel), _ON_TRIAL.get() or self.exact_instructions
+        return block_tiles.choose(shape, instructions, self.shared_bytes, self.processors, is_symbolic(rows))
 
     def panel_width(self, columns: int) -> int:
         return -(-columns // 4) * 4
@@ -179,7 +182,12 @@ class GpuDevice(KernelDevice):
             run = [scans.at_step(kernel, step) for step in range(2 * scans.PERIOD) for kernel in run]
         else:
             run = stacked(run)
-        return [dispatch for kernel in run for dispatch in self.dispatches(kernel)]
+        found = [(kernel, self.dispatches(kernel)) for kernel in run]
+        return [
+            each._replace(task=task_of(kernel, any(_scratch_sizes(own)))) if kernel.footprint else each
+            for kernel, own in found
+            for each in own
+        ]
 
     def bind_dispatches(self, dispatches: list[GpuDispatch], resolve: Resolve) -> list[BoundDispatch]:
         scratch = self.allocate(4 * max(_scratch_sizes(dispatches), default=0))
@@ -190,7 +198,9 @@ class GpuDevice(KernelDevice):
             handles = [resolve(a).handle for a in given if isinstance(a, Region)]
             integers = [np.int64(a.start) if isinstance(a, Region) else np.int32(a) for a in given]  # type: ignore[arg-type]
             bound.append(
-                BoundDispatch(program, dispatch.blocks, dispatch.threads, handles + integers, dispatch.shared_bytes)
+                BoundDispatch(
+                    program, dispatch.blocks, dispatch.threads, handles + integers, dispatch.shared_bytes, dispatch.task
+                )
             )
         return bound
 

@@ -5,6 +5,7 @@ No kernel lets the next start any sooner, since its blocks would then crowd on w
 """
 
 import ctypes
+import functools
 import sys
 from typing import Any
 
@@ -41,19 +42,17 @@ def _word(argument: Any) -> int:
     return int(argument) if isinstance(argument, np.integer) else int(argument.data.ptr)
 
 
+@functools.cache
 def driver() -> ctypes.CDLL:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
-def start_overlapping(dispatches: list[BoundDispatch], stream: int) -> None:
-    launch = driver().cuLaunchKernelEx
+def start_overlapping(dispatch: BoundDispatch, stream: int) -> None:
+    words = np.array(list(map(_word, dispatch.arguments)), np.int64)  # an int32 is the first half of its word
+    addresses = words.ctypes.data + words.itemsize * np.arange(len(words), dtype=np.int64)
     attribute = ctypes.pointer(_Attribute(PROGRAMMATIC_STREAM_SERIALIZATION, 0, (1,)))
-    for function, blocks, threads, arguments, shared_bytes in dispatches:
-        words = np.array(list(map(_word, arguments)), np.int64)  # an int32 is the first half of its word
-        addresses = words.ctypes.data + words.itemsize * np.arange(len(words), dtype=np.int64)
-        configuration = _Configuration((blocks, 1, 1), (threads, 1, 1), shared_bytes, stream, attribute, 1)
-        status = launch(
-            ctypes.byref(configuration), ctypes.c_void_p(function.ptr), ctypes.c_void_p(addresses.ctypes.data), None
-        )
-        if status:
-            raise DeviceError(f"CUDA cannot start a kernel: error {status}")
+    grid, block = (dispatch.blocks, 1, 1), (dispatch.threads, 1, 1)
+    configuration = _Configuration(grid, block, dispatch.shared_bytes, stream, attribute, 1)
+    function, arguments = ctypes.c_void_p(dispatch.program.ptr), ctypes.c_void_p(addresses.ctypes.data)
+    if status := driver().cuLaunchKernelEx(ctypes.byref(configuration), function, arguments, None):
+        raise DeviceError(f"CUDA cannot start a kernel: error {status}")

@@ -15,6 +15,8 @@ from isobrew.ir.types import FLOAT32, KINDS, DType, Kind
 from isobrew.plan.block_nodes import TO_FACTOR
 from isobrew.plan.kernels import Access, Axes, Kernel, KernelSpec, Number, NumberRef, Region, Stride, TableRef
 
+from .branches import Task
+
 _COMMON = {
     "select": "{} ? {} : {}",
     "lt": "{} < {}",
@@ -74,6 +76,7 @@ class GpuDispatch(NamedTuple):
     threads: int
     arguments: list[Argument]
     shared_bytes: int = 0  # that the launch must provide
+    task: Task | None = None
 
 
 @functools.cache

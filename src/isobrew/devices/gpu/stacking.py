@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from isobrew.ir.extent import stays_equal
 from isobrew.ir.scalar import Scalar, node, rewrite
-from isobrew.plan.kernels import Access, BoundsCheck, Factor, Kernel, Number, NumberRef, Stride, TableRef
+from isobrew.plan.kernels import Access, BoundsCheck, Factor, Footprint, Kernel, Number, NumberRef, Stride, TableRef
 from isobrew.plan.stages import Arena
 
 MAX_STACKED = 4
@@ -68,7 +68,9 @@ def _stack(run: list[Kernel]) -> Kernel:
     stack = Kernel(spec, (len(run), *run[0].extents[1:]), (), (), first._replace(right=right))
     for group, kernel in enumerate(run):
         stack = _with_epilogue(stack, kernel, group)
-    return stack
+    footprints = [kernel.footprint for kernel in run if kernel.footprint]
+    joined = (sum(spans, ()) for spans in zip(*footprints, strict=True))
+    return stack._replace(footprint=Footprint(*joined)) if footprints else stack
 
 
 def _with_epilogue(stack: Kernel, kernel: Kernel, group: int) -> Kernel:

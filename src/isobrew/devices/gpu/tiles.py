@@ -23,6 +23,13 @@ class BlockTile(NamedTuple):
         return self.rows * self.columns // (self.thread_rows * self.thread_columns)
 
 
+class Shape(NamedTuple):
+    groups: int
+    rows: int
+    columns: int
+    depth: int
+
+
 class Choice(NamedTuple):
     tile: BlockTile
     split: bool  # whether each chain gets blocks of its own, and a second kernel adds the chains
@@ -60,20 +67,25 @@ LAUNCH_NANOSECONDS = 1200
 PARTIALS_PER_NANOSECOND = 900
 
 
+def candidates(shape: Shape) -> list[Choice]:
+    chains = -(-shape.depth // CHAIN)
+    ways = (False, True) if chains > 1 and chains * math.prod(shape[:3]) <= MAX_PARTIAL else (False,)
+    return [Choice(tile, split) for tile in TILE_COSTS for split in ways]
+
+
+def nanoseconds(choice: Choice, cost: TileCost, shape: Shape, processors: int) -> float:
+    (tile, split), (groups, rows, columns, depth), chains = choice, shape, -(-shape.depth // CHAIN)
+    blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * (chains if split else 1)
+    steps = CHAIN if split else -(-depth // tile.steps) * tile.steps
+    adding = LAUNCH_NANOSECONDS + chains * groups * rows * columns / PARTIALS_PER_NANOSECOND if split else 0
+    return cost.nanoseconds(blocks, tile.rows * tile.columns, steps, tile.resident, processors) + adding
+
+
 @functools.lru_cache(maxsize=4096)
-def choose(groups: int, rows: int, columns: int, depth: int, processors: int, varies: bool = False) -> Choice:
+def choose(shape: Shape, processors: int, varies: bool = False) -> Choice:
     """If the number of rows `varies`, the choice is to suit the numbers around it too."""
-    chains = -(-depth // CHAIN)
-    partials = chains * groups * rows * columns
-
-    def nanoseconds(choice: Choice, rows: int) -> float:
-        (tile, split), cost = choice, TILE_COSTS[choice.tile]
-        blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * (chains if split else 1)
-        steps = CHAIN if split else -(-depth // tile.steps) * tile.steps
-        adding = LAUNCH_NANOSECONDS + chains * groups * rows * columns / PARTIALS_PER_NANOSECOND if split else 0
-        return cost.nanoseconds(blocks, tile.rows * tile.columns, steps, tile.resident, processors) + adding
-
-    ways = (False, True) if chains > 1 and partials <= MAX_PARTIAL else (False,)
-    nearby = [math.ceil(rows * factor) for factor in (NEARBY if varies else [1])]
-    choices = (Choice(tile, split) for tile in TILE_COSTS for split in ways)
-    return min(choices, key=lambda choice: math.prod(nanoseconds(choice, each) for each in nearby))
+    nearby = [shape._replace(rows=math.ceil(shape.rows * factor)) for factor in (NEARBY if varies else [1])]
+    return min(
+        candidates(shape),
+        key=lambda choice: math.prod(nanoseconds(choice, TILE_COSTS[choice.tile], each, processors) for each in nearby),
+    )
