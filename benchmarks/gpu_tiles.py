@@ -5,10 +5,8 @@ It prints a new TILE_COSTS for isobrew.devices.gpu's tiles or block_tiles, and e
 
 import argparse
 import collections
-import itertools
 import json
 import math
-import operator
 import os
 import sys
 import time
@@ -19,6 +17,7 @@ from unittest import mock
 
 import numpy as np
 import platformdirs
+from scipy.optimize import least_squares
 
 import isobrew.model
 from isobrew.devices import open_device
@@ -180,28 +179,26 @@ def _try_tiles(
 
 
 def _fitted(family: Any, tile: Any, timings: list[Timing], processors: int) -> TileCost:
-    """By a search in ever smaller steps. A shape counts for less the further the tile is from its best."""
+    """A shape counts for less the further the tile is from its best."""
     known = [
-        (choice, each.shape, taken, (min(each.nanoseconds.values()) / taken) ** 4)
+        (choice, each.shape, taken, (min(each.nanoseconds.values()) / taken) ** 2)
         for each in timings
         for choice, taken in each.nanoseconds.items()
         if family.tile(choice) == tile
     ]
 
-    def error(cost: TileCost) -> float:
-        return sum(
-            weight * math.log(family.model.nanoseconds(choice, cost, shape, processors) / taken) ** 2
-            for choice, shape, taken, weight in known
-        )
+    start = np.log(family.model.TILE_COSTS[tile])
 
-    best = family.model.TILE_COSTS[tile]
-    for step in 2, 1.3, 1.1, 1.03:
-        while True:
-            factors = itertools.product([1, step, 1 / step], repeat=len(best))
-            nearby = min((TileCost(*map(operator.mul, best, each)) for each in factors), key=error)
-            if error(nearby) >= 0.999 * error(best):
-                break
-            best = nearby
+    def errors(logarithms: Any) -> list[float]:
+        """The last keep a cost that no shape depends on where it was."""
+        cost = TileCost(*np.exp(logarithms))
+        found = [
+            weight * math.log(family.model.nanoseconds(choice, cost, shape, processors) / taken)
+            for choice, shape, taken, weight in known
+        ]
+        return [*found, *(0.03 * (logarithms - start))]
+
+    best = np.exp(least_squares(errors, start).x)
     return TileCost(*(float(f"{number:.3g}") for number in best))
 
 

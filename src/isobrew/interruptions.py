@@ -1,6 +1,5 @@
 """A signal's handler, such as Ctrl-C's or a timeout's, can raise between any two steps of Python code."""
 
-import collections
 import itertools
 import operator
 from collections.abc import Iterable
@@ -9,9 +8,9 @@ from typing import Any
 from .errors import Error
 
 
-def call_all(calls: Iterable[tuple[Any, ...]]) -> None:
+def call_all(calls: Iterable[tuple[Any, ...]]) -> list[Any]:
     """Makes all the calls or none. Each is a compiled function and its arguments, so no Python runs in between."""
-    collections.deque(itertools.starmap(operator.call, list(calls)), maxlen=0)
+    return list(itertools.starmap(operator.call, list(calls)))
 
 
 def is_interruption(error: BaseException) -> bool:

@@ -7,6 +7,7 @@ from emulated_cuda import EmulatedCuda, adder_bits
 from support import assert_same_bits, open_or_skip, run
 
 from isobrew.devices.gpu import block_tiles, exact_sums
+from isobrew.devices.gpu.block_tiles import MMA, WGMMA
 from isobrew.devices.memory import Buffer
 from isobrew.errors import DeviceError
 from isobrew.ir import primitives, scalar
@@ -20,9 +21,10 @@ from isobrew.plan.planner import make_plan
 from isobrew.plan.program import Program
 
 TILES = list(block_tiles.TILE_COSTS)
-# What the emulated card runs unless the run is thorough, by the tile's rows, columns and a warp's or a thread's rows.
-QUICK = {(128, 128, 64): CHAINS[0], (128, 96, 64): CHAINS[1], (64, 128, 64): GRADIENTS[0], (16, 64, 16): CHAINS[0]}
-QUICK |= {(16, 32, 16): GRADIENTS[2], (32, 48, 4): CHAINS[1], (64, 64, 4): GRADIENTS[0]}
+# What the emulated card runs unless the run is thorough, by the tile's rows, columns, share of rows, and step.
+QUICK = {(128, 128, 32, 128): CHAINS[0], (128, 96, 16, 96): CHAINS[1], (128, 128, 16, 64): GRADIENTS[1]}
+QUICK |= {(128, 96, 64, 0): CHAINS[1], (128, 64, 64, 0): GRADIENTS[0], (32, 64, 16, 0): CHAINS[0]}
+QUICK |= {(16, 32, 16, 0): GRADIENTS[2], (32, 48, 4, 0): CHAINS[1], (64, 64, 4, 0): GRADIENTS[0]}
 EXPECTED = {}
 
 
@@ -38,13 +40,14 @@ def check(device, case):
 @pytest.mark.parametrize("tile", TILES, ids=lambda tile: "-".join(map(str, tile)))
 def test_a_tile_changes_no_bit(name, tile, request):
     is_thorough = request.config.getoption("thorough") or name == "cuda"
-    if not (is_thorough or (name == "emulated" and tile[:3] in QUICK)):
+    quick = QUICK.get((*tile[:3], tile.step))
+    if not (is_thorough or (name == "emulated" and quick)):
         pytest.skip("only with --thorough, since compiling takes long")
     device = EmulatedCuda(True) if name == "emulated" else open_or_skip(name)
     if tile.on_tensor_cores and tile.instruction not in device.exact_instructions:
         pytest.skip(f"needs {tile.instruction}")
     tried = 0
-    for case in [*CHAINS, *GRADIENTS] if is_thorough else [QUICK[tile[:3]]]:
+    for case in [*CHAINS, *GRADIENTS] if is_thorough else [quick]:
         with with_tile(device, tile, case.is_tried) as chosen:
             check(device, case)
         tried += chosen.tried
@@ -80,6 +83,15 @@ def test_one_kernel_rounds_a_value_for_all_its_users():
         assert_same_bits(*pair)
 
 
+def test_weights_are_not_rounded_again_in_each_call_when_one_row_is_as_large_as_their_gains():
+    def record(x, first, second):
+        hidden = primitives.map(lambda y: scalar.maximum(y, 0.0), times_weights(x, first, BLOCK16))
+        return [times_weights(hidden, second, BLOCK16)]
+
+    arrays = [np.ones(shape, np.float32) for shape in [(1, 128), (128, 128), (128, 128)]]
+    assert list(map(stored_bytes, main_kernels(record, arrays, 2))) == [[4, 2], [4, 2], [4]]
+
+
 def weights_from_the_result(x, w):
     """The second product's gains depend on the first, so its rounding cannot move into that."""
     y = times_weights(x, w, BLOCK16)
@@ -113,46 +125,47 @@ def test_the_trial_blocks_keep_to_the_bound_and_come_near_it(length, on_right):
     assert 0.99 * 2**24 < np.einsum("ibk,jbk->ijb", abs(left), abs(right)).max() < 2**24
 
 
-class WithoutMma(EmulatedCuda):
+class WithoutWgmma(EmulatedCuda):
     def build(self, source):
-        if "mma.sync" in source:
+        if "wgmma.mma_async" in source:
             raise DeviceError("no such instruction\nand a long log")
         return super().build(source)
 
 
 class OldCard(EmulatedCuda):
-    may_use_tensor_cores = False
+    tensor_instructions = ()
 
 
 @pytest.mark.parametrize(
-    ("kind", "bits", "complaint"),
+    ("kind", "bits", "exact", "complaints"),
     [
-        (EmulatedCuda, 24, None),
-        (EmulatedCuda, 23, "do not add blocks exactly"),
-        (WithoutMma, 24, "cannot be used (no such instruction)"),
-        (OldCard, 24, None),
+        (EmulatedCuda, 24, (MMA, WGMMA), []),
+        (EmulatedCuda, 23, (), ["mma.sync does not add blocks exactly", "wgmma does not add blocks exactly"]),
+        (WithoutWgmma, 24, (MMA,), ["wgmma cannot be used (no such instruction)"]),
+        (OldCard, 24, (), []),
     ],
 )
-def test_tensor_cores_are_used_only_if_they_pass_their_test(kind, bits, complaint, capsys):
-    device, is_sound = kind(), kind is EmulatedCuda and not complaint
+def test_tensor_cores_are_used_only_if_they_pass_their_test(kind, bits, exact, complaints, capsys):
+    device = kind()
     x, w = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in [(1, 64, 3, 3), (64, 64, 1, 1)])
     with adder_bits(bits):
         run(device, lambda x: [convolution.convolve(x, x, SQUARE)], x)
-        assert "uses_tensor_cores" not in vars(device)
+        assert "exact_instructions" not in vars(device)
 
         def record(x, w):
             return [convolution.convolve(x, w, POINTWISE, 1, BLOCK16)]
 
         assert_same_bits(*run(device, record, x, w), *run("reference", record, x, w))
-    assert device.uses_tensor_cores == is_sound
-    assert device.description.endswith("block16 on tensor cores" if is_sound else "block16 with plain fma")
-    assert capsys.readouterr().err.partition("its tensor cores ")[2] == (f"{complaint}\n" if complaint else "")
+    assert device.exact_instructions == exact
+    assert device.description.endswith("block16 on tensor cores" if exact else "block16 with plain fma")
+    assert [line.partition(" as its ")[2] for line in capsys.readouterr().err.splitlines()] == complaints
 
 
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
         ("await_copies<STAGES - 2>", "await_copies<STAGES - 1>"),
+        (", publish_copies()", ""),
         ("SYNC();  // all threads' copies", "//"),
         ("memory;\n  SYNC();", "memory;"),
     ],

@@ -75,6 +75,9 @@ def schedule(kernel: Kernel, isa: InstructionSet, threads: int, repeats: bool = 
     wanted, row_parts = greatest(-(-wanted // groups), 1), -(-tiles // block)
     # Panels are cut before rows: the more tiles share a chain, the more time there is to fetch the next one.
     row_parts = greatest(row_parts, least(tiles // 4, wanted // panels))
+    # But not at the price of idle threads.
+    is_idle = less(groups * row_parts * panels, threads)
+    row_parts = greatest(row_parts, is_idle * least(tiles, least(wanted, 2 * threads) // panels))
     rounded = -(-row_parts // bands) * bands
     too_many = less(tiles, rounded)
     row_parts, bands = either(too_many, row_parts, rounded), either(too_many, 1, bands)

@@ -5,6 +5,7 @@
 //   WM x WN     a warp's share of it on TENSOR_CORES, or else a thread's
 //   STEP        the columns of one wgmma, or 0 without. Four warps then take turns in 16 rows of their shares.
 //   STAGES      how many stages of DEEP blocks shared memory holds, all but one of them on their way
+//   ROOM        the wholes that a block takes there for each row and column: LENGTH, or more
 //   F_ACROSS    whether a piece of factor F, 16 bytes, is eight of its rows or columns, and not eight depths
 //   F_PLACES    how many numbers place an element: its offset, and its coordinate on each axis that it may leave
 //   RUN         the length of the runs of columns that the epilogue reduces, or 0
@@ -13,8 +14,8 @@
 #define RIGHT_SIDE BN
 #define UNITS_SIDE (ON_RIGHT ? BN : BM)
 #define LEFT_AT 0
-#define RIGHT_AT (2 * LENGTH * BM)
-#define UNITS_AT (2 * LENGTH * (BM + BN))
+#define RIGHT_AT (2 * ROOM * BM)
+#define UNITS_AT (2 * ROOM * (BM + BN))
 #define STAGE_BYTES (DEEP * BLOCK_BYTES)
 
 // The tile of sums later takes the stages' place. Eight rows of it reach all the banks, by twos or by fours.
@@ -29,11 +30,11 @@
 // A factor's block lies in shared memory as lines of pieces, permuted so that eight lines reach all the banks.
 #define LINES(F) (F##_ACROSS ? LENGTH : F##_SIDE)
 #define PIECES(F) ((F##_ACROSS ? F##_SIDE : LENGTH) / 8)
-#define SPREAD(F) (PIECES(F) % 8 == 0 ? 8 : PIECES(F) % 4 == 0 ? 4 : 2)
 // For wgmma, lines of more than eight pieces are cut into panels.
-#define PANEL(F) (STEP && F##_ACROSS ? 8 : PIECES(F))
+#define PANEL(F) (!F##_ACROSS ? ROOM / 8 : STEP ? 8 : PIECES(F))
+#define SPREAD(F) (PANEL(F) % 8 == 0 ? 8 : PANEL(F) % 4 == 0 ? 4 : 2)
 #define LINE_BYTES(F) (16 * PANEL(F))
-#define PIECE(F, line, piece) (F##_AT + ((piece) / PANEL(F) * LINES(F) + (line)) * LINE_BYTES(F) + \
+#define PIECE(F, line, piece) (F##_AT + ((piece) / PANEL(F) * ROOM + (line)) * LINE_BYTES(F) + \
                                16 * ((piece) % PANEL(F) ^ (line) / (8 / SPREAD(F)) % SPREAD(F)))
 // The threads copy PASS lines at a time, and each keeps to one piece of a line.
 #define PASS(F) (THREADS / PIECES(F) < 8 ? THREADS / PIECES(F) : THREADS / PIECES(F) / 8 * 8)
@@ -98,9 +99,9 @@
 #define APART 64  // rows, from one sixteen of a warp's to the next
 #define AWAIT_STAGE() await_copies<STAGES - 2>(), publish_copies()
 // How far a row or column, at a depth, lies from the start of its block, in pieces.
-#define OFFSET(F, across, depth) ((across) * LENGTH / 8 + (F##_ACROSS ? 8 * (depth) : (depth) / 8))
+#define OFFSET(F, across, depth) ((across) * ROOM / 8 + (F##_ACROSS ? 8 * (depth) : (depth) / 8))
 #define DESCRIBED(F, across, depth) described(F##_from + (unsigned)stage / 16 + d * BLOCK_BYTES / 16 + OFFSET(F, across, depth), \
-                                              LINE_BYTES(F), F##_ACROSS ? LENGTH * 128 : 16)
+                                              LINE_BYTES(F), F##_ACROSS ? ROOM * 128 : 16)
 #elif TENSOR_CORES
 #define APART 16
 #define AWAIT_STAGE() await_copies<STAGES - 2>()
@@ -172,8 +173,8 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
   const unsigned warpgroup = __shfl_sync(0xffffffffu, t / 128, 0, 32);  // so that the compiler knows that lanes agree
   const unsigned our_row = warpgroup / (BN / WN) * 4 * WM, my_column = warpgroup % (BN / WN) * WN;
   const unsigned my_row = our_row + t / 32 % 4 * 16;
-  const unsigned LEFT_from = (MEMORY + LEFT_AT + 2 * LENGTH * our_row) / 16;
-  const unsigned RIGHT_from = (MEMORY + RIGHT_AT + 2 * LENGTH * my_column) / 16;
+  const unsigned LEFT_from = (MEMORY + LEFT_AT + 2 * ROOM * our_row) / 16;
+  const unsigned RIGHT_from = (MEMORY + RIGHT_AT + 2 * ROOM * my_column) / 16;
   float total[WM / 16][WN / 8][4] = {}, exact[STEP / 2] = {};
 #elif TENSOR_CORES
   const unsigned my_row = t / 32 / (BN / WN) * WM, my_column = t / 32 % (BN / WN) * WN;

@@ -66,6 +66,7 @@ def _source(spec: KernelSpec, tile: Tile, shared_bytes: int, is_aligned: bool) -
         BLOCK_BYTES=tile.block_bytes(factors.length),
         SHARED_BYTES=shared_bytes,
         LENGTH=factors.length,
+        ROOM=tile.room(factors.length),
         LEFT_ACROSS=factors.across[0],
         RIGHT_ACROSS=factors.across[1],
         ON_RIGHT=factors.on_right,

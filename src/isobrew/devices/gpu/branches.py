@@ -4,7 +4,6 @@ A training step has thousands of small kernels that wait for nothing but the wei
 the GPU idle for two microseconds.
 """
 
-import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -14,11 +13,10 @@ import numpy as np
 from isobrew.plan.kernels import Footprint, Kernel, Span
 
 BRANCHES = 4
-LATE = False
 # Rough figures for an H100, in nanoseconds. They decide only which branch a dispatch goes to.
-START, CROSSING = 2000, 3000  # of any kernel, and of a wait for another branch
+START, CROSSING = 2000, 1500  # of any kernel, and of a wait for another branch
 BYTES, PRODUCTS, BLOCK_PRODUCTS = 3000, 20_000, 200_000  # in one
-MIN_GAIN = 1.05  # that the estimate must promise
+MIN_GAIN = 1.03  # that the estimate must promise
 
 
 class Task(NamedTuple):
@@ -57,7 +55,6 @@ def in_branches(given: Sequence[Task | None]) -> list[Place]:
     cells = _cells(tasks)
     written, used = np.full((2, len(cells), BRANCHES), -1)  # by which dispatch of each branch last
     awaited = [[-1] * BRANCHES for _ in range(BRANCHES)]
-    members: list[list[int]] = [[] for _ in range(BRANCHES)]
     places, ends, free = list[Place](), list[float](), [0.0] * BRANCHES
     for position, (footprint, nanoseconds) in enumerate(tasks):
         reads, writes = ([slice(cells[b, start], cells[b, end]) for b, start, end in spans] for spans in footprint)
@@ -68,13 +65,8 @@ def in_branches(given: Sequence[Task | None]) -> list[Place]:
             start = max([free[branch], *(ends[k] + CROSSING for k in awaits)])
             options.append((start, -free[branch], Place(branch, awaits)))
         start, _, (branch, awaits) = min(options)
-        if LATE:
-            # A wait for the last one that has ended by then costs no more, and spares later waits.
-            lines = (members[places[k].branch] for k in awaits)
-            awaits = tuple(line[bisect.bisect(line, start - CROSSING + 1, key=ends.__getitem__) - 1] for line in lines)
         for k in awaits:
             awaited[branch][places[k].branch] = k
-        members[branch].append(position)
         for each in reads + writes:
             used[each, branch] = position
         for each in writes:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
 from cupy.cuda import nvrtc, runtime
 
@@ -29,7 +30,7 @@ from .branches import in_branches
 from .device import BoundDispatch, GpuDevice
 from .process import ADVICE, claim_driver
 from .scans import LateStart
-from .staging import PIECE, Staging
+from .staging import LARGE, Staging, Wait
 
 # NVRTC is called directly because CuPy's own compile path turns on flush-to-zero.
 OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
@@ -105,18 +106,23 @@ class CudaDevice(GpuDevice):
 
     def write(self, buffer: Buffer, array: Array) -> None:
         array = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+        def send(offset: int, piece: Array) -> Wait:
+            (buffer.handle.data + offset).copy_from_host_async(piece.ctypes.data, piece.nbytes)
+            sent = cupy.cuda.Stream.null.record(cupy.cuda.Event(disable_timing=True))
+            return lambda: sent.synchronize()
+
         with self.current():
-            if array.size >= 4 * PIECE:
-                self._staging.upload(buffer.handle.data, array)
-                return
-            # Pageable memory is staged before the call returns, so small copies need not wait for the GPU.
-            buffer.handle.data.copy_from_host_async(array.ctypes.data, array.nbytes)
-            if runtime.pointerGetAttributes(array.ctypes.data).type:  # pinned, so still being read
-                self.synchronize()
+            if runtime.pointerGetAttributes(array.ctypes.data).type:  # pinned, so the GPU reads it where it is
+                send(0, array)()
+            elif array.size >= LARGE:
+                self._staging.upload(array, send)
+            else:  # pageable memory is staged before the call returns, so this need not wait for the GPU
+                buffer.handle.data.copy_from_host_async(array.ctypes.data, array.nbytes)
 
     @cached_property
     def _staging(self) -> Staging:
-        return Staging()
+        return Staging(lambda nbytes: cupyx.empty_pinned(nbytes, np.uint8))
 
     def read_span(self, buffer: Buffer, start: int, out: Array) -> None:
         with self.current():

@@ -24,14 +24,17 @@ THREADS = 128
 MAX_WIDE_OPERANDS = 32  # with more, four lanes no longer fit in registers
 MIN_WIDE_POSITIONS = 2**17  # with fewer, more threads are worth more than wider loads
 BAND = 4  # rows that neighbouring threads share in a transposition, so that they read and write runs
+MAX_LIGHT_OPERANDS, MIN_LIGHT_POSITIONS = 4, 2**20  # of a map whose blocks would end faster than a GPU starts them
 _KERNEL = string.Template("""
 KERNEL(THREADS, 1) run($parameters) {
 $pointers
-if ((unsigned)BLOCK * THREADS + THREAD >= (unsigned)count) return;
-int rest = BLOCK * THREADS + THREAD, quotient;
-const bool live = true;
+UNROLL for (int turn = 0; turn < TURNS; turn++) {
+const unsigned position = ((unsigned)BLOCK * TURNS + turn) * THREADS + THREAD;
+const bool live = position < (unsigned)count;
+if (TURNS == 1 && !live) return;
+int rest = live ? position : count - 1, quotient;
 $body
-}
+}}
 """)
 
 
@@ -53,7 +56,9 @@ def dispatch(kernel: Kernel) -> GpuDispatch:
         extents[-2] //= band
     dividers = [number for extent in extents[1:] for number in divider(extent)]
     arguments = [*spec_arguments(kernel), count, *dividers]
-    return GpuDispatch(source(spec, lanes, band), -(-count // THREADS), THREADS, arguments)
+    is_light = not (spec.depth or spec.scatter) and len(spec.loads) <= MAX_LIGHT_OPERANDS
+    turns = 2 if is_light and hint(count) >= MIN_LIGHT_POSITIONS else 1
+    return GpuDispatch(source(spec, lanes, band, turns), -(-count // (turns * THREADS)), THREADS, arguments)
 
 
 def _transposes(kernel: Kernel) -> bool:
@@ -67,7 +72,7 @@ def _transposes(kernel: Kernel) -> bool:
 
 
 @functools.cache
-def source(spec: KernelSpec, lanes: int, band: int = 1) -> str:
+def source(spec: KernelSpec, lanes: int, band: int = 1, turns: int = 1) -> str:
     rank, signature = len(spec.extents), Signature()
     signature.add_spec(spec)
     signature.integers("count", *(f"{name}{axis}" for axis in range(1, rank) for name in ("magic", "shift")))
@@ -109,4 +114,4 @@ def source(spec: KernelSpec, lanes: int, band: int = 1) -> str:
         lines += [*loops[:-1], *(f'_Pragma("unroll 8") {loop}' for loop in loops[-1:])]
         lines.append(inside.assign(tuple(step for _, _, step in spec.states), [f"s{n}" for n, _, _ in spec.states]))
         lines.append(outside.finish())
-    return signature.fill(_KERNEL, defines(THREADS=THREADS, LANES=lanes), body="\n".join(lines))
+    return signature.fill(_KERNEL, defines(THREADS=THREADS, LANES=lanes, TURNS=turns), body="\n".join(lines))

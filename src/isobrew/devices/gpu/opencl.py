@@ -1,7 +1,9 @@
 """The OpenCL runtime, through pyopencl. Drivers keep their own caches of compiled kernels."""
 
 import contextlib
+import ctypes
 import functools
+import sys
 import warnings
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
@@ -16,6 +18,7 @@ from isobrew.devices.memory import Buffer
 from isobrew.errors import DeviceError
 from isobrew.interruptions import call_all
 from isobrew.ir.types import Array
+from isobrew.locks import cached_property
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Program, uses_doubles
 
@@ -23,6 +26,7 @@ from . import tiles
 from .device import BoundDispatch, GpuDevice
 from .process import claim_driver
 from .scans import LateStart
+from .staging import LARGE, Staging, Wait
 
 OPTIONS = ["-cl-fp32-correctly-rounded-divide-sqrt", "-w"]  # PoCL prints its warnings on standard error
 MAX_QUEUED = 64  # programs started and not known to have finished
@@ -44,6 +48,16 @@ def all_devices() -> list[Any]:
 
 def is_gpu(device: Any) -> bool:
     return bool(device.type & cl.device_type.GPU)
+
+
+@functools.cache
+def _enqueue_kernel() -> Any:
+    """The driver's own function, since pyopencl asks for an event each time, which takes longer than the launch."""
+    return ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
+
+
+def _size(count: int) -> Any:
+    return ctypes.byref(ctypes.c_size_t(count))
 
 
 def device_count() -> int:
@@ -91,9 +105,26 @@ class OpenClDevice(GpuDevice):
             return Buffer(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(nbytes, 1)), nbytes)
 
     def write(self, buffer: Buffer, array: Array) -> None:
-        if array.size:
-            with self._driver():
-                cl.enqueue_copy(self._queue, buffer.handle, np.ascontiguousarray(array))
+        flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+        def send(offset: int, piece: Array) -> Wait:
+            sent = cl.enqueue_copy(self._queue, buffer.handle, piece, dst_offset=offset, is_blocking=False)
+            self._queue.flush()
+            return lambda: sent.wait()
+
+        with self._driver():
+            if flat.size >= LARGE and is_gpu(self._device):
+                self._staging.upload(flat, send)
+            elif flat.size:
+                cl.enqueue_copy(self._queue, buffer.handle, flat)
+
+    @cached_property
+    def _staging(self) -> Staging:
+        def pinned(nbytes: int) -> Array:
+            buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+            return np.asarray(cl.enqueue_map_buffer(self._queue, buffer, cl.map_flags.WRITE, 0, (nbytes,), np.uint8)[0])
+
+        return Staging(pinned)
 
     def read_span(self, buffer: Buffer, start: int, out: Array) -> None:
         with self._driver():
@@ -121,6 +152,7 @@ class OpenClDevice(GpuDevice):
                         places.setdefault(argument, []).append((kernel, index))
                     else:
                         kernel.set_arg(index, argument)
+        handles = [ctypes.c_void_p(kernel.int_ptr) for kernel in kernels]
         given: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
 
         def start(buffers: Mapping[Hashable, Buffer], blocks: Array) -> Launch:
@@ -131,20 +163,21 @@ class OpenClDevice(GpuDevice):
                     for kernel, index in users:
                         kernel.set_arg(index, buffers[key].handle)
                     given[key] = buffers[key]
-            sizes = zip(kernels, dispatches, blocks.tolist(), strict=True)
+            enqueue, queue = _enqueue_kernel(), ctypes.c_void_p(self._queue.int_ptr)
             calls = [
-                (cl.enqueue_nd_range_kernel, self._queue, kernel, (count * each.threads,), (each.threads,))
-                for kernel, each, count in sizes
+                (enqueue, queue, handle, 1, None, _size(count * each.threads), _size(each.threads), 0, None, None)
+                for handle, each, count in zip(handles, dispatches, blocks.tolist(), strict=True)
                 if count
             ]
-            return functools.partial(self._enqueue, calls, dispatches)
+            return functools.partial(self._enqueue, calls, (kernels, dispatches))
 
         return start
 
     def _enqueue(self, calls: list[tuple[Any, ...]], in_use: object) -> None:
-        """A kernel does not keep its arguments alive."""
+        """The calls keep no kernel alive, nor does a kernel its arguments."""
         with self._driver():
-            call_all(calls)
+            if status := next(filter(None, call_all(calls)), 0):
+                raise DeviceError(f"{self.name} cannot start a kernel: {cl.status_code.to_string(status, '%d')}")
             self._queue.flush()
         self._queued += 1
         if self._queued > MAX_QUEUED:

@@ -11,6 +11,6 @@ KERNEL(THREADS, 1) run($parameters) {
   const int team = THREAD / TEAM, member = THREAD % TEAM;
   // Teams past the end repeat the last row, since all threads must reach each barrier, and store nothing.
   const bool live = BLOCK * TEAMS + team < rows;
-  int rest = min(BLOCK * TEAMS + team, rows - 1), quotient;
+  const int row = min(BLOCK * TEAMS + team, rows - 1);
   $body
 }

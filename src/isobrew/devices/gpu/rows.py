@@ -10,7 +10,18 @@ from isobrew.plan.kernels import Kernel, KernelSpec
 from isobrew.plan.row_passes import Reduction, passes, split_stores
 
 from .loop import THREADS, divider
-from .source import Body, GpuDispatch, Signature, defines, literal, spec_arguments, spelled, statements, template
+from .source import (
+    Body,
+    GpuDispatch,
+    Signature,
+    defines,
+    literal,
+    spec_arguments,
+    spelled,
+    statements,
+    template,
+    unraveled,
+)
 
 MAX_SHARE = 16  # terms for each thread; with more, the rows that are under way no longer fit in the cache
 
@@ -35,14 +46,12 @@ def dispatch(kernel: Kernel) -> GpuDispatch:
 
 @functools.cache
 def source(spec: KernelSpec, team: int) -> str:
-    last, signature = len(spec.extents) - 1, Signature()
+    signature = Signature()
     signature.add_spec(spec)
-    signature.integers("rows", *(f"{name}{axis}" for axis in range(1, last) for name in ("magic", "shift")))
-    lines, indices = [], [*(f"i{axis}" for axis in range(last)), "at"]
-    for axis in reversed(range(1, last)):
-        lines.append(f"quotient = DIVIDE(rest, magic{axis}, shift{axis});")
-        lines.append(f"const int i{axis} = rest - quotient * {spelled(spec.extents[axis])}; rest = quotient;")
-    lines.append(f"const int i0 = rest, length = {spelled(spec.extents[-1])};")
+    signature.integers("rows")
+    signature.dividers("i", len(spec.extents) - 1)
+    declarations, outer = unraveled("row", "i", spec.extents[:-1])
+    lines, indices = [declarations, f"const int length = {spelled(spec.extents[-1])};"], [*outer, "at"]
     for reduction in (reduction for reductions in passes(spec) for reduction in reductions):
         lines.append(_reduce(reduction, Body(spec, 1, indices)))
     along_rows, once = split_stores(spec)

@@ -40,7 +40,7 @@ class TileCost(NamedTuple):
     latency: float  # nanoseconds that a step takes on an empty one
     overhead: float  # the cost of starting and finishing a block, in steps
 
-    def nanoseconds(self, blocks: int, sums: int, steps: int, resident: int, processors: int) -> float:
+    def nanoseconds(self, blocks: int, sums: int, steps: float, resident: int, processors: int) -> float:
         """For blocks of so many sums each, of which `resident` share a multiprocessor at a time."""
         full, rest = divmod(-(-blocks // processors), resident)
 
