@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -99,11 +100,16 @@ class Contest:
 
     def race(self, entries: Sequence[Entry], timed: bool = True) -> dict[str, Result]:
         """The median over the rounds of each entry whose output agrees with the first that gave one."""
-        results = {entry.name: Result() for entry in entries}
+        return self._judge(entries, {entry.name: self._open(entry) for entry in entries}, timed)
+
+    def _open(self, entry: Entry) -> Result:
+        results = {entry.name: Result()}
+        with self._noting_failure(entry, results):
+            results[entry.name] = self._worker(entry).open(entry)
+        return results[entry.name]
+
+    def _judge(self, entries: Sequence[Entry], results: dict[str, Result], timed: bool) -> dict[str, Result]:
         times: dict[str, list[float]] = {entry.name: [] for entry in entries}
-        for entry in entries:
-            with self._noting_failure(entry, results):
-                results[entry.name] = self._worker(entry).open(entry)
         opened = [entry for entry in entries if not results[entry.name].problem]
         for entry in opened[1:]:
             apart = difference(results[entry.name].output, results[opened[0].name].output)
@@ -122,6 +128,20 @@ class Contest:
             with self._noting_failure(entry, results):
                 self._worker(entry).ask("clear")
         return results
+
+    def races(self, fields: Sequence[Sequence[Entry]]) -> Iterator[dict[str, Result]]:
+        """Opens all the entries at once, each in a new process, so that they compile side by side. Then races them."""
+        contests = [Contest(self._rounds, self._budget, self._patience) for _ in fields]
+        with contextlib.ExitStack() as stack:
+            with ThreadPoolExecutor(max(sum(map(len, fields)), 1)) as pool:
+                pending = [
+                    {entry.name: pool.submit(contest._open, entry) for entry in entries}
+                    for contest, entries in zip(
+                        map(stack.enter_context, map(contextlib.closing, contests)), fields, strict=True
+                    )
+                ]
+            for contest, entries, opened in zip(contests, fields, pending, strict=True):
+                yield contest._judge(entries, {name: future.result() for name, future in opened.items()}, True)
 
     def close(self) -> None:
         while self._workers:

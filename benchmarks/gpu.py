@@ -1,163 +1,125 @@
-"""isobrew on an NVIDIA GPU, beside PyTorch with cuDNN."""
+"""isobrew on an NVIDIA GPU, in float32 and block16, beside PyTorch with cuDNN."""
 
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from isobrew.devices import open_device
 from isobrew.errors import DeviceError
 
 from . import suite
-from .contest import Entry
-from .table import Table, cores, mebibytes, print_machine, ratio, speedup
+from .contest import Entry, Result
+from .table import Storage, Table, cores, mebibytes, print_machine, ratio, speedup
 
-SECTIONS = ("inference", "training", "block16", "block16_training", "opencl", "startup", "reshape")
-PEERS = {"torch": "PyTorch float32", "tf32": "PyTorch TF32"}
-BLOCK16_PEERS = {"tf32": "PyTorch TF32", "float16": "PyTorch float16"}  # by precision; TF32 is for matrix products too
+SECTIONS = ("inference", "training", "host", "startup", "reshape")
+ARITHMETICS = "float32", "block16"
+# Each of PyTorch's precisions, with the arithmetic that is held against it and the layout that suits it.
+PEERS = {"float32": ("float32", "nchw"), "TF32": ("block16", "nhwc"), "float16": ("block16", "nhwc")}
+VARIANTS = [f"{mode}-{layout}" for mode in ("eager", "compiled") for layout in ("nchw", "nhwc")]
 NETS = ("resnet50", "vgg16", "mobilenet_v2", "googlenet")
 TRAINED_NETS = ("resnet50", "mobilenet_v2")
 TRAINING_TOLERANCE = 1e-2  # the loss after an update magnifies the gradients' rounding
-TF32_TOLERANCE = 5e-2
-BLOCK16_TOLERANCE = 3 * TF32_TOLERANCE
+TOLERANCES = {"TF32": 5e-2, "float16": 5e-2, "block16": 0.15}
 Case = tuple[str, int, bool]  # the net, the batch, and whether it trains
+
+
+def headings(peers: Sequence[str]) -> list[str]:
+    speeds = (f"{PEERS[peer][0]} over PyTorch {peer}" for peer in peers)
+    return [*ARITHMETICS, *(f"PyTorch {peer}" for peer in peers), *speeds]
+
+
+def cells(results: dict[str, Result], peers: Sequence[str]) -> list[Storage]:
+    return [*results.values(), *(speedup(results[PEERS[peer][0]], [results[f"PyTorch {peer}"]]) for peer in peers)]
+
+
+def compiling(workers: int) -> dict[str, str]:
+    """The environment of so many workers that compile at once."""
+    return {"TORCHINDUCTOR_COMPILE_THREADS": str(max(cores() // max(workers, 1), 1))}
 
 
 class GpuSuite(suite.Suite):
     def __init__(self, options: Any) -> None:
         super().__init__(options)
         self.device = "cpu" if options.dry_run else "cuda"
-        self._titles = [PEERS[peer] for peer in options.peers]
-        self._cases: dict[str, list[Case]] = {
+        self._cases = {
             "inference": [(*case, False) for case in self.cases(NETS, [1, 64])],
             "training": [(*case, True) for case in self.cases(TRAINED_NETS, [64])],
         }
-        self._cases |= {"block16": self._cases["inference"], "block16_training": self._cases["training"]}
-        self._compiled: list[tuple[Case, str, str]] = []  # with the variant and the precision
 
-    def _for_torch(self, case: Case) -> dict[str, Any]:
-        name, batch, trains = case
-        return (self.training_files if trains else self.files)(name, batch) | {"device": self.device}
-
-    def precompile(self) -> None:
-        """Has torch.compile fill its cache for all the nets at once. What fails here is left out of the races."""
-        jobs = [
-            (case, f"compiled {layout}", precision)
-            for section in reversed(self._cases)
-            if section in self.options.sections and self.options.peers
-            for case in self._cases[section]
-            for precision in (BLOCK16_PEERS if section.startswith("block16") else [""])
-            for layout in self.options.compile
-            if (precision, layout) != ("float16", "nchw")
-        ]
-        if not jobs:
-            return
-        environment = {"TORCHINDUCTOR_COMPILE_THREADS": str(max(cores() // len(jobs), 1)), "OMP_NUM_THREADS": "1"}
-        # On the CPU, Inductor's code depends on the thread count.
-        environment = {} if self.options.dry_run else environment
-        entries = [
-            Entry(
-                "precompile",
-                "torch_runtime.precompile",
-                self._for_torch(case) | {"variant": variant, "precision": precision},
-                environment,
-            )
-            for case, variant, precision in jobs
-        ]
-        with ThreadPoolExecutor(2 * cores()) as pool:
-            for job, result in zip(jobs, pool.map(self.alone, entries), strict=True):
-                (name, batch, trains), variant, precision = job
-                label = f"{f'{variant} {precision}'.strip()} for {name}, {batch}{', training' * trains}"
-                if result.problem:
-                    print(f"\nPyTorch runs without {label}: {str(result.problem).splitlines()[0]}", flush=True)
-                else:
-                    self._compiled.append(job)
-                    print(f"{label} took {result.seconds:.0f} s", file=sys.stderr)
-
-    def _variants(self, case: Case, precision: str = "") -> list[str]:
-        return [*suite.EAGER, *(job[1] for job in self._compiled if job[::2] == (case, precision))]
-
-    def _peers(self, case: Case) -> list[Entry]:
-        variants, entries = self._variants(case), []
-        for peer in self.options.peers:
-            arguments = self._for_torch(case) | {"variants": variants, "tf32": peer == "tf32"}
-            tolerance = TF32_TOLERANCE if peer == "tf32" else TRAINING_TOLERANCE if case[2] else Entry.tolerance
-            entries.append(Entry(PEERS[peer], "torch_runtime.fastest", arguments, tolerance=tolerance, worker="torch"))
-        return entries
-
-    def _own(self, case: Case) -> Entry:
+    def _entries(self, case: Case) -> list[Entry]:
         name, batch, trains = case
         if trains:
-            return Entry(
-                "isobrew", "runtimes.isobrew_training", self.solver_files(name, batch) | {"device": self.device}
-            )
-        if self.options.dry_run:
-            return Entry("isobrew", "runtimes.isobrew_load", self.files(name, batch) | {"device": self.device})
-        return Entry("isobrew", "runtimes.isobrew_resident", self.files(name, batch))
+            own = "runtimes.isobrew_training", self.solver_files(name, batch) | {"device": self.device}
+        elif self.options.dry_run:
+            own = "runtimes.isobrew_load", self.files(name, batch) | {"device": self.device}
+        else:
+            own = "runtimes.isobrew_resident", self.files(name, batch)
+        entries = [
+            Entry(each, *own, {"ISOBREW_ARITHMETIC": each}, tolerance=TOLERANCES.get(each, 0)) for each in ARITHMETICS
+        ]
+        files = (self.training_files if trains else self.files)(name, batch) | {"device": self.device}
+        for peer in self.options.peers:
+            variants = [each.replace("-", " ") for each in self.options.variants or [f"compiled-{PEERS[peer][1]}"]]
+            given = files | {"variants": variants, "precision": peer}
+            tolerance = TOLERANCES.get(peer, TRAINING_TOLERANCE if trains else Entry.tolerance)
+            environment = compiling(self.options.together * len(self.options.peers))
+            entries.append(Entry(f"PyTorch {peer}", "torch_runtime.fastest", given, environment, tolerance=tolerance))
+        return entries
+
+    @functools.cached_property
+    def _results(self) -> Iterator[dict[str, Result]]:
+        """For the cases of both sections in turn, since they may be opened together."""
+        cases, count = (
+            [case for each in self.options.sections for case in self._cases.get(each, ())],
+            self.options.together,
+        )
+        groups = ([self._entries(case) for case in cases[k : k + count]] for k in range(0, len(cases), count))
+        return (results for group in groups for results in self.contest.races(group))
 
     def inference(self) -> None:
-        headings = ["Net, batch", "isobrew", *self._titles, *(f"Speed over {title}" for title in self._titles)]
-        with Table("Inference with the input and output on the GPU, ms", headings) as table:
-            for case in self._cases["inference"]:
-                own, *others = self.contest.race([self._own(case), *self._peers(case)]).values()
-                table.row(f"{case[0]}, {case[1]}", own, *others, *(speedup(own, [other]) for other in others))
+        peers = self.options.peers
+        with Table("Inference with the input and output on the GPU, ms", ["Net, batch", *headings(peers)]) as table:
+            for name, batch, _ in self._cases["inference"]:
+                table.row(f"{name}, {batch}", *cells(next(self._results), peers))
 
     def training(self) -> None:
-        headings = ["Net, batch", "isobrew", *self._titles, *(f"Speed over {title}" for title in self._titles)]
-        headings += ["isobrew, MiB", *(h for title in self._titles[:1] for h in (f"{title}, MiB", "Memory over it"))]
-        with Table("A training step, ms, and its peak of allocated GPU memory", headings) as table:
-            for case in self._cases["training"]:
-                own, *others = self.contest.race([self._own(case), *self._peers(case)]).values()
-                memory = [cell for peer in others[:1] for cell in (mebibytes(peer), ratio(own.figure, peer.figure))]
-                speeds = [speedup(own, [other]) for other in others]
-                table.row(f"{case[0]}, {case[1]}", own, *others, *speeds, mebibytes(own), *memory)
+        peers = self.options.peers
+        sized = [*ARITHMETICS, *(f"PyTorch {peer}" for peer in peers[:1])]
+        titles = ["Net, batch", *headings(peers), *(f"{each}, MiB" for each in sized)]
+        with Table("A training step, ms, and its peak of allocated GPU memory", titles) as table:
+            for name, batch, _ in self._cases["training"]:
+                results = next(self._results)
+                table.row(f"{name}, {batch}", *cells(results, peers), *(mebibytes(results[each]) for each in sized))
 
-    def block16(self) -> None:
-        self._with_block16("Inference in block16 with the input and output on the GPU, ms", self._cases["block16"])
-
-    def block16_training(self) -> None:
-        self._with_block16("A training step in block16, ms", self._cases["block16_training"])
-
-    def _with_block16(self, title: str, cases: list[Case]) -> None:
-        peers = BLOCK16_PEERS if self.options.peers else {}
-        others = ["isobrew float32", *peers.values()]
-        with Table(title, ["Net, batch", "block16", *others, *(f"Speed over {name}" for name in others)]) as table:
-            for case in cases:
-                entries, environment = [self._own(case)], {"ISOBREW_ARITHMETIC": "block16"}
-                entries.append(
-                    replace(entries[0], name="block16", environment=environment, tolerance=BLOCK16_TOLERANCE)
+    def host(self) -> None:
+        titles = ["CUDA, resident", "CUDA", "CUDA, pinned", "OpenCL"]
+        ratios = ["Time over resident", "Pinned, over resident", "OpenCL's speed over CUDA's"]
+        with Table("float32 with the input and output on the host, ms", ["Net, batch", *titles, *ratios]) as table:
+            cases, fields = self.cases(["resnet50"], [1, 64]), []
+            for files in (self.files(*case) for case in cases):
+                on_cuda = [("isobrew_resident", {}), ("isobrew_load", {"device": "cuda"}), ("isobrew_pinned", {})]
+                ways = [("isobrew_load", {"device": "cpu"})] * 3 if self.options.dry_run else on_cuda
+                ways.append(("isobrew_load", {"device": self.options.opencl}))
+                pairs = zip(titles, ways, strict=True)
+                fields.append(
+                    [Entry(title, f"runtimes.{f}", files | given, tolerance=0) for title, (f, given) in pairs]
                 )
-                for precision, name in peers.items():
-                    given = self._for_torch(case) | {
-                        "variants": self._variants(case, precision),
-                        "precision": precision,
-                    }
-                    entries.append(
-                        Entry(name, "torch_runtime.fastest", given, tolerance=TF32_TOLERANCE, worker="torch")
-                    )
-                plain, own, *rest = self.contest.race(entries).values()
-                table.row(
-                    f"{case[0]}, {case[1]}", own, plain, *rest, *(speedup(own, [each]) for each in (plain, *rest))
-                )
-
-    def opencl(self) -> None:
-        title = "OpenCL against CUDA, with the input and output on the host, ms"
-        with Table(title, ["Net, batch", "CUDA", "OpenCL", "OpenCL's speed over CUDA's"]) as table:
-            for name, batch in self.cases(["resnet50", "mobilenet_v2"], [1, 64]):
-                files, factory = self.files(name, batch), "runtimes.isobrew_load"
-                entries = [
-                    Entry("isobrew", factory, files | {"device": self.device}),
-                    Entry("OpenCL", factory, files | {"device": self.options.opencl}, tolerance=0),
-                ]
-                cuda, opencl = self.contest.race(entries).values()
-                table.row(f"{name}, {batch}", cuda, opencl, speedup(opencl, [cuda]))
+            for (name, batch), results in zip(cases, self.contest.races(fields), strict=True):
+                resident, cuda, pinned, opencl = results.values()
+                slower = (ratio(each.seconds, resident.seconds) for each in (cuda, pinned))
+                table.row(f"{name}, {batch}", *results.values(), *slower, speedup(opencl, [cuda]))
 
 
 def main() -> None:
     parser = suite.parser(__doc__, SECTIONS, PEERS)
-    add, layouts = parser.add_argument, ["nchw", "nhwc"]
-    add("--compile", **suite.names_from(layouts), default=layouts, help="layouts for torch.compile (default: both)")
-    add("--no-compile", dest="compile", action="store_const", const=[], help="PyTorch runs eagerly only")
+    add = parser.add_argument
+    add("--variants", **suite.names_from(VARIANTS), help="PyTorch's to try (default: compiled, in the usual layout)")
+    add(
+        "--together",
+        type=lambda text: suite.counts(text)[0],
+        default=1,
+        help="cases that compile and take memory at once",
+    )
     add("--opencl", default="opencl", metavar="opencl:N", help="the same card under OpenCL")
     add("--dry-run", action="store_true", help="try this script on the CPU, with one round of a tiny net")
     options = parser.parse_args()
@@ -170,7 +132,7 @@ def main() -> None:
     except DeviceError as error:
         parser.error(f"{error}; --dry-run needs no GPU")
     print_machine("numpy|cupy.*|pyopencl|torch|triton|nvidia-(cudnn|cuda-nvrtc).*", card)
-    benchmarks.run([benchmarks.precompile, *(getattr(benchmarks, section) for section in options.sections)])
+    benchmarks.run([getattr(benchmarks, section) for section in options.sections])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""MiniLM and ViT on an NVIDIA GPU, beside compiled PyTorch: in float32, or in block16 beside TF32 and float16.
+"""MiniLM and ViT on an NVIDIA GPU, in float32 and block16, beside compiled PyTorch.
 
 MiniLM gets another length in each call, from the host, and each call is waited for, as in a service. PyTorch compiles
 it once for all lengths. ViT's input stays on the GPU, and PyTorch replays it as a CUDA graph.
@@ -16,14 +16,15 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from .contest import Entry, Failure, Result, Worker, difference
+from . import suite
+from .contest import Contest, Entry
+from .gpu import ARITHMETICS, PEERS, cells, compiling, headings
 from .runtimes import Runner, repeating
-from .table import Table, cores, print_machine, speedup
+from .table import Table, print_machine
 
 CASES = list(itertools.product(["minilm", "vit"], [1, 64]))
 SHORTEST, LONGEST = 8, 128  # tokens
-# For each of isobrew's arithmetics, the precisions of PyTorch that it meets, and how far their results may differ.
-PEERS = {"float32": (["float32"], Entry.tolerance), "block16": (["TF32", "float16"], 5e-2)}
+TOLERANCE = 5e-2  # for all but float32
 
 
 def inputs(name: str, batch: int, is_tiny: bool) -> list[list[np.ndarray]]:
@@ -80,9 +81,10 @@ def isobrew_model(name: str, batch: int, is_tiny: bool, path: str, arithmetic: s
 def torch_model(name: str, batch: int, is_tiny: bool, precision: str) -> Runner:
     import torch
 
+    from .torch_runtime import gpu_to_itself, use_precision
     from .transformer_models import build
 
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "TF32"
+    use_precision(precision)
     dtype = torch.float16 if precision == "float16" else torch.float32
     torch.set_grad_enabled(False)
     device, wait = ("cpu", lambda: None) if is_tiny else ("cuda", torch.cuda.synchronize)
@@ -94,13 +96,14 @@ def torch_model(name: str, batch: int, is_tiny: bool, precision: str) -> Runner:
         **{"backend": "eager"} if is_tiny else {"mode": "reduce-overhead" if name == "vit" else None},  # type: ignore[arg-type]
     )
     calls = calls if name == "minilm" else [[x.to(device, dtype)] for (x,) in calls]
-    return _runner(lambda *given: model(*(x.to(device) for x in given)), calls, wait, lambda y: y.cpu().numpy())
+    with contextlib.nullcontext() if is_tiny else gpu_to_itself():
+        return _runner(lambda *given: model(*(x.to(device) for x in given)), calls, wait, lambda y: y.cpu().numpy())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--arithmetic", choices=list(PEERS), default="float32", help="isobrew's, which picks the peers")
+    add("--peers", **suite.names_from(PEERS), default=list(PEERS), help="PyTorch's precisions (default: all)")
     add("--rounds", type=int, default=5, help="turns that each runtime takes (default: 5)")
     add("--seconds", type=float, default=0.2, help="the length of a turn (default: 0.2)")
     add("--patience", type=float, default=300, help="seconds after which a runtime has failed (default: 300)")
@@ -108,56 +111,38 @@ def main() -> None:
     add("--dry-run", action="store_true", help="try this script on the CPU, with one layer at batch 1")
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    is_tiny, module = options.dry_run, "gpu_transformers"
-    precisions, tolerance = PEERS[options.arithmetic]
+    is_tiny, peers = options.dry_run, options.peers
     cases = [(name, batch) for name, batch in CASES if batch == 1 or not is_tiny]
     paths = {name: str(options.folder.resolve() / f"{name}-torch{'-tiny' * is_tiny}.onnx") for name, _ in cases}
-    threads = {"TORCHINDUCTOR_COMPILE_THREADS": str(max(cores() // len(cases) // len(precisions), 1))}
+    contest = Contest(options.rounds, options.seconds, options.patience)
 
-    with contextlib.ExitStack() as stack, ThreadPoolExecutor(4 * len(cases)) as pool:
+    def entry(title: str, factory: str, tolerance: float = Entry.tolerance, **arguments: Any) -> Entry:
+        given, environment = arguments | {"is_tiny": is_tiny}, compiling(len(cases) * len(peers))
+        return Entry(title, f"gpu_transformers.{factory}", given, environment, tolerance=tolerance)
 
-        def opened(factory: str, **arguments: Any) -> tuple[Worker, Result]:
-            """In a process of its own, so that all compile at once."""
-            if factory == "isobrew_model":
-                exports[arguments["name"]].result()
-            entry = Entry(factory, f"{module}.{factory}", arguments | {"is_tiny": is_tiny}, threads)
-            worker = stack.enter_context(contextlib.closing(Worker(entry, options.patience)))
-            return worker, worker.open(entry)
+    def field(name: str, batch: int) -> list[Entry]:
+        case, close = {"name": name, "batch": batch}, {"float32": Entry.tolerance}
+        ours = (
+            entry(each, "isobrew_model", close.get(each, TOLERANCE), **case, path=paths[name], arithmetic=each)
+            for each in ARITHMETICS
+        )
+        theirs = (
+            entry(f"PyTorch {each}", "torch_model", close.get(each, TOLERANCE), **case, precision=each)
+            for each in peers
+        )
+        return [*ours, *theirs]
 
-        exports = {name: pool.submit(opened, "exported", name=name, path=path) for name, path in paths.items()}
-        pending = {
-            (name, batch): [
-                pool.submit(
-                    opened, "isobrew_model", name=name, batch=batch, path=paths[name], arithmetic=options.arithmetic
-                ),
-                *(pool.submit(opened, "torch_model", name=name, batch=batch, precision=each) for each in precisions),
-            ]
-            for name, batch in cases
-        }
-        races = {case: [each.result() for each in race] for case, race in pending.items()}
-        print_machine("numpy|cupy.*|torch|triton|nvidia-(cublas|cuda-nvrtc).*", *([] if is_tiny else [_card()]))
-        titles = [f"PyTorch {precision}" for precision in precisions]
-        headings = ["Model, batch", f"isobrew {options.arithmetic}", *titles, *(f"Speed over {t}" for t in titles)]
-        with Table("A call, ms", headings) as table:
-            for (name, batch), race in races.items():
-                own, *peers = _raced(race, options.rounds, options.seconds, len(inputs(name, 1, is_tiny)), tolerance)
-                table.row(f"{name}, {batch}", own, *peers, *(speedup(own, [peer]) for peer in peers))
+    with ThreadPoolExecutor(len(paths)) as pool:
+        exports = [entry(name, "exported", name=name, path=path) for name, path in paths.items()]
+        with contextlib.closing(contest):
+            list(pool.map(lambda each: contest.race([each], timed=False), exports))
+    print_machine("numpy|cupy.*|torch|triton|nvidia-(cublas|cuda-nvrtc).*", *([] if is_tiny else [_card()]))
+    with Table("A call, ms", ["Model, batch", *headings(peers)]) as table:
+        for (name, batch), results in zip(cases, contest.races([field(*case) for case in cases]), strict=True):
+            for result in results.values():
+                result.seconds = result.seconds and result.seconds / len(inputs(name, 1, is_tiny))
+            table.row(f"{name}, {batch}", *cells(results, peers))
     sys.exit(1 if Table.failures else 0)
-
-
-def _raced(
-    race: list[tuple[Worker, Result]], rounds: int, seconds: float, calls: int, tolerance: float
-) -> list[Result]:
-    """The first is isobrew's."""
-    named = [(worker, "torch_model" if k else "isobrew_model") for k, (worker, _) in enumerate(race)]
-    turns = [[worker.ask("time", name, seconds) for worker, name in named] for _ in range(rounds)]
-    results = [result for _, result in race]
-    for result, taken in zip(results, np.median(turns, axis=0) / calls, strict=True):
-        result.seconds = taken
-    for k, peer in enumerate(results[1:], 1):
-        if not (apart := difference(peer.output, results[0].output)) <= tolerance:
-            results[k] = Result(problem=Failure(f"its result differs from that of isobrew by {apart:.1e}"))
-    return results
 
 
 def _card() -> str:

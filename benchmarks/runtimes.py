@@ -66,6 +66,17 @@ def isobrew_resident(model: str, weights: str, data: str) -> Runner:
     return Runner(repeating(lambda: loaded(x), cupy.cuda.Stream.null.synchronize), cupy.asnumpy(output), True)
 
 
+def isobrew_pinned(model: str, weights: str, data: str) -> Runner:
+    """On CUDA, with the input in page-locked host memory."""
+    import cupyx
+
+    import isobrew
+
+    loaded, x = isobrew.load(model, weights, device="cuda"), cupyx.empty_like_pinned(given := np.load(data))
+    x[...] = given
+    return Runner(repeating(lambda: loaded(x)), _joined(loaded(x).values()))
+
+
 def isobrew_training(solver: str, weights: str, data: str, labels: str, device: str) -> Runner:
     """The solver that `isobrew train` runs. On CUDA the figure is its bytes of GPU memory, all allocated up front."""
     from isobrew.devices import open_device

@@ -1,9 +1,12 @@
 """PyTorch as a peer: the fastest of eager and compiled, in either layout, replayed as a CUDA graph on a GPU."""
 
 import contextlib
+import fcntl
 import gc
+import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,13 +27,40 @@ def float64(model: str, weights: str, data: str) -> Runner:
     return Runner(repeating(lambda: net(x)), net(x).numpy())
 
 
-def fastest(variants: Sequence[str], tf32: bool = False, **case: Any) -> Runner:
-    """A variant is "eager" or "compiled", then a layout. `tf32` is PyTorch's default: on for convolutions alone.
+def fastest(variants: Sequence[str], **case: Any) -> Runner:
+    """A variant is "eager" or "compiled", then a layout.
 
-    A `precision` in the case is "tf32", for matrix products too, or "float16", which in training is autocast.
+    A `precision` in the case is "float32", "TF32", or "float16", which in training is autocast.
     With `labels` in the case it trains, and on a GPU the figure is a step's peak of allocated bytes.
     """
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, tf32
+    with gpu_to_itself() if case["device"] == "cuda" else contextlib.nullcontext():
+        return _fastest(variants, case)
+
+
+@contextlib.contextmanager
+def gpu_to_itself() -> Iterator[None]:
+    """cuDNN and Inductor choose kernels by timing, so workers take turns with the GPU. They compile side by side."""
+    import torch._dynamo
+
+    torch.zeros(1, device="cuda")
+    torch.backends.cudnn.version()
+    with open(Path(tempfile.gettempdir(), "isobrew-benchmarks.lock"), "w") as lock:
+        torch._dynamo.callback.on_compile_start(lambda _: fcntl.flock(lock, fcntl.LOCK_UN))
+        torch._dynamo.callback.on_compile_end(lambda _: fcntl.flock(lock, fcntl.LOCK_EX))
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+            torch.cuda.empty_cache()
+        finally:
+            torch._dynamo.callback_handler.clear()
+
+
+def use_precision(precision: str) -> None:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "TF32"
+
+
+def _fastest(variants: Sequence[str], case: dict[str, Any]) -> Runner:
+    torch.backends.cudnn.benchmark = True
     best: tuple[float, Runner] | None = None
     failed = ""
     for variant in variants:
@@ -52,19 +82,17 @@ def fastest(variants: Sequence[str], tf32: bool = False, **case: Any) -> Runner:
     return best[1]._replace(note=best[1].note + failed)
 
 
-def precompile(variant: str, **case: Any) -> Runner:
-    """Fills Inductor's cache on disk."""
-    torch.backends.cudnn.allow_tf32 = False
-    step = _step(variant, **case)
-    return Runner(repeating(step), step().cpu().numpy())
-
-
 def _step(
-    variant: str, model: str, weights: str, data: str, device: str, labels: str | None = None, precision: str = ""
+    variant: str,
+    model: str,
+    weights: str,
+    data: str,
+    device: str,
+    labels: str | None = None,
+    precision: str = "float32",
 ) -> Step:
     mode, layout = variant.split()
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    torch.backends.cudnn.allow_tf32 |= precision == "tf32"
+    use_precision(precision)
     net: Any = TorchNet(model, weights, device, fold=labels is None).train(labels is not None)
     net = net.to(memory_format=LAYOUTS[layout]).requires_grad_(labels is not None)
     x = torch.from_numpy(np.load(data)).to(device).contiguous(memory_format=LAYOUTS[layout])
@@ -91,7 +119,7 @@ def _compiled(net: TorchNet) -> Any:
     import torch._dynamo
 
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit  # all nets are one class
-    # The variant decides the layout. Block sizes are tuned afresh, since precompiling processes crowd the GPU.
+    # The variant decides the layout. Block sizes are tuned afresh, on this GPU.
     options: dict[str, Any] = {"layout_optimization": False, "autotune_local_cache": False}
     return torch.compile(net, fullgraph=True, dynamic=False, options=options)
 

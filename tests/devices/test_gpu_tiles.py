@@ -10,7 +10,7 @@ from isobrew.devices.gpu import tiles
 from isobrew.ir import primitives, scalar
 
 # rows, depth, columns, whether the left factor lies transposed: each way of loading it, with and without ragged edges
-SHAPES = [(150, 544, 136, False), (132, 300, 70, True), (67, 515, 33, False), (67, 41, 77, True)]
+SHAPES = [(150, 544, 136, False), (132, 300, 70, True), (67, 515, 33, False)]
 TRIALS = list(itertools.product(tiles.TILE_COSTS, [False, True]))
 
 

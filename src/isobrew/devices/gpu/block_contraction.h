@@ -45,7 +45,8 @@
 // The threads of a line need the same bounds checks. To save registers, each makes those of one copy for all.
 #define SHARES_CHECKS(F) (TENSOR_CORES && !F##_ACROSS && F##_PLACES > 1 && 32 % PIECES(F) == 0 && COPIES(F) <= PIECES(F))
 
-// Rows and columns past the end repeat the last ones, and are never stored.
+// Rows and columns past the end are zeros, and are never stored. Reading the last one again would crowd its cache line.
+#define IS_THERE(F, i) (F##_ACROSS ? F##_left > 0 : F##_left > (i) * PASS(F))
 #define START(F, place, i, first, count) {                                                                 \
     const int line = t / PIECES(F) + (i) * PASS(F), along = t % PIECES(F) * 8;                             \
     const int across = F##_ACROSS ? min(first + along, count - 8) : min(first + line, count - 1);          \
@@ -56,6 +57,7 @@
   int F##_places[COPIES(F)][F##_PLACES], F##_checked[F##_PLACES];                                          \
   UNROLL for (int i = 0; i < COPIES(F); i++) START(F, F##_places[i], i, first, count)                      \
   START(F, F##_checked, t % PIECES(F), first, count)                                                       \
+  const int F##_left = count - first - (int)(F##_ACROSS ? t % PIECES(F) * 8 : t / PIECES(F));              \
   const unsigned F##_to = settled(MEMORY + PIECE(F, t / PIECES(F), t % PIECES(F)));
 #define MOVE(F, block)                                                                                     \
   int by[F##_PLACES];                                                                                      \
@@ -67,7 +69,8 @@
     UNROLL for (int i = 0; i < COPIES(F); i++) {                                                           \
       const unsigned to = PASS(F) % 8 ? MEMORY + (stage) + PIECE(F, t / PIECES(F) + i * PASS(F), t % PIECES(F)) \
                                       : settled(F##_to + (stage)) + i * PASS(F) * LINE_BYTES(F);           \
-      const bool is_real = SHARES_CHECKS(F) ? inside >> i & 1 : real && F##_INSIDE(F##_places[i], by);     \
+      const bool is_inside = SHARES_CHECKS(F) ? inside >> i & 1 : real && F##_INSIDE(F##_places[i], by);   \
+      const bool is_real = is_inside && IS_THERE(F, i);                                                    \
       if (HAS_COPY(F, i)) copy_piece(to + d * BLOCK_BYTES, F##_POINTER + by[0], F##_places[i][0], is_real);\
     }                                                                                                      \
   }

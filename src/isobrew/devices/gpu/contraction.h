@@ -1,9 +1,7 @@
 // A contraction: each block computes BM x BN sums, each thread TM x TN of them, BK steps at a time.
 // Whatever the tile, a sum's products go through one fma chain per CHAIN steps, and the chains are added in order.
 //
-//   ALONG       how the left factor is loaded: four steps of a row, four rows of a step, or one element,
-//               with neighbouring threads taking its neighbours in the depth (SINGLE_STEPS) or in the rows (SINGLE_ROWS)
-//   DEALT       a thread's four columns lie eight apart, so that a warp's stores of single sums lie side by side
+//   ALONG       how the left factor is loaded: four steps of a row, four rows of a step, or one element
 //   RAGGED      the depth is not a multiple of BK, so the last steps multiply zero by zero
 //   SPLIT       each block computes one chain and leaves it in `partial`, for a second kernel to add
 //   TOTALS      where the sum of the finished chains waits: nowhere (one chain), in registers or in local memory
@@ -13,8 +11,7 @@
 #if BN % (8 * TN) || BM % (4 * TM)
 #error "a tile must be made of whole warps"
 #endif
-#define SINGLY (ALONG == SINGLE_STEPS || ALONG == SINGLE_ROWS)
-#define LEFT_PIECES (BM * BK / (SINGLY ? 1 : 4))
+#define LEFT_PIECES (BM * BK / (ALONG == ALONG_NOTHING ? 1 : 4))
 #define RIGHT_PIECES (BN * BK / 4)
 #define LEFT_LOADS ((LEFT_PIECES + THREADS - 1) / THREADS)
 #define RIGHT_LOADS ((RIGHT_PIECES + THREADS - 1) / THREADS)
@@ -22,10 +19,6 @@
 #define LEFT_ROW(i) (t / (BK / 4) + (i) * (THREADS / (BK / 4)))
 #define LEFT_STEP(i) (t % (BK / 4) * 4)
 #define SWIZZLE(step) ((step) / 8 * (128 / BK) / RUN * RUN)  // spreads the transposing stores over all the banks
-#elif ALONG == SINGLE_STEPS
-#define LEFT_ROW(i) (t / BK + (i) * (THREADS / BK))
-#define LEFT_STEP(i) (t % BK)
-#define SWIZZLE(step) 0
 #else
 #define ROW_PIECES (ALONG == ALONG_ROWS ? BM / 4 : BM)
 #define LEFT_ROW(i) ((t + (i) * THREADS) % ROW_PIECES * (BM / ROW_PIECES))
@@ -33,8 +26,6 @@
 #define SWIZZLE(step) 0
 #endif
 #define RIGHT_COLUMN (t % (BN / 4) * 4)
-#define COLUMN(first, l) (DEALT ? (first) / 32 * 32 + (first) % 32 / 4 + 8 * (l) : (first) + (l))
-#define RIGHT_AT(l) min(first_column + COLUMN(RIGHT_COLUMN, l), width - (DEALT ? 1 : 4))
 #define RIGHT_STEP(i) (t / (BN / 4) + (i) * (THREADS / (BN / 4)))
 #define HAS_LEFT(i) (LEFT_PIECES % THREADS == 0 || t + (i) * THREADS < LEFT_PIECES)
 #define HAS_RIGHT(i) (RIGHT_PIECES % THREADS == 0 || t + (i) * THREADS < RIGHT_PIECES)
@@ -44,15 +35,13 @@
   UNROLL for (int i = 0; i < LEFT_LOADS; i++) {                                                    \
     const bool real = HAS_LEFT(i) && (!RAGGED || (k) + LEFT_STEP(i) < depth);                      \
     GLOBAL const float* from = left + (row_offset[i] + step_offset[i]);                            \
-    if (SINGLY) next_left[i].x = real ? *from : 0.0f;                              \
+    if (ALONG == ALONG_NOTHING) next_left[i].x = real ? *from : 0.0f;                              \
     else next_left[i] = real ? LOAD4(from) : FLOAT4(0, 0, 0, 0);                                   \
     step_offset[i] = LEFT_DEPTH((k) + BK + LEFT_STEP(i));                                          \
   }                                                                                                \
   UNROLL for (int i = 0; i < RIGHT_LOADS; i++) {                                                   \
     const bool real = HAS_RIGHT(i) && (!RAGGED || (k) + RIGHT_STEP(i) < depth);                    \
-    GLOBAL const float* from = right + ((k) + RIGHT_STEP(i)) * pitch;                              \
-    next_right[i] = !real ? FLOAT4(0, 0, 0, 0) : !DEALT ? LOAD4(from)                              \
-                  : FLOAT4(from[0], from[apart[0]], from[apart[1]], from[apart[2]]);               \
+    next_right[i] = real ? LOAD4(right + ((k) + RIGHT_STEP(i)) * pitch) : FLOAT4(0, 0, 0, 0);      \
   }
 
 // Registers to shared memory.
@@ -90,8 +79,7 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
 
   // Rows and columns past the end repeat the last ones, and are never stored.
   left += LEFT_GROUP(group);
-  right += RIGHT_GROUP(group) + RIGHT_AT(0);
-  const int apart[3] = {RIGHT_AT(1) - RIGHT_AT(0), RIGHT_AT(2) - RIGHT_AT(0), RIGHT_AT(3) - RIGHT_AT(0)};
+  right += RIGHT_GROUP(group) + min(first_column + RIGHT_COLUMN, width - 4);
   int row_offset[LEFT_LOADS], step_offset[LEFT_LOADS];
   UNROLL for (int i = 0; i < LEFT_LOADS; i++) {
     row_offset[i] = LEFT_ROWS(min(first_row + LEFT_ROW(i), rows - (ALONG == ALONG_ROWS ? 4 : 1)));
@@ -152,9 +140,8 @@ KERNEL(THREADS, RESIDENT) run($parameters) {
       if (this_row < rows && this_column < width) STORE4(partial + (slice * rows + this_row) * width + this_column, sums);
 #else
       UNROLL for (int part = 0; part < 4; part += LANES) {
-        const int row = min(this_row, rows - 1), own_column = first_column + COLUMN(my_column, part) + 8 * j;
-        const int column = min(own_column, columns - LANES);
-        const bool live = this_row < rows && own_column < columns;
+        const int row = min(this_row, rows - 1), column = min(this_column + part, columns - LANES);
+        const bool live = this_row < rows && this_column + part < columns;
         const float* s0 = sums + part;
         $finish
       }

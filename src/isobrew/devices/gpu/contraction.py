@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from isobrew.ir.extent import hint, stays_less, stays_multiple, unsampled
+from isobrew.ir.extent import stays_less, stays_multiple, unsampled
 from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Axes, Factor, Kernel, KernelSpec
 
@@ -22,10 +22,8 @@ from .source import (
 from .tiles import BlockTile, Choice
 
 FINISH_THREADS = 128
-MIN_STEPS = 8  # side by side in a row, for neighbouring threads to read along it
 _OFFSETS = ("LEFT_GROUP", "LEFT_ROWS", "LEFT_DEPTH", "RIGHT_GROUP")
-_CODES = {"ALONG_DEPTH": 0, "ALONG_ROWS": 1, "SINGLE_STEPS": 2, "SINGLE_ROWS": 3}
-_CODES |= {"NOWHERE": 0, "IN_REGISTERS": 1, "IN_MEMORY": 2}
+_CODES = {"ALONG_DEPTH": 0, "ALONG_ROWS": 1, "ALONG_NOTHING": 2, "NOWHERE": 0, "IN_REGISTERS": 1, "IN_MEMORY": 2}
 
 
 class Specialization(NamedTuple):
@@ -38,14 +36,13 @@ class Specialization(NamedTuple):
 
 
 def _along(left: Factor) -> str:
-    """The direction in which the left factor lies in aligned runs of four, or else is best read singly."""
+    """The direction in which the left factor lies in aligned runs of four."""
     for name, run, others in ("ALONG_DEPTH", left.depth, left.rows), ("ALONG_ROWS", left.rows, left.depth):
         if run and run[-1][1] == 1:
             strides = (stride for _, stride in (*run[:-1], *others, *left.groups))
             if stays_multiple(4, run[-1][0], left.offset, *strides) and left.region.start % 4 == 0:
                 return name
-    has_long_rows = len(left.depth) == 1 and left.depth[0][1] == 1 and hint(left.depth[0][0]) >= MIN_STEPS
-    return "SINGLE_STEPS" if has_long_rows else "SINGLE_ROWS"
+    return "ALONG_NOTHING"
 
 
 def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
@@ -80,10 +77,6 @@ def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:
             finishing,
         ),
     ]
-
-
-def _stores_along_columns(spec: KernelSpec) -> bool:
-    return all(spec.stride_sets[access.stride_set][2] == 1 for access in spec.stored)
 
 
 def _operations(is_integer: bool) -> str:
@@ -122,7 +115,6 @@ def _source(specialization: Specialization, spec: KernelSpec | None, lanes: int)
         TOTALS="NOWHERE" if not specialization.several_chains else "IN_MEMORY" if tile.spills else "IN_REGISTERS",
         RAGGED=specialization.ragged,
         SPLIT=spec is None,
-        DEALT=bool(spec and lanes == 1 and not specialization.several_chains and _stores_along_columns(spec)),
         PREFETCHES=not specialization.tabled[-1],  # a table may not be there yet
         CHAIN=CHAIN,
         LANES=lanes,

@@ -75,6 +75,7 @@ class GpuDevice(KernelDevice):
     processors: int
     shared_bytes: int  # the most that a block of threads can have
     compile_threads = 1
+    launch_nanoseconds = tiles.LAUNCH_NANOSECONDS
     reads_blocks_in_place = True
     team = 1  # threads that share a short row: 4 where they can shuffle
     tensor_instructions: tuple[str, ...] = ()  # as `block_tiles` names them
@@ -100,9 +101,8 @@ class GpuDevice(KernelDevice):
 
     def choose_tile(self, kernel: Kernel) -> tiles.Choice:
         groups, rows, columns = kernel.extents
-        choice = tiles.choose(
-            tiles.Shape(*hints((groups, rows, columns, kernel.steps))), self.processors, is_symbolic(rows)
-        )
+        shape = tiles.Shape(*hints((groups, rows, columns, kernel.steps)))
+        choice = tiles.choose(shape, self.processors, self.launch_nanoseconds, is_symbolic(rows))
         # With symbolic sizes these are guards, so that sizes which this choice does not suit get another variant.
         keep_within(groups * rows, SIZE_SPREAD)
         partials = -(-kernel.steps // CHAIN) * groups * rows * columns

@@ -65,6 +65,8 @@ def device_count() -> int:
 
 
 class OpenClDevice(GpuDevice):
+    launch_nanoseconds = 9000  # that NVIDIA's driver takes on the host
+
     def __init__(self, index: int) -> None:
         super().__init__()
         self._device = device = all_devices()[index]

@@ -10,7 +10,7 @@ from isobrew.ir.types import Array
 PIECE = 2**21  # bytes that one thread copies at a time
 LARGE = 4 * PIECE  # a copy that is worth the threads
 SLOT = 2**26  # bytes; with two slots the host prepares a batch while the GPU works on the one before
-THREADS = 12
+THREADS = 6  # more only wait for the GIL
 Wait = Callable[[], object]
 
 

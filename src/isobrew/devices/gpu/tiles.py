@@ -63,7 +63,7 @@ TILE_COSTS = {
     BlockTile(16, 32, 64, 2, 4, 6): TileCost(106, 11, 36),
 }
 NEARBY = (0.4, 0.6, 0.8, 1, 1.3, 1.7, 2.5)
-LAUNCH_NANOSECONDS = 1200
+LAUNCH_NANOSECONDS = 1200  # of one more kernel in a CUDA graph
 PARTIALS_PER_NANOSECOND = 900
 
 
@@ -73,19 +73,23 @@ def candidates(shape: Shape) -> list[Choice]:
     return [Choice(tile, split) for tile in TILE_COSTS for split in ways]
 
 
-def nanoseconds(choice: Choice, cost: TileCost, shape: Shape, processors: int) -> float:
+def nanoseconds(
+    choice: Choice, cost: TileCost, shape: Shape, processors: int, launch: int = LAUNCH_NANOSECONDS
+) -> float:
     (tile, split), (groups, rows, columns, depth), chains = choice, shape, -(-shape.depth // CHAIN)
     blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * (chains if split else 1)
     steps = CHAIN if split else -(-depth // tile.steps) * tile.steps
-    adding = LAUNCH_NANOSECONDS + chains * groups * rows * columns / PARTIALS_PER_NANOSECOND if split else 0
+    adding = launch + chains * groups * rows * columns / PARTIALS_PER_NANOSECOND if split else 0
     return cost.nanoseconds(blocks, tile.rows * tile.columns, steps, tile.resident, processors) + adding
 
 
 @functools.lru_cache(maxsize=4096)
-def choose(shape: Shape, processors: int, varies: bool = False) -> Choice:
+def choose(shape: Shape, processors: int, launch: int, varies: bool = False) -> Choice:
     """If the number of rows `varies`, the choice is to suit the numbers around it too."""
     nearby = [shape._replace(rows=math.ceil(shape.rows * factor)) for factor in (NEARBY if varies else [1])]
     return min(
         candidates(shape),
-        key=lambda choice: math.prod(nanoseconds(choice, TILE_COSTS[choice.tile], each, processors) for each in nearby),
+        key=lambda choice: math.prod(
+            nanoseconds(choice, TILE_COSTS[choice.tile], each, processors, launch) for each in nearby
+        ),
     )
