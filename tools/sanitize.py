@@ -4,8 +4,7 @@
     compute-sanitizer --tool memcheck --error-exitcode 1 python tools/sanitize.py
     compute-sanitizer --tool racecheck --error-exitcode 1 python tools/sanitize.py --programs 0
 
-`--arithmetic block16` runs only the kernels of blocks. Only contractions use shared memory, so racecheck needs no
-random programs.
+`--arithmetic block16` runs only the kernels of blocks. Racecheck is too slow for the random programs.
 """
 
 import argparse
@@ -18,7 +17,7 @@ sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "te
 
 import numpy as np
 from apart import compile_apart
-from block_cases import CHAINS, GRADIENTS, with_tile
+from block_cases import CHAINS, GRADIENTS, STEPS, with_tile
 from random_programs import BlockProgram, RandomProgram
 from support import assert_same_bits, run
 
@@ -55,6 +54,9 @@ def check_block_tiles(device, count):
             with with_tile(device, tile, case.is_tried):
                 for pair in zip(run(device, case.record, *case.arrays()), expected, strict=True):
                     assert_same_bits(*pair)
+    for case in STEPS:
+        for pair in zip(*(run(each, case.record, *case.arrays()) for each in (device, "reference")), strict=True):
+            assert_same_bits(*pair)
 
 
 def check_programs(device, kind, count):

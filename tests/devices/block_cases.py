@@ -55,11 +55,37 @@ class Gradient(NamedTuple):
         return True
 
 
+class Step(NamedTuple):
+    """A convolution and both its gradients, whose x and dy are each rounded in two ways."""
+
+    channels: int
+    filters: int
+    pixels: tuple[int, int, int]
+    is_computed: bool = True  # whether x and dy come from maps, or are only read
+
+    def arrays(self):
+        rng, (batch, *size) = np.random.default_rng(self[:2]), self.pixels
+        x, dy = (rng.standard_normal((batch, *size, count), np.float32) for count in self[:2])
+        x[0, 0, 0, 1], dy[-1, -1, -1, 2], x[..., 3], dy[..., 4] = np.inf, np.nan, 0, -0.0
+        return x, dy, rng.standard_normal((self.filters, self.channels, 3, 3), np.float32)
+
+    def record(self, x, dy, weights):
+        x, dy = (t.transpose(0, 3, 1, 2) for t in (x, dy))
+        if self.is_computed:
+            x, dy = (primitives.map(lambda a: a / (1 + abs(a) * 0.25), t) for t in (x, dy))
+        y = convolution.convolve(x, weights, SQUARE, 1, BLOCK16)
+        dx = convolution.input_gradient(dy, weights, SQUARE, x.shape[2:], 1, BLOCK16)
+        return [y, dx, convolution.weight_gradient(x, dy, SQUARE, 1, BLOCK16)]
+
+
 # Each length of a block and of a run, then columns that are no multiple of four
 CHAINS = [Chain(128, 192), Chain(48, 96), Chain(32, 32), Chain(16, 144), Chain(60, 16), Chain(40, 135)]
 # Blocks of 64, 32 and 16 pixels, with factors that lie along their channels or have to be copied
 GRADIENTS = [Gradient(32, 136, (3, 7, 15)), Gradient(16, 40, (1, 4, 7)), Gradient(20, 24, (1, 3, 3))]
 GRADIENTS += [Gradient(24, 19, (5, 7, 7))]
+# Boxes of 64, 64, 32 and 16 pixels, and then boxes that reach past the edge
+STEPS = [Step(128, 96, (8, 4, 8)), Step(32, 16, (2, 8, 8), False), Step(16, 48, (32, 1, 1)), Step(64, 16, (16, 1, 1))]
+STEPS += [Step(64, 64, (4, 5, 5))]
 
 
 def with_tile(device, tile, is_tried=lambda kernel: True):

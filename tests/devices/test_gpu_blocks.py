@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from block_cases import CHAINS, GRADIENTS, POINTWISE, SQUARE, Chain, with_tile
+from block_cases import CHAINS, GRADIENTS, POINTWISE, SQUARE, STEPS, Chain, with_tile
 from emulated_cuda import EmulatedCuda, adder_bits
 from support import assert_same_bits, open_or_skip, run
 
@@ -71,6 +71,20 @@ def test_a_product_rounds_its_result_and_stores_float32_only_if_that_is_read():
         kernels = main_kernels(lambda *given, first=first: case.record(*given)[first:], case.arrays(), 3)
         assert [stored_bytes(kernel) for kernel in kernels if kernel.spec.factors] == [expected, [4], [4]]
         assert len(kernels) == 6  # two copies and the rounding of the input besides
+
+
+@pytest.mark.parametrize("name", ["emulated", "cuda", "opencl"])
+@pytest.mark.parametrize("case", STEPS, ids=lambda case: "-".join(map(str, case.pixels)))
+def test_boxes_are_folded_where_their_channels_are_rounded(case, name, request):
+    if not (request.config.getoption("thorough") or name == "cuda" or (name, case) == ("emulated", STEPS[0])):
+        pytest.skip("only with --thorough, since compiling takes long")
+    check(EmulatedCuda(True) if name == "emulated" else open_or_skip(name), case)
+
+
+def test_a_gradient_that_is_rounded_in_two_ways_is_not_stored():
+    found = [[k for k in main_kernels(case.record, case.arrays(), 1) if k.spec.box] for case in STEPS]
+    assert [[kernel.spec.box for kernel in each] for each in found] == [[64, 64], [64, 64], [32, 32], [16, 16], []]
+    assert list(map(stored_bytes, found[0])) == [[4, 4, 2, 4], [4, 2, 4, 2]]
 
 
 def test_one_kernel_rounds_a_value_for_all_its_users():

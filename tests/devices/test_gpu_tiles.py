@@ -30,3 +30,13 @@ def test_a_tile_changes_no_bit(name, trial, monkeypatch):
             return [primitives.map(lambda x, y: scalar.maximum(x + y, 0.0), product, c)]
 
         assert_same_bits(*run(device, record, *arrays), *run("reference", record, *arrays))
+
+
+def test_small_kernels_that_read_their_integers_from_memory(monkeypatch):
+    def record(a, b):
+        return [primitives.matmul(a, b)]
+
+    device, arrays = open_or_skip("opencl"), np.random.default_rng(0).random((2, 9, 9), np.float32)
+    monkeypatch.setattr(device, "is_bound_by_arguments", bool)
+    monkeypatch.setattr(device, "launcher", lambda dispatches: (lambda: None) if not dispatches else pytest.fail())
+    assert_same_bits(*run(device, record, *arrays), *run("reference", record, *arrays))

@@ -3,13 +3,12 @@
 import math
 
 from isobrew.ir import primitives
-from isobrew.ir.extent import never_broadcast
 from isobrew.ir.nodes import Blocks
 from isobrew.ir.reduction import choose_blocks, total
 from isobrew.ir.scalar import Scalar
 from isobrew.ir.tensor import BROADCAST, AxisStep, Shape, Tensor, axis_range
 
-from .blocks import Rounded, pixel_block, round_by_magnitudes, round_by_peaks, round_inputs, round_weights
+from .blocks import in_boxes, pixel_block, round_by_magnitudes, round_by_peaks, round_inputs, round_weights
 from .sliding import Sliding
 
 MIN_RUN = 16  # blocks that one contraction of a weight gradient sums, at least
@@ -62,20 +61,11 @@ class RoundedConvolution:
         return primitives.map(Scalar.__mul__, sums, self.weights.units.broadcast(sums.shape, 1))
 
 
-def _rounded_boxes(dy: Tensor, box: Shape) -> Rounded:
-    """Of shape (*boxes along the batch and the size, filters, *box)."""
-    pixel_axes = [0, *range(2, dy.ndim)]
-    counts = [never_broadcast(-(-dy.shape[axis] // side)) for axis, side in zip(pixel_axes, box, strict=True)]
-    axis_steps = [*zip(pixel_axes, box, strict=True), (1, 1), *((axis, 1) for axis in pixel_axes)]
-    boxes = primitives.window(dy, (*counts, dy.shape[1], *box), axis_steps, [0] * dy.ndim)
-    return round_by_magnitudes(boxes, len(box))
-
-
 def block_weight_gradient(x: Tensor, dy: Tensor, sliding: Sliding, groups: int) -> Tensor:
     """A block is a box of output pixels. Runs of boxes are contractions, and a tree adds those."""
     rank, channels, width = sliding.rank, x.shape[1] // groups, dy.shape[1] // groups
     weight_shape, box = (groups * width, channels, *sliding.kernel), pixel_block((dy.shape[0], *dy.shape[2:]))
-    inputs, gradients = round_by_peaks(x), _rounded_boxes(dy, box)
+    inputs, gradients = round_by_peaks(x), round_by_magnitudes(in_boxes(dy, box), len(box))
     counts = gradients.wholes.shape[: 1 + rank]
     cut, count, length = choose_blocks(counts, math.prod(weight_shape), MIN_RUN, PARTIAL_SUMS)
     runs, depth = (*counts[:cut], count), (length, *counts[cut + 1 :], *box)

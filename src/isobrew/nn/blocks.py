@@ -6,10 +6,12 @@ docs/block16.md has the definition and the proof.
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from isobrew.ir import primitives
+from isobrew.ir.extent import never_broadcast
 from isobrew.ir.half import to_half
 from isobrew.ir.nodes import Loop
 from isobrew.ir.reduction import Tree, largest, reduce, sum_of, total
@@ -71,6 +73,14 @@ def pixel_block(pixels: Shape) -> Shape:
     return tuple(box)
 
 
+def in_boxes(x: Tensor, box: Shape) -> Tensor:
+    """(batch, channels, *size) as (*boxes along the batch and the size, channels, *box), filled with zeros."""
+    pixel_axes = [0, *range(2, x.ndim)]
+    counts = [never_broadcast(-(-x.shape[axis] // side)) for axis, side in zip(pixel_axes, box, strict=True)]
+    axis_steps = [*zip(pixel_axes, box, strict=True), (1, 1), *((axis, 1) for axis in pixel_axes)]
+    return primitives.window(x, (*counts, x.shape[1], *box), axis_steps, [0] * x.ndim)
+
+
 def _whole(x: Scalar, unit: Scalar) -> Scalar:
     """The nearest whole number of units, and then the nearest that float16 holds: past 2048 it is even."""
     return to_half(fma(x, 1 / unit, TO_NEAREST) - TO_NEAREST)
@@ -89,13 +99,23 @@ def _size(magnitudes: Scalar) -> Scalar:
     return _or_nan(maximum(magnitudes, LEAST_SIZE))
 
 
-def _peaks(x: Tensor, axes: Sequence[int]) -> Tensor:
-    def magnitude(x: Scalar) -> list[Scalar]:
-        return [select(is_finite(x), abs(x), math.inf)]
+def _peaks(x: Tensor) -> Tensor:
+    """Of each channel. Any order gives the same: by boxes is best for a GPU, and the fixed tree needs fewest guards."""
 
-    tree = Tree.FIXED if x.is_symbolic else Tree.BALANCED  # any order gives the same, and the first needs fewer guards
-    (found,) = reduce(lambda best, term: select(term > best, term, best), LEAST_SIZE, magnitude, [x], axes, tree)
-    return primitives.map(_or_nan, found)
+    def magnitude(x: Scalar) -> Scalar:
+        return select(is_finite(x), abs(x), math.inf)
+
+    def larger(best: Scalar, term: Scalar) -> Scalar:
+        return select(term > best, term, best)
+
+    pixels, shape, axes = (x.shape[0], *x.shape[2:]), (1, x.shape[1], *[1] * (x.ndim - 2)), [0, *range(2, x.ndim)]
+    if not x.is_symbolic and x.size and not any(map(operator.mod, pixels, box := pixel_block(pixels))):
+        boxes, rank = in_boxes(x, box), len(box)
+        (x,) = primitives.fold(lambda best, x: [larger(best, magnitude(x))], [0.0], boxes, axes=rank, inner=rank)
+        axes = list(range(rank))
+    tree = Tree.FIXED if x.is_symbolic else Tree.BALANCED
+    (found,) = reduce(larger, LEAST_SIZE, lambda x: [magnitude(x)], [x], axes, tree)
+    return primitives.map(_or_nan, primitives.reshape(found, shape))
 
 
 def _with_zeros(x: Tensor, axis: int, length: int) -> Tensor:
@@ -184,7 +204,7 @@ def round_inputs(x: Tensor, gains: Tensor) -> Rounded:
 
 def round_by_peaks(x: Tensor) -> Rounded:
     """One unit for each channel of (batch, channels, *size), so that any of its pixels may form a block."""
-    units = primitives.map(lambda peak: peak * (1 / PEAK), _peaks(x, [0, *range(2, x.ndim)]))
+    units = primitives.map(lambda peak: peak * (1 / PEAK), _peaks(x))
     return Rounded(primitives.map(_whole, x, units, dtype=FLOAT16), units)
 
 

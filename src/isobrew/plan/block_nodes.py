@@ -45,3 +45,13 @@ class BlockProduct(Rows):
 @dataclass(eq=False, kw_only=True)
 class ShortRows(Rows):
     """Its length is one of LENGTHS, so a few threads hold a row in their registers."""
+
+
+@dataclass(eq=False, kw_only=True)
+class BoxRows(ShortRows):
+    """The last axes of `shape` span a box of pixels, over which each position along the rows is folded as well.
+
+    The states that have `merges` are the rows'. The next is the element that is folded, and the rest are the folds.
+    """
+
+    box: int  # how many axes

@@ -96,6 +96,7 @@ class KernelSpec(NamedTuple):
     table_count: int
     merges: tuple[Scalar, ...] = ()  # one for each state, if those are reductions along the last extent as in `Rows`
     length: int = 0  # of those reductions, if they are `ShortRows`
+    box: int = 0  # the pixels in a box of `BoxRows`, whose extents are boxes, pixels and a row's length
     factors: BlockFactors | None = None  # of a `BlockProduct`, whose extents are groups, rows, runs and their length
 
     @property

@@ -11,6 +11,7 @@ from isobrew.ir.types import Array
 from .aliasing import Aliasing
 from .block_products import with_block_products
 from .block_words import with_words
+from .box_rows import with_box_rows
 from .destinations import destinations
 from .fusion import fuse, prune
 from .inlining import inline
@@ -67,7 +68,9 @@ def make_plan(
             nodes = prune(fuse(nodes, program.parameters), wanted)
         if in_place:
             nodes = with_block_products(nodes, wanted)
-            nodes = prune(with_short_rows(nodes, program.parameters), wanted) if program.fuse else nodes
+        if in_place and program.fuse:
+            nodes = prune(with_short_rows(nodes, program.parameters), wanted)
+            nodes = prune(with_box_rows(nodes), wanted)
         if program.fuse:
             printer.nodes("fusion", nodes)
         return nodes

@@ -70,7 +70,7 @@ def _after_map(host: Loop, rows: ShortRows, source: Tensor) -> Rows | None:
     reads = host.reads()
     if host.inner is not None or len(reads) >= MIN_TAPS or any(tensor.out_of_bounds_axes() for tensor in reads):
         return None
-    if not (all(target.is_whole for target in host.targets) and _reads_each_once(source)):
+    if not (all(target.is_whole for target in host.targets) and reads_each_once(source)):
         return None
     operands, targets = (tuple(t.through(source) for t in ts) for ts in (host.operands, host.targets))
     first = dataclasses.replace(
@@ -79,7 +79,7 @@ def _after_map(host: Loop, rows: ShortRows, source: Tensor) -> Rows | None:
     return join_rows(first, rows)
 
 
-def _reads_each_once(tensor: Tensor) -> bool:
+def reads_each_once(tensor: Tensor) -> bool:
     reached = [1] * len(tensor.origin)
     for extent, (axis, step) in reversed(list(zip(tensor.shape, tensor.axis_steps, strict=True))):
         if not (stays_equal(extent, 1) or stays_equal(step, reached[axis])):

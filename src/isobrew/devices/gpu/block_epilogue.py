@@ -25,8 +25,8 @@ def _kept(roots: tuple[Scalar, ...]) -> Scalar:
     return next((each for each in floats if 0 not in leaves(with_states(roots, {each: -1}))[1]), state(0))
 
 
-def _of_run(roots: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
-    """The largest parts that follow from the reductions alone."""
+def of_reductions(roots: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+    """The largest parts that follow from the reductions alone, which are the states from 1 on."""
     reached, found = set(roots), []
     for each in reversed(ordered(roots)):
         loads, states = leaves((each,))
@@ -55,7 +55,7 @@ def in_passes(spec: KernelSpec) -> Passes:
     rest = iter(with_states(roots, {kept: 0}))
     states = tuple((number, initial, next(rest)) for number, initial, _ in spec.states)
     reducing = spec._replace(states=states, stores=tuple((access, next(rest)) for access, _ in once))
-    of_run = _of_run(results := tuple(rest))
+    of_run = of_reductions(results := tuple(rest))
     results = with_states(results, {part: number for number, part in enumerate(of_run, 1)})
     last = spec._replace(stores=tuple(zip((access for access, _ in late), results, strict=True)))
     early = [store for store in each if store not in late]

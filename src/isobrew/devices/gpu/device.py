@@ -23,7 +23,7 @@ from isobrew.plan.kernels import Kernel, Region, offset_table
 from isobrew.plan.program import Placed
 from isobrew.plan.scans import in_scan
 
-from . import block_contraction, block_tiles, contraction, loop, rows, scans, short_rows, tiles
+from . import block_contraction, block_tiles, box_rows, contraction, loop, rows, scans, short_rows, tiles
 from .branches import Task, task_of
 from .exact_sums import sums_are_exact
 from .scans import LateStart
@@ -135,6 +135,10 @@ class GpuDevice(KernelDevice):
         shape, instructions = block_tiles.shape_of(kernel), _ON_TRIAL.get() or self.exact_instructions
         return block_tiles.choose(shape, instructions, self.shared_bytes, self.processors, is_symbolic(rows))
 
+    def is_bound_by_arguments(self, kernels: Sequence[Kernel]) -> bool:
+        """Whether passing their integers would take longer than reading them from memory."""
+        return False
+
     def panel_width(self, columns: int) -> int:
         return -(-columns // 4) * 4
 
@@ -154,6 +158,8 @@ class GpuDevice(KernelDevice):
     def dispatches(self, kernel: Kernel) -> list[GpuDispatch]:
         if kernel.spec.factors:
             return [block_contraction.dispatch(kernel, self.choose_block_tile(kernel))]
+        if kernel.spec.box:
+            return [box_rows.dispatch(kernel, self.team)]
         if kernel.spec.length:
             return [short_rows.dispatch(kernel, self.team)]
         if kernel.spec.merges:
@@ -168,10 +174,10 @@ class GpuDevice(KernelDevice):
         launches = []
         for run in scans.in_runs(kernels):
             dispatches = self._dispatches_of(run)
-            if any(map(in_scan, run)):
+            if (is_scan := any(map(in_scan, run))) or self.is_bound_by_arguments(run):
                 scratch = Region(self.allocate(4 * max(_scratch_sizes(dispatches), default=0)), 0)
-                memory = _Memory(self._constant_tables(dispatches), scratch, resolve)
-                launches.append(self._bind_scan(run, dispatches, memory, lambda words: np.array(words, np.int64))({}))
+                given = dispatches, _Memory(self._constant_tables(dispatches), scratch, resolve), _as_words
+                launches.append((self._bind_scan(run, *given) if is_scan else self._bind_run(*given))({}))
             else:
                 launches.append(self.launcher(self.bind_dispatches(dispatches, resolve)))
         return _in_turn(launches)
@@ -275,6 +281,10 @@ class GpuDevice(KernelDevice):
             itertools.accumulate(map(len, entries), initial=0),
         )
         return {table: Region(buffer, start, INT32) for table, start in zip(tables, starts, strict=False)}
+
+
+def _as_words(words: list[int]) -> Array:
+    return np.array(words, np.int64)
 
 
 def _tables(dispatches: list[GpuDispatch]) -> list[Table]:

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import sys
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -22,7 +22,7 @@ from isobrew.locks import cached_property
 from isobrew.plan.kernels import Kernel
 from isobrew.plan.program import Program, uses_doubles
 
-from . import tiles
+from . import branches, tiles
 from .device import BoundDispatch, GpuDevice
 from .process import claim_driver
 from .scans import LateStart
@@ -99,6 +99,11 @@ class OpenClDevice(GpuDevice):
     def choose_tile(self, kernel: Kernel) -> tiles.Choice:
         """A driver for CPUs takes seconds over a large tile, and gains nothing by it."""
         return super().choose_tile(kernel) if is_gpu(self._device) else tiles.Choice(tiles.SMALL, split=False)
+
+    def is_bound_by_arguments(self, kernels: Sequence[Kernel]) -> bool:
+        """A GPU runs small kernels sooner than the host starts them, and a third of that time goes to the integers."""
+        products = sum(kernel.outputs * kernel.steps for kernel in kernels)
+        return is_gpu(self._device) and products < len(kernels) * self.launch_nanoseconds * branches.PRODUCTS
 
     def allocate(self, nbytes: int) -> Buffer:
         if nbytes > (limit := self._device.max_mem_alloc_size):
