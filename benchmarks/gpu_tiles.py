@@ -50,7 +50,7 @@ class Float32:
     model = tiles
 
     def shape(self, kernel: Kernel) -> Any:
-        return tiles.Shape(*kernel.extents, kernel.steps) if kernel.matmul else None
+        return contraction.shape_of(kernel) if kernel.matmul else None
 
     def candidates(self, device: Any, shape: Any) -> list[Choice]:
         return tiles.candidates(shape)

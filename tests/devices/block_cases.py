@@ -84,7 +84,7 @@ CHAINS = [Chain(128, 192), Chain(48, 96), Chain(32, 32), Chain(16, 144), Chain(6
 GRADIENTS = [Gradient(32, 136, (3, 7, 15)), Gradient(16, 40, (1, 4, 7)), Gradient(20, 24, (1, 3, 3))]
 GRADIENTS += [Gradient(24, 19, (5, 7, 7))]
 # Boxes of 64, 64, 32 and 16 pixels, and then boxes that reach past the edge
-STEPS = [Step(128, 96, (8, 4, 8)), Step(32, 16, (2, 8, 8), False), Step(16, 48, (32, 1, 1)), Step(64, 16, (16, 1, 1))]
+STEPS = [Step(128, 96, (8, 4, 8)), Step(32, 16, (2, 8, 8), False), Step(16, 48, (32, 1, 1)), Step(64, 32, (16, 1, 1))]
 STEPS += [Step(64, 64, (4, 5, 5))]
 
 

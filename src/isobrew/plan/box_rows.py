@@ -6,7 +6,7 @@ Apart, the sum over a box and the rounding by it would each read the whole value
 import math
 
 from isobrew.ir.nodes import Loop, values_read, values_written
-from isobrew.ir.scalar import Scalar, state
+from isobrew.ir.scalar import Scalar, leaves, state
 from isobrew.ir.tensor import BROADCAST, AxisStep, Node, Tensor, Value
 from isobrew.ir.types import FLOAT32
 
@@ -15,6 +15,7 @@ from .operands import Operands, substitute
 from .short_rows import reads_each_once
 
 BOXES = 16, 32, 64  # pixels
+MIN_ELEMENTS = 512  # of a box, which a warp takes
 
 
 def with_box_rows(nodes: list[Node]) -> list[Node]:
@@ -76,6 +77,8 @@ def _joined(rows: ShortRows, fold: Loop, maps: list[Loop], boxes: Tensor) -> Box
     if rows.is_symbolic or len(found) != 1 or fold.shape[-1] % length or not _tiles(found[0][0]):
         return None
     (own, element), kept = found[0], len(rows.steps)
+    if leaves((element,))[1] or math.prod(fold.depth) * length % MIN_ELEMENTS:
+        return None
 
     # The positions: boxes, blocks of channels, pixels in a box, channels in a block.
     shape = (*fold.shape[:-1], fold.shape[-1] // length, *fold.depth, length)

@@ -1,6 +1,7 @@
 """Specialises `box_rows.h` for a kernel."""
 
 import functools
+from collections.abc import Sequence
 
 from isobrew.ir.scalar import Scalar, leaves, state, with_states
 from isobrew.plan.kernels import Access, Kernel, KernelSpec
@@ -20,12 +21,18 @@ from .source import (
     template,
 )
 
-RESIDENT_THREADS = 768  # on a multiprocessor, which caps the registers
+RESIDENT_THREADS = 1024  # on a multiprocessor, which caps the registers
+MAX_RESIDENT = 16
+Stores = Sequence[tuple[Access, Scalar]]
 
 
-def dispatch(kernel: Kernel, team: int) -> GpuDispatch:
-    text = _source(kernel.spec, team, suits_four_lanes(kernel))
-    return GpuDispatch(text, kernel.extents[0], kernel.spec.box * team, spec_arguments(kernel))
+def dispatch(kernel: Kernel) -> GpuDispatch:
+    text = _source(kernel.spec, suits_four_lanes(kernel))
+    return GpuDispatch(text, kernel.extents[0], _threads(kernel.spec), spec_arguments(kernel))
+
+
+def _threads(spec: KernelSpec) -> int:
+    return spec.box * spec.length // 16
 
 
 def _assigned(roots: tuple[Scalar, ...], targets: list[str]) -> str:
@@ -33,39 +40,61 @@ def _assigned(roots: tuple[Scalar, ...], targets: list[str]) -> str:
     return " ".join(["{", *lines, *(f"{to} = {result};" for to, result in zip(targets, results, strict=True)), "}"])
 
 
+def _with_states(stores: Stores, parts: dict[Scalar, int]) -> Stores:
+    results = with_states(tuple(result for _, result in stores), parts)
+    return list(zip((access for access, _ in stores), results, strict=True))
+
+
+def _hoisted(stores: Stores) -> tuple[tuple[Scalar, ...], Stores]:
+    """What follows from the reductions alone, and the stores with that as their states from 1 on."""
+    parts = of_reductions(tuple(result for _, result in stores))
+    return parts, _with_states(stores, {part: number for number, part in enumerate(parts, 1)})
+
+
 @functools.cache
-def _source(spec: KernelSpec, team: int, is_aligned: bool) -> str:
+def _source(spec: KernelSpec, is_aligned: bool) -> str:
     signature, indices, count = Signature(), ["box", "pixel", "at"], len(spec.merges)
     signature.add_spec(spec)
-    (kept, _, element), *folds = spec.states[count:]
-    late = [store for store in spec.stores if any(number >= kept for number in leaves((store[1],))[1])]
-    rows = spec._replace(states=spec.states[:count], stores=tuple(store for store in spec.stores if store not in late))
+    kept, _, element = spec.states[count]
+    # From here on the element is state 0, and the others are one higher.
+    numbers = {state(number): number + 1 for number, _, _ in spec.states} | {state(kept): 0, element: 0}
+    steps = with_states(tuple(step for _, _, step in spec.states), numbers)
+    states = tuple((number + 1, initial, step) for (number, initial, _), step in zip(spec.states, steps, strict=True))
+    folds = states[count + 1 :]
+    each, once = split_stores(spec._replace(stores=tuple(_with_states(spec.stores, numbers))))
+    last_states = [max(leaves((result,))[1], default=0) for _, result in each]
+    early = [store for store, last in zip(each, last_states, strict=True) if last == 0]
+    of_row, by_rows = _hoisted([store for store, last in zip(each, last_states, strict=True) if 0 < last <= kept])
+    of_channel, by_folds = _hoisted([store for store, last in zip(each, last_states, strict=True) if last > kept])
+    of_boxes = [store for store in by_folds if spec.stride_sets[store[0].stride_set][1] == 0]
 
-    # From the fold on, an element is state 0. After it, the later states are what follows from the fold alone.
-    steps = with_states(tuple(step for _, _, step in folds), {state(kept): 0})
-    results = with_states(tuple(result for _, result in late), {state(kept): 0})
-    of_channel = of_reductions(results)
-    results = with_states(results, {part: number for number, part in enumerate(of_channel, 1)})
-    stores = list(zip((access for access, _ in late), results, strict=True))
-    of_boxes = [store for store in stores if spec.stride_sets[store[0].stride_set][1] == 0]
-
-    def body(stores: list[tuple[Access, Scalar]]) -> Body:
+    def body(stores: Stores = ()) -> Body:
         return Body(spec._replace(stores=tuple(stores)), 4, indices, is_aligned)
 
-    threads = spec.box * team
-    header = short_rows.header(spec, team) + defines(
-        THREADS=threads, RESIDENT=RESIDENT_THREADS // threads, BOX=spec.box, LANES=4, OF_CHANNEL=len(of_channel) or 1
+    reducing = spec._replace(states=states[:count], stores=tuple(once))
+    lines = [short_rows.reduce(reducing, indices[:2], is_aligned, "FOUR(s0, elements[pixel][at])")]
+    for k, part in enumerate(of_row):
+        lines.append(f"{{ float part[LANES]; {body().assign((part,), ['part'])} of_row[{k}][pixel] = part[0]; }}")
+    held = (f"const float s{k + 1}[4] = {{{', '.join([f'of_row[{k}][pixel]'] * 4)}}};" for k in range(len(of_row)))
+    header = short_rows.header(spec, team=1) + defines(
+        THREADS=_threads(spec),
+        RESIDENT=min(RESIDENT_THREADS // _threads(spec), MAX_RESIDENT),
+        BOX=spec.box,
+        LANES=4,
+        OF_CHANNEL=len(of_channel) or 1,
+        OF_ROW=len(of_row) or 1,
     )
     return signature.fill(
         template("box_rows.h"),
         header,
-        reduce=short_rows.reduce(rows, indices[:2], is_aligned),
-        keep=body([]).assign((element,), ["kept"]),
-        finish_rows=body(split_stores(rows)[0]).finish(),
+        keep=body().assign((element,), ["kept[turn]"]),
+        finish_early=body(early).finish(),
+        reduce="\n".join(lines),
         start=" ".join(f"float s{number} = {literal(initial)};" for number, initial, _ in folds),
-        step=_assigned(steps, [f"s{number}" for number, _, _ in folds]),
+        step=_assigned(tuple(step for _, _, step in folds), [f"s{number}" for number, _, _ in folds]),
         leave=_assigned(of_channel, [f"of_channel[{k}][channel]" for k in range(len(of_channel))]),
+        finish_rows="\n".join([*held, body(by_rows).finish()]),
         take=" ".join(f"FOUR(s{k + 1}, of_channel[{k}][at])" for k in range(len(of_channel))),
         finish_boxes=body(of_boxes).finish(),
-        finish_elements=body([store for store in stores if store not in of_boxes]).finish(),
+        finish_elements=body([store for store in by_folds if store not in of_boxes]).finish(),
     )

@@ -3,7 +3,7 @@
 import functools
 from typing import NamedTuple
 
-from isobrew.ir.extent import stays_less, stays_multiple, unsampled
+from isobrew.ir.extent import hints, stays_less, stays_multiple, unsampled
 from isobrew.ir.nodes import CHAIN
 from isobrew.plan.kernels import Axes, Factor, Kernel, KernelSpec
 
@@ -19,7 +19,7 @@ from .source import (
     suits_four_lanes,
     template,
 )
-from .tiles import BlockTile, Choice
+from .tiles import BlockTile, Choice, Shape
 
 FINISH_THREADS = 128
 _OFFSETS = ("LEFT_GROUP", "LEFT_ROWS", "LEFT_DEPTH", "RIGHT_GROUP")
@@ -43,6 +43,12 @@ def _along(left: Factor) -> str:
             if stays_multiple(4, run[-1][0], left.offset, *strides) and left.region.start % 4 == 0:
                 return name
     return "ALONG_NOTHING"
+
+
+def shape_of(kernel: Kernel) -> Shape:
+    assert kernel.matmul
+    groups, rows, columns, depth = hints((*kernel.extents, kernel.steps))
+    return Shape(groups, rows, columns, depth, _along(kernel.matmul.left) == "ALONG_NOTHING")
 
 
 def dispatches(kernel: Kernel, choice: Choice) -> list[GpuDispatch]:

@@ -15,7 +15,7 @@ from isobrew.devices.base import KernelDevice, Launch, Resolve
 from isobrew.devices.late_binding import TABLE_SLACK, Evaluator, LateBinding, LateLaunch, is_late, varies
 from isobrew.devices.memory import Buffer, strided
 from isobrew.errors import DeviceError
-from isobrew.ir.extent import greatest, hints, is_symbolic, keep_within
+from isobrew.ir.extent import greatest, is_symbolic, keep_within
 from isobrew.ir.nodes import CHAIN
 from isobrew.ir.types import FLOAT32, INT32, Array
 from isobrew.locks import cached_property
@@ -101,7 +101,7 @@ class GpuDevice(KernelDevice):
 
     def choose_tile(self, kernel: Kernel) -> tiles.Choice:
         groups, rows, columns = kernel.extents
-        shape = tiles.Shape(*hints((groups, rows, columns, kernel.steps)))
+        shape = contraction.shape_of(kernel)
         choice = tiles.choose(shape, self.processors, self.launch_nanoseconds, is_symbolic(rows))
         # With symbolic sizes these are guards, so that sizes which this choice does not suit get another variant.
         keep_within(groups * rows, SIZE_SPREAD)
@@ -159,7 +159,7 @@ class GpuDevice(KernelDevice):
         if kernel.spec.factors:
             return [block_contraction.dispatch(kernel, self.choose_block_tile(kernel))]
         if kernel.spec.box:
-            return [box_rows.dispatch(kernel, self.team)]
+            return [box_rows.dispatch(kernel)]
         if kernel.spec.length:
             return [short_rows.dispatch(kernel, self.team)]
         if kernel.spec.merges:

@@ -28,6 +28,7 @@ class Shape(NamedTuple):
     rows: int
     columns: int
     depth: int
+    is_gathered: bool = False  # whether the left factor is loaded one element at a time
 
 
 class Choice(NamedTuple):
@@ -64,6 +65,7 @@ TILE_COSTS = {
 }
 NEARBY = (0.4, 0.6, 0.8, 1, 1.3, 1.7, 2.5)
 LAUNCH_NANOSECONDS = 1200  # of one more kernel in a CUDA graph
+GATHERING = 0.025  # more time, for each single element that a thread loads at once
 PARTIALS_PER_NANOSECOND = 900
 
 
@@ -76,7 +78,9 @@ def candidates(shape: Shape) -> list[Choice]:
 def nanoseconds(
     choice: Choice, cost: TileCost, shape: Shape, processors: int, launch: int = LAUNCH_NANOSECONDS
 ) -> float:
-    (tile, split), (groups, rows, columns, depth), chains = choice, shape, -(-shape.depth // CHAIN)
+    (tile, split), (groups, rows, columns, depth, _), chains = choice, shape, -(-shape.depth // CHAIN)
+    if shape.is_gathered:
+        cost = cost._replace(products=cost.products / (1 + GATHERING * tile.rows * tile.steps / tile.threads))
     blocks = groups * -(-rows // tile.rows) * -(-columns // tile.columns) * (chains if split else 1)
     steps = CHAIN if split else -(-depth // tile.steps) * tile.steps
     adding = launch + chains * groups * rows * columns / PARTIALS_PER_NANOSECOND if split else 0
