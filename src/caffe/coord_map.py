@@ -16,6 +16,22 @@ from isobrew.ir.types import Array
 from .net_spec import Function, Top
 from .net_spec import layers as L
 
+# Caffe's own names. Without the list, `import *` would replace a script's `Layer` by isobrew's inner one.
+__all__ = [
+    "PASS_THROUGH_LAYERS",
+    "AxisMismatchException",
+    "L",
+    "UndefinedMapException",
+    "compose",
+    "conv_params",
+    "coord_map",
+    "coord_map_from_to",
+    "crop",
+    "crop_params",
+    "inverse",
+    "np",
+]
+
 Map = tuple[int | None, Any, Any]
 
 _IDENTITY: Map = None, 1, 0

@@ -44,7 +44,7 @@ def test_csv_files(encoding):
 
 
 def test_tables():
-    succeeds("parse_log_sh", Path("a.log").resolve())
+    succeeds("parse_log.sh", Path("a.log").resolve())
     assert Path("a.log.test").read_text() == "#Iters Seconds TestAccuracy TestLoss\n0  0.500000  0.25  2.5\n"
     assert Path("a.log.train").read_text().splitlines() == [
         "#Iters Seconds TrainingLoss LearningRate",

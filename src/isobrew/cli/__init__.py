@@ -32,7 +32,7 @@ COMMANDS += ("convert_imageset", "compute_image_mean", "extract_features")
 COMMANDS += ("convert_annoset", "create_label_map", "get_image_size")
 COMMANDS += ("upgrade_net_proto_text", "upgrade_net_proto_binary", "upgrade_solver_proto_text")
 COMMANDS += ("convert_mnist_data", "convert_mnist_siamese_data", "convert_cifar_data", "classification")
-COMMANDS += ("parse_log", "parse_log_sh", "extract_seconds", "plot_training_log", "summarize", "link_tools")
+COMMANDS += ("parse_log", "parse_log.sh", "extract_seconds", "plot_training_log", "summarize", "link_tools")
 READ_NETS = {  # these import plugins
     *("run", "train", "test", "time", "export", "fingerprint", "verify", "compare", "inspect"),
     *("extract_features", "classification", "summarize", "upgrade_net_proto_text", "upgrade_solver_proto_text"),
@@ -56,7 +56,7 @@ class Commands(EntryPoint, click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('.', '_')}").command
         if cmd_name in READ_NETS and plugins.option not in command.params:
             command.params.append(plugins.option)
         return command

@@ -22,7 +22,7 @@ def write_tables(log_path: str, found: dict[str, list[Event]]) -> None:
             file.write("\n".join([heading, *lines, ""]).encode())
 
 
-@click.command("parse_log_sh")
+@click.command("parse_log.sh")
 @click.argument("log_path", metavar="LOG")
 def command(log_path: str) -> None:
     """Write a log's losses and tests as tables.
