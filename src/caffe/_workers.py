@@ -2,10 +2,9 @@
 
 import operator
 import os
-import warnings
 from typing import Protocol
 
-from isobrew.errors import Error, ModelWarning
+from isobrew.errors import Error, warn
 from isobrew.frontends.caffe.train.solver import Solver
 from isobrew.frontends.caffe.train.workers.launchers import least_ranks
 from isobrew.frontends.caffe.train.workers.local import LocalLink
@@ -51,12 +50,10 @@ def has_nccl() -> bool:
 def warn_if_alone_in_a_job() -> None:
     """Only a script can join its solvers, since it may as well mean them to be independent."""
     if not WORKER.is_count_set and least_ranks() > 1:
-        warnings.warn(
+        warn(
             "an MPI launcher started several ranks, but this solver trains by itself. For one job, call"
             " set_solver_count and set_solver_rank, and join the solvers with caffe.NCCL; for independent ranks,"
-            " caffe.set_solver_count(1) silences this",
-            ModelWarning,
-            stacklevel=4,
+            " caffe.set_solver_count(1) silences this"
         )
 
 

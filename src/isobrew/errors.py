@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import warnings
 from collections.abc import Iterator
 
 
@@ -23,6 +24,14 @@ class DeviceError(Error):
 
 class ModelWarning(UserWarning):
     """The model runs, but probably not as its author meant."""
+
+
+def warn(message: str, category: type[Warning] = ModelWarning) -> None:
+    """Names the line of the user's program that led here, however deep the call is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("isobrew", "caffe", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def is_timeout(error: BaseException) -> bool:

@@ -1,11 +1,10 @@
 """A prototxt and its weights, as the list of layers that OpenCV's importer makes of them."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from isobrew.errors import ModelError, ModelWarning
+from isobrew.errors import ModelError, warn
 from isobrew.frontends.caffe.definitions import define_net
 from isobrew.frontends.caffe.fork_choice import stated_fork
 from isobrew.frontends.caffe.formats.blobs import blob_to_array
@@ -61,7 +60,7 @@ def import_net(text: str, path: str, weights: Iterable[StoredLayer]) -> Imported
     if passed_over:
         more = f"\n  and {len(passed_over) - MAX_NAMED} more" * (len(passed_over) > MAX_NAMED)
         listed = "".join(f"\n  {field}" for field in passed_over[:MAX_NAMED])
-        warnings.warn(f"{path}: passing over unknown fields:{listed}{more}", ModelWarning, stacklevel=5)
+        warn(f"{path}: passing over unknown fields:{listed}{more}")
 
     builder = _Importer(definition, weights)
     for index in range(len(net.layer)):

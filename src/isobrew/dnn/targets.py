@@ -2,11 +2,10 @@
 
 import os
 import sys
-import warnings
 
 from isobrew.devices import core_count, open_device, requested_device
 from isobrew.devices.base import Device
-from isobrew.errors import DeviceError
+from isobrew.errors import DeviceError, warn
 
 BACKENDS = {"DEFAULT": 0, "HALIDE": 1, "INFERENCE_ENGINE": 2, "OPENCV": 3, "VKCOM": 4, "CUDA": 5}
 BACKENDS |= {"WEBNN": 6, "TIMVX": 7, "CANN": 8}
@@ -28,7 +27,7 @@ def choose_device(backend: int, target: int) -> Device:
         except DeviceError as error:
             cause = str(error).partition("\n")[0]
             message = f"isobrew: running on the CPU, with the same results, as the target is not usable ({cause})"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warn(message, RuntimeWarning)
     return open_device("cpu", _threads())
 
 

@@ -3,7 +3,6 @@
 import importlib.metadata
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
@@ -11,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from isobrew.errors import warn
 from isobrew.stand_in import is_stand_in
 
 from . import interface
@@ -60,7 +60,7 @@ def _take_over(real: ModuleType, members: dict[str, Any]) -> None:
     if holders:
         names = ", ".join(sorted(holders))
         message = f"{names} imported InferenceSession before install(), and keeps ONNX Runtime's"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warn(message, RuntimeWarning)
 
 
 def install() -> None:

@@ -1,11 +1,10 @@
 """Execution providers, as isobrew's devices."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from isobrew.devices import requested_device
-from isobrew.errors import DeviceError
+from isobrew.errors import DeviceError, warn
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 KINDS = {"TensorrtExecutionProvider": "cuda", CUDA: "cuda", "OpenCLExecutionProvider": "opencl", CPU: "cpu"}
@@ -58,5 +57,5 @@ def choose(providers: Providers | None, options: Sequence[Options] | None) -> Ch
             device = "cpu" if name == CPU else f"{KINDS[name]}:{settings.get('device_id', 0)}"
             shown = {name: {key: str(value) for key, value in settings.items()}}
             return Choice(requested_device() or device, shown | {CPU: shown.get(CPU, {})})
-        warnings.warn(f"isobrew has no {name} on this machine, so the next provider is used", stacklevel=4)
+        warn(f"isobrew has no {name} on this machine, so the next provider is used", UserWarning)
     return Choice(requested_device() or "cpu", {CPU: {}})

@@ -1,10 +1,9 @@
 """Moves parameters between a net and weights files, or other nets, by layer name."""
 
 import os
-import warnings
 
 from isobrew.digest import digest
-from isobrew.errors import ModelError, ModelWarning, error_context
+from isobrew.errors import ModelError, error_context, warn
 from isobrew.files import StrPath
 from isobrew.frontends.caffe.formats.weights import read_weights, write_caffemodel, write_hdf5_weights
 from isobrew.runtime.storage import Storage
@@ -77,9 +76,7 @@ def load_weights(net: Net, *paths: StrPath, may_miss: bool = False) -> None:
     if left and not may_miss:
         names = ", ".join(left[:MAX_NAMED]) + (f" and {len(left) - MAX_NAMED} more" if len(left) > MAX_NAMED else "")
         files = ", ".join(os.fspath(path) for path in paths)
-        warnings.warn(
-            f"{files} holds no weights for {names}, whose values stay as they were", ModelWarning, stacklevel=3
-        )
+        warn(f"{files} holds no weights for {names}, whose values stay as they were")
 
 
 def share_weights(net: Net, source: Net) -> None:
