@@ -71,6 +71,11 @@ class Step(Operation):
         error = functools.partial(self._index_error, operand, limit, what)
         tracer.checks.append(Check(bad_index, self.inputs[operand].storage, error))
 
+    def row_of(self, operand: int, position: int) -> int:
+        """The row of the batch that an element of an input belongs to."""
+        variable = self.inputs[operand]
+        return position * (*variable.shape, 1)[0] // variable.count
+
     def describe_row(self, operand: int, row: int) -> str | None:
         """Names the record behind a row of an input, if that is known."""
         return None
@@ -78,8 +83,8 @@ class Step(Operation):
     def _index_error(self, operand: int, limit: int | str, what: str, position: int) -> InputError:
         variable = self.inputs[operand]
         position = min(position, variable.count - 1)
-        value, row = variable.storage.peek(variable.shape).flat[position], position * (*variable.shape, 1)[0]
-        origin = self.describe_row(operand, row // variable.count)
+        value = variable.storage.peek(variable.shape).flat[position]
+        origin = self.describe_row(operand, self.row_of(operand, position))
         origin = origin or f'element {position} of "{self.input_names[operand]}"'
         shown = f"{value:g}" if value.dtype.kind == "f" else value
         fault = limit if isinstance(limit, str) else f"is outside the range 0 to {limit - 1}"

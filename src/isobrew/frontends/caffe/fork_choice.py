@@ -65,7 +65,13 @@ def shown_fork(definition: Definition, weights: StrPath | None) -> str:
             break
         if len(stored[layer.name]) == other.stored_blobs:
             return fork.name.lower()
-    return shown.name.lower() if shown else ""
+    return shown.name.lower() if shown else Fork.SSD.name.lower() if _trains_one_stage(net) else ""
+
+
+def _trains_one_stage(net: Message) -> bool:
+    """A whole training net without RefineDet's second stage, whose loss has further bottoms."""
+    bottoms = [len(layer.bottom) for layer in net.layer if layer.type == "MultiBoxLoss"]
+    return set(bottoms) == {4} and any(layer.type == "AnnotatedData" for layer in net.layer)
 
 
 def _fields(layer: Message) -> Iterator[str]:

@@ -91,6 +91,12 @@ class LayerStep(Step):
     def parameters(self) -> Sequence[Blob]:
         return self.layer.blobs
 
+    def row_of(self, operand: int, position: int) -> int:
+        if isinstance(self.layer, DeviceLayer) and operand == self.layer.padded_bottom:
+            objects = self.inputs[operand]  # each starts with its row of the batch
+            return int(objects.storage.peek(objects.shape).flat[position - position % objects.shape[-1]])
+        return super().row_of(operand, position)
+
     def describe_row(self, operand: int, row: int) -> str | None:
         origin = self.origins[operand]
         return origin.describe_row(row) if isinstance(origin, HostLayer) else None

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
-from isobrew.ir.tensor import Tensor
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array
 from isobrew.nn.shapes import axis_of
 from isobrew.nn.softmax import log_softmax, log_softmax_gradient, softmax, softmax_gradient
@@ -14,6 +14,10 @@ class Softmax(DeviceLayer):
     """y = e^x / sum(e^x) along `axis`, or with OpenCV's log_softmax its logarithm."""
 
     keeps_positions = True
+
+    def setup(self, *bottoms: Shape) -> Sequence[Parameter]:
+        self.classes = bottoms[0][axis_of(bottoms[0], self.spec.softmax_param.axis)]
+        return ()
 
     def forward(self, call: Call) -> Sequence[Tensor]:
         (x,), settings = call.bottoms, self.spec.softmax_param

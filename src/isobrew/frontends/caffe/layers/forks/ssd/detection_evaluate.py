@@ -64,7 +64,7 @@ class DetectionEvaluate(HostLayer):
         places = self._counter.take(self._batch_size(detections, objects))
         detections = detections[detections[:, CLASS] >= 0]
         detections = detections[np.lexsort((-detections[:, SCORE], detections[:, CLASS], detections[:, IMAGE]))]
-        if settings.num_classes == 2 and self.net_fork is not Fork.SSD:  # RefineDet's rule
+        if settings.num_classes == 2 and self.net_fork in (None, Fork.REFINEDET):  # RefineDet's rule
             objects[:, CLASS] = np.minimum(objects[:, CLASS], 1)
         self._check_classes(detections, "detections")
         self._check_classes(objects, "objects")

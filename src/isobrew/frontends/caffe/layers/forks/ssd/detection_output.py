@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from isobrew.errors import Error, passing_timeouts, require
+from isobrew.errors import Error, passing_timeouts, require, warn
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.layers.base import HostLayer, Layer, register
+from isobrew.frontends.caffe.layers.core.softmax import Softmax
 from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
@@ -51,6 +52,12 @@ class DetectionOutput(HostLayer):
         require(settings.nms_param.nms_threshold >= 0, "nms_threshold must not be negative")
         require(0 < settings.nms_param.eta <= 1, "eta must be above 0 and at most 1")
         self.location_sets = 1 if settings.share_location else settings.num_classes
+        # Caffe runs a deploy net whose Reshape was not changed with its classes, and gives confident nonsense.
+        if isinstance(scores := self.origins[1], Softmax) and scores.classes != settings.num_classes:
+            warn(
+                f'layer "{self.name}": num_classes is {settings.num_classes}, but layer "{scores.name}" takes its'
+                f" softmax over {scores.classes}: check the last dim of the Reshape before that"
+            )
 
     def far_corner(self, shapes: Sequence[Shape]) -> tuple[int, int]:
         """The largest x and y that `clip` leaves."""

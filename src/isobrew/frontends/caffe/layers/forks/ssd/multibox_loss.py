@@ -55,7 +55,7 @@ class MultiBoxLoss(Loss):
         is_binary = settings.num_classes == 2 and not settings.background_label_id
         require(is_binary or not settings.map_object_to_agnostic, "map_object_to_agnostic needs classes 0 and 1 alone")
         # RefineDet's first stage is a plain layer of two classes, which is given the objects of all.
-        self.is_agnostic = is_binary and (settings.map_object_to_agnostic or self.net_fork is not Fork.SSD)
+        self.is_agnostic = is_binary and (settings.map_object_to_agnostic or self.net_fork in (None, Fork.REFINEDET))
         self.has_term = [*self.spec.propagate_down, True, True][:2]
         return ()
 
@@ -134,9 +134,10 @@ class MultiBoxLoss(Loss):
 
         numbers = coordinate(image.shape, 0), primitives.integers((), (), images)
         bad_image, bad_class, background = primitives.fold(faults, [-1] * 3, image, label, *numbers, axes=1)
+        outside = f"is outside the range 0 to {settings.num_classes - 1}; num_classes must count the background too"
         call.checks += [
             IndexCheck(3, images, "an object's image", bad_image),
-            IndexCheck(3, settings.num_classes, "an object's class", bad_class),
+            IndexCheck(3, outside, "an object's class", bad_class),
             IndexCheck(3, "is the background's", "an object's class", background),
         ]
 
