@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
@@ -64,3 +66,9 @@ def test_old_cards_are_sent_to_cuda12(monkeypatch):
     assert re.search('older than sm_75[^;]*"cupy-cuda12x', extras.needs("cuda", "cuda13", "cuda12"))
     pretend(monkeypatch, "macos-13")
     assert extras.needs("cuda", "cuda13", "cuda12").endswith("do not exist for this system")
+
+
+def test_the_back_end_says_what_to_install():
+    code = "import sys; sys.modules['onnx'] = None; import isobrew.backend"
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr.splitlines()[-1]
+    assert error.startswith("ModuleNotFoundError") and "isobrew.backend needs the onnx extra: pip install" in error

@@ -4,13 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper
-from onnx.backend.base import BackendRep, namedtupledict
 
 from .devices import open_device, requested_device
 from .errors import DeviceError, InputError, ModelError
+from .extras import needs
 from .model import Model, load
+
+try:
+    import onnx
+    from onnx import helper
+    from onnx.backend.base import BackendRep, namedtupledict
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(f"{error}: {needs('isobrew.backend', 'onnx')}", name=error.name) from None
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

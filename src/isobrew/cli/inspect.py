@@ -15,6 +15,7 @@ from isobrew.audit.traits import flops, rounded_share
 from isobrew.devices import open_device
 from isobrew.errors import ModelError, ModelWarning
 from isobrew.files import read_bytes
+from isobrew.frontends.caffe.layers.base import Layer
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights
 from isobrew.frontends.graph import Container, Step
@@ -25,6 +26,14 @@ from . import auditing, options
 from .results import printable
 
 ROUNDED = {True: "rounded", False: "-", None: "?"}
+
+
+def _plugin_lines(flow: Flow) -> list[str]:
+    types: dict[str, dict[str, None]] = {}
+    for step in flow.steps:
+        if isinstance(step.traits, Layer) and step.traits.added_by:
+            types.setdefault(step.traits.added_by, {})[step.type] = None
+    return [f"Needs the plugin {module}, for {', '.join(names)}" for module, names in types.items()]
 
 
 def _fork_lines(forks: dict[str, list[str]]) -> list[str]:
@@ -67,7 +76,7 @@ def _rounding_line(report: dict[str, Any]) -> str:
     return line + ": `isobrew compare --against block16` measures the error" * bool(cost.layers or unknown)
 
 
-def _print(report: dict[str, Any], is_caffe: bool) -> None:
+def _print(report: dict[str, Any], is_caffe: bool, plugins: list[str]) -> None:
     def counts(entry: dict[str, Any]) -> list[str]:
         return [f"{entry[key]:,}" if entry[key] else "-" for key in ("parameters", "flops")]
 
@@ -82,7 +91,7 @@ def _print(report: dict[str, Any], is_caffe: bool) -> None:
     auditing.say(*auditing.table([*rows, ["Total", "", "", *counts(report), ""]], "<<<>><"), "")
     auditing.say(_rounding_line(report), "")
     if is_caffe:
-        auditing.say(*_fork_lines(report["forks"]) or ["Needs no fork of Caffe"], "")
+        auditing.say(*_fork_lines(report["forks"]) + plugins or ["Needs no fork of Caffe"], "")
     alike: dict[tuple[str, str], list[str]] = {}
     for hazard in report["hazards"]:
         alike.setdefault((hazard["kind"], hazard["detail"]), []).append(f'"{hazard["layer"]}"')
@@ -137,4 +146,4 @@ def command(model_path: Path, weights: Path | None, as_json: bool, allow_python:
     if as_json:
         click.echo(json.dumps(report))
     else:
-        _print(report, is_caffe)
+        _print(report, is_caffe, _plugin_lines(flow))

@@ -128,7 +128,11 @@ def _refuse_unknown(steps: Sequence[LayerStep]) -> None:
     unknown = [step for step in steps if not step.is_input and not exporter_of(type(step.layer))]
     if not unknown:
         return
-    lines = [f"{step.where}: a layer of type {step.layer.type} cannot be exported" for step in unknown]
+    lines = [
+        f"{step.where}: a layer of type {step.layer.type} cannot be exported"
+        + f": it needs a class with an export method in the module {step.layer.added_by}" * bool(step.layer.added_by)
+        for step in unknown
+    ]
     bottoms = unknown[0].layer.spec.bottom
     advice = f'To stop before it, name the outputs with --blob, such as "{bottoms[0]}".' if bottoms else None
     raise ModelError("\n".join([*lines, advice or "Export the net's deploy version."]))

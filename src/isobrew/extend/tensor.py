@@ -181,6 +181,11 @@ class Tensor:
     def __eq__(self, other: object) -> NoReturn:
         raise TypeError("compare tensors with x.equals(y)")
 
+    def __pow__(self, other: object) -> NoReturn:
+        raise TypeError("a Tensor has no **: use power(x, y), or x * x for a square")
+
+    __rpow__ = __pow__
+
     def __bool__(self) -> NoReturn:
         raise TypeError("a Tensor has no numbers yet: use select(condition, a, b) instead of `if`")
 
