@@ -54,4 +54,5 @@ def run_script(door: str, install: Callable[[], None], effect: str) -> None:
     if is_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        # As under Python itself, `__file__` is absolute: scripts join its folder to their models' names.
+        runpy.run_path(os.path.abspath(sys.argv[0]), run_name="__main__")

@@ -56,6 +56,12 @@ def test_a_script_runs_with_its_arguments_its_neighbours_and_its_workers(python,
 
 
 @needs_opencv
+def test_a_script_finds_the_files_beside_it(python, tmp_path):
+    (tmp_path / "beside.py").write_text("import os; print(os.path.isfile(os.path.dirname(__file__) + '/net.prototxt'))")
+    assert python("beside.py") == python("-m", "isobrew.dnn", "beside.py") == "True\n"
+
+
+@needs_opencv
 def test_a_module_runs_too(python, tmp_path):
     (tmp_path / "tool.py").write_text("import cv2, sys; print(__name__, sys.argv[1], cv2.dnn.readNet.__module__)")
     assert python("-m", "isobrew.dnn", "-m", "tool", "-x").split() == ["__main__", "-x", "isobrew.dnn.reading"]
