@@ -4,7 +4,6 @@ Scripts set attributes of their own on nets, solvers, layers and blobs, so every
 """
 
 from collections import OrderedDict
-from typing import Any
 
 from isobrew.errors import ModelError
 from isobrew.frontends.caffe.layers.core.python import Python
@@ -17,20 +16,19 @@ from isobrew.frontends.caffe.net.weights import replace_storages
 from isobrew.locks import cached_property
 
 
-class LayerParameters(BlobList):
+def _parameters(net: Net, step: LayerStep) -> BlobList:
     """Assigning another blob to one of these makes the two share their values."""
 
-    def __init__(self, net: Net, step: LayerStep) -> None:
-        super().__init__(map(Blob, step.layer.blobs))
-        self._isobrew_net, self._isobrew_where = net, step.where
-
-    def __setitem__(self, index: Any, given: Any) -> None:
-        own = self[index]
+    def share(index: int, own: Blob, given: Blob) -> None:
         if not (isinstance(own, Blob) and isinstance(given, Blob)):
             raise TypeError("a parameter can be replaced only by a blob; to write values, assign to its data[...]")
         if own.shape != given.shape:
-            raise ModelError(f"{self._isobrew_where}: its parameter {index} has shape {own.shape}, not {given.shape}")
-        replace_storages(self._isobrew_net, {own._isobrew_blob.storage: given._isobrew_blob.storage})
+            raise ModelError(f"{step.where}: its parameter {index} has shape {own.shape}, not {given.shape}")
+        replace_storages(net, {own._isobrew_blob.storage: given._isobrew_blob.storage})
+
+    blobs = BlobList(map(Blob, step.layer.blobs))
+    blobs._isobrew_assign = share
+    return blobs
 
 
 class BuiltInLayer(Layer):
@@ -38,7 +36,7 @@ class BuiltInLayer(Layer):
 
     def __init__(self, net: Net, step: LayerStep) -> None:
         self._isobrew_net, self._isobrew_step = net, step
-        self.type, self.phase, self.blobs = step.layer.type, step.layer.phase, LayerParameters(net, step)
+        self.type, self.phase, self.blobs = step.layer.type, step.layer.phase, _parameters(net, step)
 
     def reshape(self, bottom: list[Blob], top: list[Blob]) -> None:
         self._isobrew_net.reshape([self._isobrew_step])
@@ -100,7 +98,7 @@ class Structure:
 
     @cached_property
     def _blobs(self) -> list[Blob]:
-        return [Blob(blob) for blob in self._isobrew_net.blobs.values()]
+        return BlobList(map(Blob, self._isobrew_net.blobs.values()))
 
     @property
     def _blob_loss_weights(self) -> list[float]:

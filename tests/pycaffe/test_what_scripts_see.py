@@ -191,3 +191,11 @@ def test_stored_diffs_do_not_reach_training(by_layer):
             solver.net.before_forward(lambda layer: None)
         solver.step(1)
     assert weights_digest(first.net._isobrew_net) == weights_digest(second.net._isobrew_net)
+
+
+def test_parameters_have_the_very_type_that_scripts_ask_for():
+    """Scripts that fold BatchNorm into convolutions skip a layer whose parameters are of any other, even a subclass."""
+    net = make_net(NET + PYTHON)
+    lists = [*net.params.values(), *(layer.blobs for layer in net.layers), net._blobs]
+    assert {type(blobs) for blobs in lists} == {caffe._caffe.BlobVec}
+    assert {type(blob) for blobs in lists for blob in blobs} == {caffe._caffe.Blob}

@@ -1,6 +1,6 @@
 """A blob as scripts and Python layers see it. They may set any attribute on it, which the engine's could not bear."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from isobrew.frontends.caffe.blob import Blob
@@ -102,6 +102,16 @@ class UserBlob:
 
 
 class BlobList(list[UserBlob]):
+    """It has no subclass, since scripts ask `type(net.params[name]) is caffe._caffe.BlobVec` and skip the rest."""
+
+    _isobrew_assign: Callable[[int, UserBlob, UserBlob], None] | None = None  # in place of replacing an item
+
+    def __setitem__(self, index: Any, given: Any) -> None:
+        if self._isobrew_assign:
+            self._isobrew_assign(index, self[index], given)
+        else:
+            super().__setitem__(index, given)
+
     def add_blob(self, *dims: int) -> None:
         """Adds a parameter of that shape, filled with zeros."""
         self.append(UserBlob(Blob(dims, is_parameter=True)))
