@@ -17,6 +17,7 @@ from isobrew.ir.types import Array
 from . import options, results
 from .inputs import Reader, expand, is_input, read_mean
 from .labels import Labels
+from .mapped_labels import MappedLabels
 
 PATH = click.Path(path_type=Path, readable=False)
 MAX_SIDE = 2**15
@@ -82,7 +83,7 @@ def _progress(files: Sequence[Path]) -> Iterator[Iterator[Path]]:
     show_default=True,
     help="The order in which the net, --mean and --scale take colours.",
 )
-@click.option("--labels", type=PATH, help="A text file with the classes' names, one to a line.")
+@click.option("--labels", type=PATH, help="The classes' names: one to a line, or SSD's label map (.prototxt).")
 @click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, help="How many classes to print.")
 @click.option("--confidence", type=float, default=0.5, show_default=True, help="The least score of a printed box.")
 @click.option("--blob", "blobs", metavar="NAME", multiple=True, help="Report this blob, not the outputs. Repeatable.")
@@ -122,7 +123,7 @@ def command(
     if not files:
         taken = f' "{weights}" was taken for the weights.' if weights else ""
         raise click.UsageError(f"Give at least one picture, .npy or .npz file.{taken}")
-    names = Labels(labels) if labels else None
+    names = (MappedLabels if labels.suffix.lower() == ".prototxt" else Labels)(labels) if labels else None
     targets = iter(results.destinations(files, save, overwrite) if save else ())
 
     model, net = options.load_model(model_path, weights, blobs, allow_python, arithmetic, device, threads)
