@@ -29,15 +29,15 @@ def open_model_file(path: StrPath) -> Iterator[BinaryIO]:
         raise ModelError(f"{name}: cannot read the file: {error.strerror or error}") from None
 
 
-def read_bytes(path: StrPath) -> bytes:
+def read_bytes(path: StrPath, limit: int = MAX_FILE_BYTES) -> bytes:
     with open_model_file(path) as file, explaining_memory():
         size = os.fstat(file.fileno()).st_size
-        within(size, MAX_FILE_BYTES, f"{os.fspath(path)}: the file's size in bytes")
+        within(size, limit, f"{os.fspath(path)}: the file's size in bytes")
         require_memory(size)
         pieces = [file.read(size)]
         while piece := file.read(2**16):  # a pipe has no size, and may have no end
             pieces.append(piece)
-            within(size := size + len(piece), MAX_FILE_BYTES, f"{os.fspath(path)}: the number of bytes so far")
+            within(size := size + len(piece), limit, f"{os.fspath(path)}: the number of bytes so far")
         return b"".join(pieces)
 
 
