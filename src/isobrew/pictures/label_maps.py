@@ -1,7 +1,5 @@
 """Image files whose pixels are the numbers of classes."""
 
-import io
-
 import numpy as np
 
 from isobrew.errors import InputError
@@ -9,27 +7,20 @@ from isobrew.ir.types import Array
 
 from .images import decode
 
-FORMATS = ("PNG", "GIF", "BMP", "TIFF", "PPM")  # those with palettes or 16 bits
-
 
 def decode_classes(content: bytes) -> Array:
     """Bytes of height x width x 1: the file's greys, or its own numbers where turning it to grey would lose them."""
-    from PIL import Image, UnidentifiedImageError
+    from . import decoders  # on first use, since it imports Pillow
 
-    greys = decode(content, False)
-    try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-    except UnidentifiedImageError:
-        return greys
-    if not (image.mode.startswith("I") or (image.mode == "P" and _stands_for_classes(image.getpalette() or []))):
-        return greys
-    numbers = np.asarray(image)
-    if numbers.max() > 255:
-        raise InputError(f"it holds the label {numbers.max()}, and a label map's must be at most 255")
-    return numbers.astype(np.uint8)[:, :, None]
+    numbers, palette = decoders.stored_numbers(content) or (None, None)
+    if numbers is None or (palette is not None and not _stands_for_classes(palette)):
+        return decode(content, False)
+    if not 0 <= numbers.min() <= numbers.max() <= 255:
+        outside = numbers.max() if numbers.max() > 255 else numbers.min()
+        raise InputError(f"it holds the label {outside}, and a label map's must be from 0 to 255")
+    return numbers.astype(np.uint8)
 
 
-def _stands_for_classes(palette: list[int]) -> bool:
+def _stands_for_classes(colours: Array) -> bool:
     """A palette of several greys is only a way to store greys, as PNG optimizers do."""
-    colours = np.reshape(palette, (-1, 3))
     return bool((colours != colours[:, :1]).any() or (len(colours) > 1 and (colours == colours[0]).all()))

@@ -6,13 +6,25 @@ import numpy as np
 
 from isobrew.ir.types import Array
 
-from .pixels import arranged, check_size, require_bytes
+from .pixels import Numbers, arranged, check_size, require_bytes
 
 COMMENT = rb"#[^\r\n]*+"
 NUMBER = rb"(?:\s|" + COMMENT + rb")++(\d++)"
 
 
 def decode(content: bytes, color: bool | None) -> Array:
+    samples, most = _samples(content)
+    require_bytes(16 if most > 255 else 8, color)
+    return arranged((samples >> 8 if most > 255 else samples).astype(np.uint8, copy=False), color)
+
+
+def stored_numbers(content: bytes) -> Numbers | None:
+    samples, most = _samples(content)
+    return Numbers(samples) if most > 255 and samples.shape[2] == 1 else None
+
+
+def _samples(content: bytes) -> tuple[Array, int]:
+    """Height x width x channels, and the file's maxval."""
     kind = int(content[1:2])
     is_bitmap, is_text, channels = kind % 3 == 1, kind <= 3, 1 if kind % 3 else 3
     if not (header := re.match(b"P." + NUMBER * (2 if is_bitmap else 3) + b".", content, re.DOTALL)):
@@ -21,7 +33,6 @@ def decode(content: bytes, color: bool | None) -> Array:
     if not 0 < most < 2**16:
         raise ValueError(f"its maxval is {most}")
     check_size(width, height)
-    require_bytes(16 if most > 255 else 8, color)
     count = height * width * channels
     samples: Array
     if is_text:
@@ -33,5 +44,4 @@ def decode(content: bytes, color: bool | None) -> Array:
         samples = np.unpackbits(rows, axis=1, count=width) * np.uint8(255)
     else:
         samples = np.frombuffer(content, ">u2" if most > 255 else "u1", count, header.end())
-    pixels = (samples >> 8 if most > 255 else samples).astype(np.uint8, copy=False).reshape(height, width, channels)
-    return arranged(~pixels if is_bitmap else pixels, color)
+    return (255 - samples if is_bitmap else samples).reshape(height, width, channels), most

@@ -3,7 +3,7 @@
 import contextlib
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,6 +13,13 @@ from isobrew.ir.types import Array
 from isobrew.limits import MAX_PIXELS, require_memory
 
 ORIENTATION = 0x0112  # the tag, in EXIF and TIFF
+
+
+class Numbers(NamedTuple):
+    """A file's samples as they are stored, upright, as height x width x 1."""
+
+    samples: Array
+    palette: Array | None = None  # rows of red, green and blue
 
 
 def check_size(width: int, height: int, limit: int = MAX_PIXELS) -> None:

@@ -12,18 +12,31 @@ from isobrew.errors import InputError
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_PIXELS
 
-from .pixels import arranged, check_size, cvt_color_luma, require_bytes, upright
+from .pixels import Numbers, arranged, check_size, cvt_color_luma, require_bytes, upright
 
 BIT_FIELDS = 3  # a BMP's compression
 BITS, PHOTOMETRIC, PLANAR, COLOR_MAP, EXTRA_SAMPLES, SAMPLE_FORMAT = 258, 262, 284, 320, 338, 339  # a TIFF's tags
 
 
 def decode(content: bytes, color: bool | None) -> Array:
-    for name, read in FORMATS.items():
+    name = _format(content)
+    return FORMATS[name](_open(name, content), content, color)
+
+
+def stored_numbers(content: bytes) -> Numbers | None:
+    image = _open(_format(content), content)
+    if image.mode != "P" and not image.mode.startswith("I"):
+        return None
+    palette = np.reshape(image.getpalette() or [], (-1, 3)) if image.mode == "P" else None
+    return Numbers(_samples(image, image.mode), palette)
+
+
+def _format(content: bytes) -> str:
+    for name in FORMATS:
         if name not in Image.OPEN:
             Image.init()
         if name in Image.OPEN and Image.OPEN[name][1](content[:16]) is True:  # type: ignore[misc]
-            return read(_open(name, content), content, color)
+            return name
     raise InputError(f"it is not an image of a type that isobrew reads: JPEG, PNG, PBM, PGM, PPM, {', '.join(FORMATS)}")
 
 

@@ -9,29 +9,23 @@ import numpy as np
 
 from isobrew.ir.types import Array
 
-from .pixels import arranged, cvt_color_luma, decompress, require_bytes, upright, weighted_sum
+from .pixels import Numbers, arranged, check_size, cvt_color_luma, decompress, require_bytes, upright, weighted_sum
 
 GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
 WEIGHTS = 9797, 19234, 3737  # of red, green and blue in grey, with 15 bits
 UNIT, SRGB_GAMMA = 100_000, 45_455
 BYTE_STARTS = ((np.arange(255) * 257 + 128) * 2047 + 32768) // 65535 + 1  # where 11 bits round to the next byte
 UNWRITTEN = 0xA5  # any byte that few pictures end in
+MAX_INFLATION = 1032  # deflate's highest ratio
 CHUNK_START = struct.Struct(">I4s")
 Chunks = dict[bytes, bytes]
 
 
 def decode(content: bytes, color: bool | None) -> Array:
     chunks = _chunks(content)
-    width, height, bits, kind, interlaced = struct.unpack(">IIBB2xB", chunks[b"IHDR"])
+    bits, kind = chunks[b"IHDR"][8:10]
     require_bytes(bits, color)
-
-    def samples(mode: str, layout: str) -> Array:
-        arguments = mode, width, height, chunks[b"IDAT"], "zip", layout, interlaced
-        pixels = decompress(*arguments, fill=UNWRITTEN)
-        # Pillow takes a stream that ends early for a whole one. Its last rows then follow the filling.
-        if UNWRITTEN in pixels[-2:, -1, 0].tobytes() and not np.array_equal(pixels, decompress(*arguments)):
-            raise ValueError("rows are missing")
-        return pixels
+    samples = functools.partial(_samples, chunks)
 
     def grey(rgb: Array) -> Array:
         is_animated = int.from_bytes(chunks.get(b"acTL", b"")[:4]) > 1
@@ -39,7 +33,7 @@ def decode(content: bytes, color: bool | None) -> Array:
 
     if kind == PALETTE:
         colours = arranged(_palette(chunks)[None], color, grey)[0]
-        pixels = colours.take(samples("P", "P" if bits == 8 else f"P;{bits}")[:, :, 0], axis=0)
+        pixels = colours.take(_indices(chunks, bits)[:, :, 0], axis=0)
     elif kind == GREY and bits == 1:
         pixels = arranged(samples("P", "P;1") * np.uint8(255), color)
     elif kind == GREY:
@@ -55,6 +49,34 @@ def decode(content: bytes, color: bool | None) -> Array:
             pixels = np.dstack([pixels, (pixels != list(key[1::2])).any(2) * np.uint8(255)])
         pixels = arranged(pixels, color, grey)
     return upright(pixels, chunks.get(b"eXIf", b""), color)
+
+
+def stored_numbers(content: bytes) -> Numbers | None:
+    chunks = _chunks(content)
+    (bits, kind), exif = chunks[b"IHDR"][8:10], chunks.get(b"eXIf", b"")
+    if kind == PALETTE:
+        return Numbers(upright(_indices(chunks, bits), exif, False), _palette(chunks)[: len(chunks[b"PLTE"]) // 3, :3])
+    if (kind, bits) == (GREY, 16):
+        high, low = (_samples(chunks, "L", layout).astype(np.uint16) for layout in ("L;16B", "L;16"))
+        return Numbers(upright(high << 8 | low, exif, False))
+    return None
+
+
+def _samples(chunks: Chunks, mode: str, layout: str) -> Array:
+    width, height, bits, interlaced = struct.unpack(">IIB3xB", chunks[b"IHDR"])
+    check_size(width, height)
+    if width * height * bits // 8 > MAX_INFLATION * len(chunks[b"IDAT"]):  # known before the memory is touched
+        raise ValueError("rows are missing")
+    arguments = mode, width, height, chunks[b"IDAT"], "zip", layout, interlaced
+    pixels = decompress(*arguments, fill=UNWRITTEN)
+    # Pillow takes a stream that ends early for a whole one. Its last rows then follow the filling.
+    if UNWRITTEN in pixels[-2:, -1, 0].tobytes() and not np.array_equal(pixels, decompress(*arguments)):
+        raise ValueError("rows are missing")
+    return pixels
+
+
+def _indices(chunks: Chunks, bits: int) -> Array:
+    return _samples(chunks, "P", "P" if bits == 8 else f"P;{bits}")
 
 
 def _chunks(content: bytes) -> Chunks:
