@@ -6,16 +6,18 @@ from pathlib import Path
 
 from .errors import DeviceError, ModelError
 
-MAX_TEXT_BYTES = 2**24  # of a prototxt, which is parsed in Python
+MAX_TEXT_BYTES = 2**24  # of a prototxt, a label map or a picture's annotations, which are parsed in Python
+MAX_LINE = 2**16  # characters in a line of a list
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 MAX_LAYERS = 100_000
-MAX_NESTING = 32  # of groups in an HDF5 file, and of sub-graphs and functions in an ONNX model
+MAX_NESTING = 32  # of groups in an HDF5 file, sub-graphs and functions in an ONNX model, and XML or JSON
 MAX_ELEMENTS = 2**31 - 1  # kernels index a value with 32-bit integers
 MAX_PIXELS = 2**30  # of an image file, as in OpenCV
 MAX_AXES = 32
 MAX_STEPS = 2**45  # in one operation: its results, times the terms of each
 MAX_UNROLLED = 10_000  # parts that a layer records one by one, such as time steps
 MAX_COUNT = 2**20  # of things that Python takes one at a time: an iteration's batches, a batch's records
+MAX_ITERATIONS = 2**20  # of an ONNX Loop or Scan
 SMALL_BYTES = 2**26  # less than this is allocated without asking how much memory there is
 
 

@@ -1,23 +1,24 @@
 """`convert_annoset`: SSD's tool for making a database from a list of pictures and their objects."""
 
 import os
+import unicodedata
 from typing import Any
 
 import click
 import numpy as np
 
 from isobrew.errors import InputError, error_context
-from isobrew.frontends.caffe.data.lists import read_lines
+from isobrew.frontends.caffe.data.lists import as_saved, read_lines
 from isobrew.frontends.caffe.formats import prototxt
+from isobrew.frontends.caffe.formats.label_map import read_label_map
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
 from isobrew.pictures.images import decode, encode
 from isobrew.pictures.resizing import resize
 
-from .annotations import READERS, Annotations, as_saved, read_annotations, split_pair
+from .annotations import READERS, Annotations, read_annotations, split_pair
 from .image_sets import SIZE, ImageSet, image_set_options, labelled_entries, read_picture
-from .text_files import read_text_lines
 
 SOURCE = "convert_annoset.cpp", (119, 122, 125, 195, 201)
 SAME_TYPE = {"jpeg": "jpg", "jpe": "jpg", "tiff": "tif"}
@@ -27,15 +28,26 @@ def _warn(message: str) -> None:
     click.echo(f"Warning: {message}", err=True)
 
 
-def read_label_map(path: str, refuses_duplicates: bool) -> dict[str, int]:
+def _plain(name: str) -> str:
+    """One spelling for the names that look alike: macOS writes an accent apart, and web pages have other spaces."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def _labels_by_name(path: str, refuses_duplicates: bool) -> dict[str, int]:
     """Several names may have one label."""
-    prototxt.parse("\n".join(read_text_lines(path)), label_map := pb.LabelMap(), path)
     labels: dict[str, int] = {}
-    for item in label_map.item:
+    for item in read_label_map(path):
         if refuses_duplicates and item.name in labels:
             raise InputError(f'{path}: the name "{item.name}" is given twice')
         labels[item.name] = item.label
-    return labels
+    return {_plain(name): label for name, label in labels.items()} | labels
+
+
+def _label(name: str, labels: dict[str, int]) -> int:
+    if (label := labels.get(name, labels.get(_plain(name)))) is None:
+        advice = "; save the file as UTF-8" if "\ufffd" in name else prototxt.suggest(name, labels)
+        raise InputError(f'the name "{name:.200}" is not in the label map{advice}')
+    return label
 
 
 def _fitted(image: Array, least: int, most: int) -> Array:
@@ -77,9 +89,7 @@ def _add_objects(record: Message, found: Annotations, size: Shape, labels: dict[
         _warn("{} gives the size {:g}x{:g}, but its picture has {}x{}".format(path, *found.size, *size))
     limits, groups = np.array((found.size or size) * 2, np.float32), dict[int, Message]()
     for number, (name, corners, is_difficult) in enumerate(found.objects, 1):
-        if isinstance(name, str) and name not in labels:
-            raise InputError(f'the name "{name}" is not in the label map{prototxt.suggest(name, labels)}')
-        if (label := labels[name] if isinstance(name, str) else name) not in groups:
+        if (label := _label(name, labels) if isinstance(name, str) else name) not in groups:
             groups[label] = record.annotation_group.add(group_label=label)
         xmin, ymin, xmax, ymax = box = (np.array(corners, np.float32) / limits).tolist()
         if xmin >= xmax or ymin >= ymax:
@@ -141,8 +151,9 @@ def command(
     if not label_map_file and label_type != "txt":
         raise click.UsageError("Give --label_map_file, which create_label_map can write.")
     for number, picture, _ in [line for line in lines if not line[2]][:1]:
-        raise InputError(f'{images.listing}, line {number}: expected a picture and its objects\' file, not "{picture}"')
-    labels = read_label_map(label_map_file, check_label) if label_map_file else {}
+        need = "a picture and its objects' file"
+        raise InputError(f'{images.listing}, line {number}: expected {need}, not "{picture:.200}"')
+    labels = _labels_by_name(label_map_file, check_label) if label_map_file else {}
     images.store(lines, annotated, *SOURCE)
     if missing:
         _warn(f'{len(missing)} picture(s) have no objects, since their files are missing; the first is "{missing[0]}"')

@@ -1,6 +1,7 @@
 """`get_image_size`: SSD's tool for writing a `name_size_file`."""
 
 import os
+import re
 from pathlib import PurePath
 
 import click
@@ -8,18 +9,18 @@ import click
 from isobrew.errors import InputError
 from isobrew.files import atomic_write
 from isobrew.frontends.caffe import log
-from isobrew.frontends.caffe.data.lists import read_lines
+from isobrew.frontends.caffe.data.lists import as_saved, read_lines
 from isobrew.pictures.images import read_image
 
-from .annotations import as_saved, split_pair
+from .annotations import split_pair
 
 
 def _read_ids(path: str) -> dict[str, str]:
     ids: dict[str, str] = {}
     for number, line in read_lines(path):
         *name, value = line.rsplit(None, 1)
-        if not name or not value.removeprefix("-").isdecimal():
-            raise InputError(f'{path}, line {number}: expected a name and a whole number, not "{line}"')
+        if not name or not re.fullmatch("-?[0-9]{1,100}", value):
+            raise InputError(f'{path}, line {number}: expected a name and a whole number, not "{line:.200}"')
         if name[0] in ids:
             raise InputError(f'{path}, line {number}: the name "{name[0]}" is given twice')
         ids[name[0]] = str(int(value))

@@ -2,8 +2,7 @@
 
 from isobrew.errors import Error
 from isobrew.files import StrPath
-
-from .text_files import read_text_lines
+from isobrew.frontends.caffe.formats.text_files import read_text_lines
 
 
 class Labels:

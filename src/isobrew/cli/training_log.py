@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from isobrew.errors import InputError
-
-from .text_files import read_text_lines
+from isobrew.frontends.caffe.formats.text_files import read_text_lines
 
 NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf)"
 ITERATION = re.compile(r"Iteration (\d+)")

@@ -12,11 +12,11 @@ from isobrew.ir.tensor import Shape
 from isobrew.pictures.images import read_image
 from isobrew.pictures.resizing import resize
 
-from .lists import read_lines
+from .lists import as_saved, read_lines
 from .source import Batch, Order, RandomStream
 from .transform import Transform
 
-LABELLED = re.compile(r"(.*\S)\s+([-+]?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?)")
+LABELLED = re.compile(r"(.*\S)\s++([-+]?[0-9]++\.?[0-9]*+(?:[eE][-+]?[0-9]++)?)")
 
 
 def read_image_list(path: str) -> tuple[list[int], list[str], list[float]]:
@@ -29,7 +29,7 @@ def read_image_list(path: str) -> tuple[list[int], list[str], list[float]]:
         names.append(match[1] if match else line)
         labels.append(float(match[2]) if match else 0.0)
         if not match:
-            unlabelled.append(f'{path}, line {number}: expected a file name, a space and a label, not "{line}"')
+            unlabelled.append(f'{path}, line {number}: expected a file name, a space and a label, not "{line:.200}"')
     if 0 < len(unlabelled) < len(lines):
         raise InputError(unlabelled[0])
     whole = np.trunc(labels) + 0.0
@@ -62,7 +62,7 @@ class ImageListSource:
 
         images, color = [], settings.is_color
         for row, path in enumerate(paths):
-            image = read_image(os.path.join(self._folder, path), color, describe(row))
+            image = read_image(as_saved(os.path.join(self._folder, path)), color, describe(row))
             height, width = settings.new_height, settings.new_width
             if settings.short_side:  # NVCaffe's
                 height, width = (extent * settings.short_side // min(image.shape[:2]) for extent in image.shape[:2])

@@ -13,7 +13,7 @@ from isobrew.ir.types import Array
 from isobrew.pictures.images import read_decoded, read_image
 from isobrew.pictures.label_maps import decode_classes
 
-from .lists import read_lines
+from .lists import as_saved, read_lines
 from .source import Batch, Order, RandomStream, below
 from .transform import Transform
 
@@ -49,7 +49,7 @@ def read_pair_list(path: str, needs_labels: bool) -> list[Line]:
         if len(words) > 2:
             words = [word.strip() for word in text.split("\t") if word.strip()] if "\t" in text else words
         if len(words) > 2 or len(words) < 1 + needs_labels:
-            raise InputError(f'{path}, line {number}: expected an image and its label, not "{text}"')
+            raise InputError(f'{path}, line {number}: expected an image and its label, not "{text:.200}"')
         lines.append(Line(number, words[0], "".join(words[1:])))
     return lines
 
@@ -124,7 +124,7 @@ class PairSource:
         return [array[:, top : top + size[0], left : left + size[1]] for array in arrays]
 
     def _path(self, name: str) -> str:
-        return os.path.join(self._folder, self.settings.root_folder + name)
+        return as_saved(os.path.join(self._folder, self.settings.root_folder + name))
 
 
 def planes_of(image: Array) -> Array:

@@ -1,6 +1,10 @@
 """The text files that list images, windows or HDF5 files."""
 
+import itertools
+import os
+
 from isobrew.errors import InputError
+from isobrew.limits import MAX_LINE
 
 
 def read_lines(path: str) -> list[tuple[int, str]]:
@@ -10,9 +14,11 @@ def read_lines(path: str) -> list[tuple[int, str]]:
     try:
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
             lines = []
-            for number, line in enumerate(file, 1):
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
                 if "\0" in line:
                     raise InputError(f"{path}: the source must be a list in UTF-8 text, and this is binary or UTF-16")
+                if len(line.removesuffix("\n")) > MAX_LINE:
+                    raise InputError(f"{path}, line {number}: it is over isobrew's limit of {MAX_LINE:,} characters")
                 if text := line.strip():
                     lines.append((number, text))
     except OSError as error:
@@ -20,3 +26,12 @@ def read_lines(path: str) -> list[tuple[int, str]]:
     if not lines:
         raise InputError(f"{path}: the list is empty")
     return lines
+
+
+def as_saved(path: str) -> str:
+    """A list that was made by adding ".jpg" or ".xml" to names also finds ".JPG" and ".Xml", as it does on Windows."""
+    stem, suffix = os.path.splitext(path)
+    if os.path.exists(path) or len(suffix) > len(".jpeg"):
+        return path
+    spellings = itertools.product(*(dict.fromkeys([letter.lower(), letter.upper()]) for letter in suffix))
+    return next(filter(os.path.exists, (stem + "".join(letters) for letters in spellings)), path)

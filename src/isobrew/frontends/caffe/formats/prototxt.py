@@ -19,8 +19,8 @@ from .schema import Message, pb
 from .spelling import suggest as suggest
 from .unknown_names import describe_value, listing, unknown_in_text
 
-_DETACHED_MINUS = re.compile(rf"{STRING_OR_COMMENT}|-((?:\s|#.*)+)")
-_STRUCTURE = re.compile(rf"{STRING_OR_COMMENT}|(\w+)(?:[\s:\[]|#.*\n)*([{{<])|\w+|([{{<])|([}}>])")
+_DETACHED_MINUS = re.compile(rf"{STRING_OR_COMMENT}|-((?:\s|#.*)++)")
+_STRUCTURE = re.compile(rf"{STRING_OR_COMMENT}|(\w++)(?:[\s:\[]|#.*\n)*+([{{<])|\w+|([{{<])|([}}>])")
 _UNKNOWN = re.compile(r'has no field named "(?!layers?")|Enum type "[^"]*" has no value')
 
 

@@ -16,7 +16,7 @@ from isobrew.frontends.caffe.layers.origins import Fork
 from isobrew.frontends.caffe.layers.sources.files import Data, ImageData
 from isobrew.ir.types import Array
 
-LABELLED = re.compile(r"(.*?\S)((?:\s+[-+]?[0-9]+)+)")
+REVERSED_LABELS = re.compile(r"(?:[0-9]{1,9}[-+]?\s+)+")  # from the line's end, where they need no search
 
 
 def _row(labels: list[int], width: int) -> Array:
@@ -46,13 +46,13 @@ class ImageListRows(ImageListSource):
         rows: list[Array] = []
         for number, line in read_lines(settings.source):
             try:
-                if not (match := LABELLED.fullmatch(line)):
-                    raise InputError(f'expected a file name and whole numbers, not "{line}"')
-                labels = [int(word) for word in match[2].split()]
+                if not (match := REVERSED_LABELS.match(line[::-1])):
+                    raise InputError(f'expected a file name and whole numbers, not "{line:.200}"')
+                labels = [int(word) for word in line[-match.end() :].split()]
                 rows.append(_row(labels, len(rows[0]) if rows else len(labels)))
             except InputError as error:
                 raise InputError(f"{settings.source}, line {number}: {error}") from None
-            self._names.append(match[1])
+            self._names.append(line[: -match.end()])
         self._labels = np.stack(rows)  # type: ignore[assignment]
 
 

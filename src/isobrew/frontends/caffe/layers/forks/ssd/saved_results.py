@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from isobrew.errors import Error, ModelWarning, passing_timeouts, require
-from isobrew.files import atomic_write, read_bytes
-from isobrew.frontends.caffe.formats import prototxt
-from isobrew.frontends.caffe.formats.schema import Message, pb
+from isobrew.files import atomic_write
+from isobrew.frontends.caffe.formats.label_map import read_label_map
+from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.log import log
 from isobrew.ir.types import Array
 
@@ -42,10 +42,9 @@ def warn_unsaved(layer: str, cause: object) -> None:
 
 
 def _read_names(path: str) -> dict[int, str]:
-    label_map = pb.LabelMap()
-    prototxt.parse(read_bytes(path).decode("utf-8-sig", "backslashreplace"), label_map, path)
-    names = {item.label: item.name for item in label_map.item}
-    require(len(names) == len(label_map.item), f"{path}: a label appears twice")
+    items = read_label_map(path)
+    names = {item.label: item.name for item in items}
+    require(len(names) == len(items), f"{path}: a label appears twice")
     return names
 
 
