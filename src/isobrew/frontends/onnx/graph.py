@@ -21,6 +21,7 @@ from .folding import Folded
 from .steps import InputStep
 
 STARTING_SIZES = (224, 256, 640)  # for dynamic axes after the first: the earliest that the graph can take
+STARTING_BATCHES = (1, 240, 46080)  # for a dynamic first axis, which may be a length that is cut into frames
 
 
 def _after_data(steps: Iterable[Step], at_hand: Collection[Variable] = ()) -> set[Step]:
@@ -68,10 +69,10 @@ class OnnxGraph(Graph):
                 variable.varying = frozenset(axis for axis, extent in enumerate(axes) if extent is None)
         self._is_open = any(extents is None or None in extents[1:] for extents in self._tensor_inputs.values())
         self._shape_inputs(STARTING_SIZES[0])
+        if not self._is_open:
+            self._guess_batch()
         self._first_guess = {name: self.variables[name].shape for name in self.inputs}
         self._guessed: dict[str, Shape] = {}
-        if not self._is_open:  # with nothing but the batch to guess, a misfit is the graph's fault
-            self.reshape()
 
     @classmethod
     def read(cls, source: Source, device: Device, arithmetic: Arithmetic = DEFAULT) -> "OnnxGraph":
@@ -98,9 +99,24 @@ class OnnxGraph(Graph):
     def is_in_file(self, name: str) -> bool:
         return name in self._model.own_names
 
-    def _shape_inputs(self, size: int) -> None:
+    def _guess_batch(self) -> None:
+        """With nothing but one first axis to guess, a misfit at each of its guesses is the graph's fault."""
+        firsts = {(self._model.axes[name] or ())[0] or (name,) for name, _, axes in self._stated if axes[:1] == (None,)}
+        misfit = None
+        for batch in STARTING_BATCHES if firsts else STARTING_BATCHES[:1]:
+            self.shape_functions.clear()
+            try:
+                self._shape_inputs(STARTING_SIZES[0], batch)
+                return self.reshape()
+            except ModelError as error:
+                misfit = misfit or error
+        if misfit and len(firsts) < 2:
+            raise misfit
+        return self._shape_inputs(STARTING_SIZES[0])
+
+    def _shape_inputs(self, size: int, batch: int = 1) -> None:
         for name, extents in self._tensor_inputs.items():
-            shape = [(size if axis else 1) if n is None else n for axis, n in enumerate(extents or ())]
+            shape = [(size if axis else batch) if n is None else n for axis, n in enumerate(extents or ())]
             try:
                 self.variables[name].reshape(*shape)
             except Error as error:
