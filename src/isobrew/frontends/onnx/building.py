@@ -16,6 +16,7 @@ from .bodies import Body, bodies_of
 from .checked_model import CheckedModel
 from .folding import Folded
 from .host_steps import BodyFunction, HostStep
+from .iterations import Iterations
 from .measurements import LatestMeasurements
 from .operator import OnnxNode
 from .steps import Block, BranchStep, NodeStep, Shared
@@ -48,6 +49,7 @@ class Builder:
         self._model, self._folded, self._device = model, folded, device
         self._changes, self._constants = changes, constants
         self._shared, self._given = Shared(LatestMeasurements(folded), {}), set(model.inputs)
+        self._iterations = Iterations()
         self.functions: list[Function] = []  # of the bodies
         # With more than one program, each tells the next which axes vary.
         self.depends_on_data = any(
@@ -130,6 +132,10 @@ class Builder:
             self._write_out(name, scope, steps, node.where)
         inputs = {name: scope[name] for name in data}
         operands = [inputs.get(name) or self._constant(name, node.where) if name else None for name in node.operands]
-        functions = {key: BodyFunction(blocks[body], body.output_axes, self._device) for key, body in bodies.items()}
+        functions = {
+            key: BodyFunction(blocks[body], body.output_axes, self._device, self._iterations)
+            for key, body in bodies.items()
+        }
         self.functions += [each.function for each in functions.values()]
-        return HostStep(node, inputs | outer, outputs, operands, functions, self._device)
+        restarts = self._iterations if len(scope.maps) == 1 else None
+        return HostStep(node, inputs | outer, outputs, operands, functions, self._device, restarts)

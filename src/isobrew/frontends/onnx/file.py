@@ -16,7 +16,7 @@ from isobrew.errors import ModelError, require
 from isobrew.files import StrPath, open_model_file, read_bytes
 from isobrew.identify import Kind, identify
 from isobrew.ir.types import Array
-from isobrew.limits import MAX_ELEMENTS, MAX_FILE_BYTES, require_memory
+from isobrew.limits import MAX_ELEMENTS, MAX_FILE_BYTES, MAX_NESTING, require_memory
 
 from .large_weights import LARGE, parse_into
 
@@ -67,7 +67,9 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, str, str | None]:
     content = read_bytes(source) if isinstance(source, str | os.PathLike) else bytes(source)
     try:
         model.ParseFromString(content)
-    except DecodeError:
+    except DecodeError as error:
+        too_deep = f"{name}: it is nested deeper than protobuf reads; isobrew's limit is {MAX_NESTING} sub-graphs deep"
+        require("MaxDepth" not in str(error), too_deep)
         model.Clear()
     if not model.graph.output:
         found = identify(content)

@@ -7,13 +7,19 @@ from isobrew.errors import ModelError, require
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
 
+from .iterations import Iterations
 from .operator import NodeCall, OnnxNode, operator
 
 HostValue = Array | list[Array] | None  # a tensor, a sequence, or an optional that holds nothing
 
 
 class Subgraph(Protocol):
+    iterations: Iterations
+
     def __call__(self, *arguments: HostValue) -> list[HostValue]: ...
+
+    def sources(self, position: int) -> set[int]:
+        """The positions of the arguments that this output follows from."""
 
     def empty_output(self, position: int, arguments: Sequence[Shape | None]) -> Array:
         """No results of that output, stacked, for a body that never runs with arguments of these shapes."""

@@ -18,6 +18,7 @@ from isobrew.runtime.variable import Variable
 
 from .bodies import Axes
 from .host_operator import HOST_RULES, HostNodeCall, HostValue
+from .iterations import Iterations
 from .operator import OnnxNode
 from .steps import Block, OnnxStep, ShapeOf
 
@@ -38,8 +39,10 @@ def _put(variable: Variable, value: HostValue, device: Device) -> None:
 
 
 class BodyFunction:
-    def __init__(self, block: Block, output_axes: Sequence[Axes | None], device: Device) -> None:
-        self.block, self._output_axes, self._device = block, output_axes, device
+    def __init__(
+        self, block: Block, output_axes: Sequence[Axes | None], device: Device, iterations: Iterations
+    ) -> None:
+        self.block, self._output_axes, self._device, self.iterations = block, output_axes, device, iterations
         self.function = Function(block.steps, frozenset(block.outputs), parameters_are_constant=True)
 
     def __call__(self, *arguments: HostValue) -> list[HostValue]:
@@ -47,6 +50,13 @@ class BodyFunction:
             _put(variable, value, self._device)
         self.function(self._device)
         return [_value(variable) for variable in self.block.outputs]
+
+    def sources(self, position: int) -> set[int]:
+        behind = {self.block.outputs[position]}
+        for step in reversed(self.block.steps):
+            if not behind.isdisjoint(step.outputs):
+                behind.update(step.inputs)
+        return {k for k, variable in enumerate(self.block.inputs) if variable in behind}
 
     def empty_output(self, position: int, arguments: Sequence[Shape | None]) -> Array:
         """Its shape is traced if it can be, and is otherwise the file's, with 0 for each dynamic axis."""
@@ -71,11 +81,13 @@ class HostStep(OnnxStep):
         operands: Sequence[Variable | None],
         bodies: Mapping[str, BodyFunction],
         device: Device,
+        restarts: Iterations | None,
     ) -> None:
+        """`restarts` is the count that each call sets to zero, if the node is in no body."""
         constants = [variable for variable in operands if variable and variable.storage.changes]
         constants += [variable for body in bodies.values() for variable in body.block.parameters]
         super().__init__(node, inputs, outputs, list(dict.fromkeys(constants)))
-        self._operands, self._bodies, self._device = operands, bodies, device
+        self._operands, self._bodies, self._device, self._restarts = operands, bodies, device, restarts
 
     @property
     def is_source(self) -> bool:
@@ -86,6 +98,8 @@ class HostStep(OnnxStep):
 
     @default_float_mode()
     def call(self, keeps_all: bool) -> None:
+        if self._restarts:
+            self._restarts.done = 0
         call = HostNodeCall(self.node, [_value(each) if each else None for each in self._operands], self._bodies)
         with error_context(self.where), np.errstate(all="ignore"):
             # Of the operators that a device runs, only Identity takes a sequence or an optional.

@@ -11,7 +11,6 @@ from onnx import defs, helper
 
 from isobrew.errors import error_context, require
 from isobrew.ir.types import Array
-from isobrew.limits import MAX_LAYERS, MAX_NESTING, within
 
 from .bodies import Axes, Body, Types, argument_types, extents_of, read_in_bodies, result_types, stated_axes
 from .checking import attributes_of, checked_node, constant_of, lacking, text
@@ -21,6 +20,7 @@ from .operator import OPERATORS
 from .ordering import defined_names, in_order, names_read
 from .quantized_graphs import widen_4_bits, with_integer_sums
 from .schemas import operator_key, schema_of
+from .size import check_size, within_limits
 from .value_types import ValueType, ValueTypes
 
 _NO_OPSET = "it names no opset of the standard operators, so it may be truncated"
@@ -36,7 +36,7 @@ class _Scope(NamedTuple):
     results: Mapping[str, str] = {}  # the unique names that a function's caller has chosen
 
     def inner(self, **changes: object) -> "_Scope":
-        within(len(self.names.maps), MAX_NESTING, "the depth of sub-graphs and functions")
+        within_limits(depth=len(self.names.maps))
         return self._replace(**{"names": self.names.new_child(), "results": {}, **changes})  # type: ignore[arg-type]
 
 
@@ -45,6 +45,7 @@ class Reader:
         self._model, self._path, self._file, self._count = model, path, file, 0
         self._functions = {(domain_of(each), each.name, each.overload): each for each in model.functions}
         self._taken = defined_names(model.graph)
+        self._unwritten: set[str] = set()  # the outputs of the nodes whose bodies are being read
         self.constants: dict[str, Array] = {}
         self.types, self.dtypes = ValueTypes(self.constants), dict[str, Type]()
         self.axes: dict[str, Axes | None] = {}
@@ -52,6 +53,7 @@ class Reader:
     def main(self) -> Body:
         graph, opsets = self._model.graph, opsets_of(self._model)
         require("" in opsets or set(opsets) & {node.domain for node in graph.node}, _NO_OPSET)
+        check_size(graph, self._functions)
         described = *graph.value_info, *graph.output, *graph.input
         self.axes.update({value.name: stated_axes(value.type) for value in described})
         scope = _Scope(Body(), opsets, ChainMap(), results={name: name for name in self._taken})
@@ -68,6 +70,9 @@ class Reader:
         require(text(name) and name not in scope.names.maps[0], f'the tensor "{name}" is defined twice, or has no name')
         scope.names[name] = unique = scope.results.get(name) or self._unique(scope.prefix + name)
         return unique
+
+    def _is_readable(self, scope: _Scope, name: str) -> bool:
+        return name in scope.names and scope.names[name] not in self._unwritten
 
     def _give_type(self, scope: _Scope, name: str, found: ValueType | None, place: str) -> None:
         if found and (what := found.lacking()):
@@ -99,7 +104,8 @@ class Reader:
                 self.types.state(name, (None, *extents[1:]))  # a caller may choose another batch size
         self._nodes(graph.node, scope, [value.name for value in graph.output])
         for value in graph.output:
-            require(scope.names.get(text(value.name)), f'no node writes its output "{value.name}"')
+            is_written = self._is_readable(scope, text(value.name)) and scope.names[value.name]
+            require(is_written, f'no node writes its output "{value.name}"')
             body.outputs.append(scope.names[value.name])
             body.output_axes.append(stated_axes(value.type))
         body.nodes = with_integer_sums(body.nodes, self.dtypes, {*body.outputs, *read_in_bodies(body)})
@@ -107,7 +113,7 @@ class Reader:
 
     def _nodes(self, nodes: Sequence[onnx.NodeProto], scope: _Scope, outputs: Iterable[str]) -> None:
         self._count += len(nodes)
-        within(self._count, MAX_LAYERS, "the number of nodes, with those of sub-graphs and functions,")
+        within_limits(nodes=self._count)  # which now includes the bodies of standard operators
         read = {*outputs, *(name for proto in nodes for name in names_read(proto))}
         for proto in in_order(nodes):
             if proto.op_type in ("Dropout", "MaxPool") and read.isdisjoint(proto.output[1:]):
@@ -115,7 +121,8 @@ class Reader:
             name = scope.prefix + text(proto.name or next(filter(None, proto.output), ""))
             with error_context(f'node "{name}" ({text(proto.op_type)})'):
                 for given in filter(None, proto.input):
-                    require(given in scope.names, f'its input "{given}" is no input, initializer or node\'s output')
+                    need = f'its input "{given}" is no input, initializer or node\'s output'
+                    require(self._is_readable(scope, given), need)
                 inputs = [given and scope.names[given] for given in proto.input]
                 outputs = [output and self._define(scope, output) for output in proto.output]
                 require(any(outputs), "it has no output")
@@ -123,7 +130,9 @@ class Reader:
                 while not outputs[-1] and not (ruled and ruled.outputs == sys.maxsize):  # Split counts them all
                     outputs.pop()
                 proto.input[:], proto.output[:] = inputs, outputs
+                self._unwritten.update(filter(None, outputs))
                 self._node(proto, scope, name)
+                self._unwritten.difference_update(outputs)
 
     def _node(self, proto: onnx.NodeProto, scope: _Scope, name: str) -> None:
         """Its inputs and outputs have their unique names."""

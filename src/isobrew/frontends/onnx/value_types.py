@@ -10,6 +10,7 @@ from onnx import TensorProto, defs, helper, numpy_helper, shape_inference
 
 from isobrew.errors import ModelError, require
 from isobrew.ir.types import Array
+from isobrew.limits import MAX_NESTING, within
 
 from .file import TYPES, type_name
 from .schemas import has_signature, operator_key, result_codes, schema_of
@@ -25,11 +26,12 @@ class ValueType(NamedTuple):
 
     @classmethod
     def of(cls, stated: onnx.TypeProto) -> "ValueType":
-        kind = (stated.WhichOneof("value") or "tensor_type").removesuffix("_type")
-        if kind in (SEQUENCE, OPTIONAL):
-            inner = cls.of(getattr(stated, f"{kind}_type").elem_type)
-            return cls(inner.code, (kind, *inner.containers))
-        return cls(stated.tensor_type.elem_type, () if kind == "tensor" else (kind,))
+        containers = []
+        while (kind := (stated.WhichOneof("value") or "tensor_type").removesuffix("_type")) in (SEQUENCE, OPTIONAL):
+            containers.append(kind)
+            within(len(containers), MAX_NESTING, "the depth of a type's sequences and optionals")
+            stated = getattr(stated, f"{kind}_type").elem_type
+        return cls(stated.tensor_type.elem_type, (*containers, *[kind] * (kind != "tensor")))
 
     def proto(self) -> onnx.TypeProto:
         found = helper.make_tensor_type_proto(self.code, None)

@@ -26,6 +26,12 @@ def _stacked(parts: Sequence[Array], position: int) -> Array:
     return np.stack(parts)
 
 
+def _add_row(rows: list[list[Any]], row: list[Any]) -> None:
+    rows.append(row)
+    if len(rows).bit_count() == 1:  # stacking will need as much again, and so would the rows until the next check
+        require_memory(len(rows) * sum(part.nbytes for part in row))
+
+
 def _shapes(values: Sequence[HostValue]) -> list[tuple[int, ...] | None]:
     return [value.shape if isinstance(value, np.ndarray) else None for value in values]
 
@@ -37,9 +43,16 @@ def loop(call: HostNodeCall) -> list[HostValue]:
     condition: Any = np.array(True) if call.optional(1) is None else call.values[1]
     rows: list[list[Any]] = []
     while len(rows) < most and one_number(condition, "the condition"):
+        if len(rows) == 1 and body.sources(0) <= {1}:  # the condition has held once, and nothing can change it
+            require(
+                call.optional(0) is not None, "it never ends: it has no trip count, and its condition cannot change"
+            )
+            body.iterations.expect(most - 1)
+        body.iterations.begin_one()
         with error_context(f"iteration {len(rows)}"):
             condition, *results = body(np.array(len(rows), np.int64), condition, *states)
-        states, rows[len(rows) :] = results[: len(states)], [results[len(states) :]]
+        states = results[: len(states)]
+        _add_row(rows, results[len(states) :])
     scans = range(len(call.node.outputs) - len(states))
     if not rows:
         return [*states, *(body.empty_output(1 + len(states) + k, [(), (), *_shapes(states)]) for k in scans)]
@@ -58,10 +71,13 @@ def _scanned(call: HostNodeCall, states: Sequence[Any], inputs: Sequence[Array])
     body, lengths, first = call.bodies["body"], sorted({len(x) for x in inputs}), len(states)
     require(len(lengths) == 1, f"its scan inputs have the lengths {lengths}")
     rows: list[list[Any]] = []
+    body.iterations.expect(lengths[0])
     for step in range(lengths[0]):
+        body.iterations.begin_one()
         with error_context(f"iteration {step}"):
             results = body(*states, *(x[step, ...] for x in inputs))
-        states, rows[step:] = results[:first], [results[first:]]
+        states = results[:first]
+        _add_row(rows, results[first:])
     scans = range(len(call.node.outputs) - first)
     if not rows:
         shapes = [*_shapes(states), *(x.shape[1:] for x in inputs)]
@@ -97,6 +113,7 @@ def _batched_scan(call: HostNodeCall) -> list[Array]:
         f"shapes {[x.shape for x in given]} must share a batch that is not empty, and the scan inputs a length",
     )
     batch, longest = inputs[0].shape[:2]
+    call.bodies["body"].iterations.expect(batch)
     lengths = np.full(batch, longest) if lengths is None else lengths
     is_valid = lengths.shape == (batch,) and ((lengths >= 0) & (lengths <= longest)).all()
     require(is_valid, f"sequence_lens must be {batch} lengths from 0 to {longest}")

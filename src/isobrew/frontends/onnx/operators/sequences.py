@@ -7,6 +7,7 @@ import numpy as np
 
 from isobrew.errors import ModelError, require
 from isobrew.frontends.onnx.host_operator import HostNodeCall, HostValue, host_operator
+from isobrew.limits import MAX_COUNT, MAX_ELEMENTS, require_memory, within
 from isobrew.nn.shapes import axis_of
 
 
@@ -36,8 +37,9 @@ def element(call: HostNodeCall) -> list[HostValue]:
 
 @host_operator("SequenceInsert")
 def insert(call: HostNodeCall) -> list[HostValue]:
-    (sequence, tensor), position = call.values[:2], _position(call, 2, beyond=1)
-    return [[*sequence[:position], tensor, *sequence[position:]]]
+    longer = list(call.values[0])
+    longer.insert(_position(call, 2, beyond=1), call.values[1])
+    return [longer]
 
 
 @host_operator("SequenceErase")
@@ -54,8 +56,10 @@ def split(call: HostNodeCall) -> list[HostValue]:
     extent = x.shape[axis]
     if given is None or given.ndim == 0:
         require((each := call.number(1, "split", 1)) > 0, f"split is {each}, but must be positive")
+        within(-(-extent // each), MAX_COUNT, "the number of parts")
         bounds = [*range(0, extent, each), extent]
     else:
+        within(given.size, MAX_COUNT, "the number of parts")
         lengths = given.tolist()
         is_valid = given.ndim == 1 and min(lengths, default=0) >= 0 and sum(lengths) == extent
         require(is_valid, f"axis {axis} of shape {x.shape} cannot be split into parts of extents {lengths}")
@@ -69,6 +73,8 @@ def concatenate(call: HostNodeCall) -> list[HostValue]:
     (sequence,) = call.values
     require(sequence, "its sequence is empty")
     axis = axis_of(sequence[0].shape + (1,) * call["new_axis"], call["axis"])
+    within(size := sum(each.size for each in sequence), MAX_ELEMENTS, "the number of elements to join")
+    require_memory(size * sequence[0].itemsize)
     join: Any = np.stack if call["new_axis"] else np.concatenate
     try:
         return [join(sequence, axis)]
