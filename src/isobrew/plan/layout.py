@@ -53,9 +53,12 @@ class Layouts:
         self.nodes: list[Node] = []
         self._panel_width, self._inputs = panel_width, program.inputs
         self._maps: dict[Value, Loop] = {}
+        self._weights, self._packed_weights = set(program.parameters), dict[Tensor, Tensor]()
         self._readers = Counter(value for node in nodes for value in values_read(node))
         self._readers.update(tensor.value for tensor in (*program.outputs, *program.updates.values()))
         for node in nodes:
+            if isinstance(node, Loop | Reshape) and self._weights.issuperset(values_read(node)):
+                self._weights.update(values_written(node))
             if isinstance(node, Contraction) and node.left.dtype == INT16:  # neighbours are read as one word
                 self.strides[node.left.value] = row_major_strides(node.left.value.shape)
         for node in nodes:
@@ -159,12 +162,23 @@ class Layouts:
         group_steps = [(axis, 1) for axis in range(groups)]
         depth_steps = [(axis, 1) for axis in range(column + 1, right.ndim)]
         source = right.view(shape, [*group_steps, (column, width), *depth_steps, (column, 1)])
-        if self._readers[right.value] == 1 and (maker := self._maps.get(right.value)):
+        steps = (step for _, step in source.axis_steps)
+        if right.value in self._weights and not is_symbolic(*shape, *source.origin, *steps):
+            if source not in self._packed_weights:  # every time step of a recurrent layer has the same ones
+                self._packed_weights[source] = self._copied(source, node)
+            packed = self._packed_weights[source]
+        else:
+            packed = self._copied(source, node)
+        return packed.view(right.shape, group_steps + [BROADCAST] * (right.ndim - groups))
+
+    def _copied(self, source: Tensor, node: Contraction) -> Tensor:
+        shape = source.shape
+        if self._readers[source.value] == 1 and (maker := self._maps.get(source.value)):
             operands = tuple(operand.through(source) for operand in maker.operands)
             pack = Loop(shape=shape, operands=operands, results=maker.results, serial=node.serial)
         else:
             pack = Loop(shape=shape, operands=(source,), results=(*primitives.loads([source]),), serial=node.serial)
-        (packed,) = primitives.produce(pack, shape, 1, right.dtype)
+        (packed,) = primitives.produce(pack, shape, 1, source.dtype)
         self._add(pack, None)
         self.pinned.add(packed.value)
-        return packed.view(right.shape, group_steps + [BROADCAST] * (right.ndim - groups))
+        return packed
