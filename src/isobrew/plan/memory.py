@@ -97,26 +97,19 @@ def _in_growing_slots(uses: Sequence[Sequence[Value]], kept: set[Value]) -> tupl
 def _best_fit(uses: Sequence[Sequence[Value]], kept: set[Value]) -> tuple[dict[Value, int], int]:
     last_use = {value: position for position, values in enumerate(uses) for value in values}
     offsets: dict[Value, int] = {}
-    holes: list[tuple[int, int]] = []  # (start, end), sorted; the last one may end where the arena does
-    size = 0
+    holes, size = _Holes(), 0
     for position, values in enumerate(uses):
         for value in values:
             if value in offsets:
                 continue
             needed = _aligned_size(value)
-            fitting = [(end - start, i) for i, (start, end) in enumerate(holes) if end - start >= needed]
-            if fitting:
-                index = min(fitting)[1]
-                start, end = holes.pop(index)
-                if start + needed < end:
-                    holes.insert(index, (start + needed, end))
-            else:
-                start = holes.pop()[0] if holes and holes[-1][1] == size else size
+            if (start := holes.take(needed)) is None:
+                start = holes.take_before(size)
                 size = start + needed
             offsets[value] = start
         for value in values:
             if last_use[value] == position and value not in kept:
-                _free(holes, offsets[value], offsets[value] + _aligned_size(value))
+                holes.free(offsets[value], offsets[value] + _aligned_size(value))
     return offsets, size
 
 
@@ -128,11 +121,35 @@ def _aligned(nbytes: int) -> int:
     return (nbytes + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT
 
 
-def _free(holes: list[tuple[int, int]], start: int, end: int) -> None:
-    index = bisect.bisect(holes, (start, end))
-    if index < len(holes) and holes[index][0] == end:
-        end = holes.pop(index)[1]
-    if index and holes[index - 1][1] == start:
-        index -= 1
-        start = holes.pop(index)[0]
-    holes.insert(index, (start, end))
+class _Holes:
+    """The free stretches of an arena. No two touch."""
+
+    def __init__(self) -> None:
+        self._by_size: list[tuple[int, int]] = []  # (size, start), sorted
+        self._ends: dict[int, int] = {}
+        self._starts: dict[int, int] = {}
+
+    def take(self, needed: int) -> int | None:
+        """The start of the smallest that is large enough, and of those the first."""
+        if (index := bisect.bisect(self._by_size, (needed, -1))) == len(self._by_size):
+            return None
+        start = self._by_size[index][1]
+        if start + needed < (end := self._remove(start)):
+            self.free(start + needed, end)
+        return start
+
+    def take_before(self, end: int) -> int:
+        """The start of the one that ends there, or else `end`."""
+        if (start := self._starts.get(end, end)) != end:
+            self._remove(start)
+        return start
+
+    def free(self, start: int, end: int) -> None:
+        start, end = self.take_before(start), self._remove(end) if end in self._ends else end
+        self._ends[start], self._starts[end] = end, start
+        bisect.insort(self._by_size, (end - start, start))
+
+    def _remove(self, start: int) -> int:
+        del self._starts[end := self._ends.pop(start)]
+        del self._by_size[bisect.bisect_left(self._by_size, (end - start, start))]
+        return end
