@@ -9,6 +9,7 @@ from isobrew.devices.base import Device
 
 from .dynamic_axes import InputShapes
 from .moving_inputs import MovingInputs
+from .storage import Storage
 from .tracer import Tracer
 from .variable import Variable
 from .variant import Variant
@@ -44,18 +45,19 @@ class HostCall:
 class _DeviceStage:
     """Operations between two host calls, and their variants by device and arguments."""
 
-    def __init__(self, operations: Sequence[Operation], stored: Collection[Variable] | None) -> None:
-        self.operations, self.stored = operations, stored
+    def __init__(self, operations: Sequence[Operation], position: int, last_reads: dict[Storage, int] | None) -> None:
+        """`last_reads` has the position of the last stage that reads each storage. Without it, all are stored."""
+        self.operations, self._position, self._last_reads = operations, position, last_reads
         self.variants: dict[Hashable, Variants] = {}
         self.moving = MovingInputs()
 
     def trace(self, device: Device, arguments: tuple[Hashable, ...], shapes: InputShapes) -> Tracer:
-        tracer = Tracer(device, shapes, arguments, keeps_all=self.stored is None)
+        tracer = Tracer(device, shapes, arguments, keeps_all=self._last_reads is None)
         for operation in self.operations:
             operation.trace(tracer)
-        needed = {variable.storage for variable in self.stored or ()} | {check.storage for check in tracer.checks}
+        checked = {check.storage for check in tracer.checks}
         for storage in tracer.written:
-            if self.stored is None or storage in needed:
+            if self._last_reads is None or storage in checked or self._last_reads.get(storage, 0) > self._position:
                 tracer.store(storage)
         self.moving.note(tracer)
         return tracer
@@ -89,14 +91,14 @@ class Function:
         """
         self._options = parameters_are_constant, fuse
         self._stages: list[HostCall | _DeviceStage] = []
-        later = list(operations)
-        for group in _groups(operations):
-            later = later[len(group) :]
+        groups = _groups(operations)
+        last_reads = {each.storage: k for k, group in enumerate(groups) for op in group for each in op.inputs}
+        last_reads |= {variable.storage: len(groups) for variable in results or ()}
+        for position, group in enumerate(groups):
             if group[0].on_host:
                 self._stages += [HostCall(operation, results is None) for operation in group]
             else:
-                read_later = (variable for operation in later for variable in operation.inputs)
-                self._stages.append(_DeviceStage(group, None if results is None else {*results, *read_later}))
+                self._stages.append(_DeviceStage(group, position, None if results is None else last_reads))
 
     @classmethod
     def of(cls, trace: Callable[..., None]) -> "Function":
