@@ -19,6 +19,7 @@ from .picture_list import PictureCounter, check_resizing, in_pixels, read_pictur
 OBJECT_ROW = 8  # image, class, instance, xmin, ymin, xmax, ymax, difficult
 ROW = 5  # -1, class, number of objects, -1, -1; or image, class, score, true, false
 IMAGE, CLASS, SCORE, BOX, DIFFICULT = 0, 1, 2, slice(3, 7), 7
+MAX_PAIRS = 2**16  # of a detection and an object: fewer are quicker to compare all at once
 
 
 def _rows(blob: Blob, what: str) -> Array:
@@ -29,6 +30,15 @@ def _rows(blob: Blob, what: str) -> Array:
         raise InputError(f"one of its {what} has image {bad[0, IMAGE]:g} and class {bad[0, CLASS]:g}")
     np.trunc(numbers, out=numbers)
     return np.asarray(rows[rows[:, IMAGE] >= 0])
+
+
+def _parts(found: Array, objects: Array, there: Array) -> list[tuple[Array, Array]]:
+    """A picture's detections, and which objects they may find. A crowded one is judged class by class."""
+    if len(found) * np.count_nonzero(there) <= MAX_PAIRS:
+        return [(found, there)]
+    classes, firsts = np.unique(found[:, CLASS], return_index=True)
+    parts = zip(classes, np.split(found, firsts[1:]), strict=True)
+    return [(part, there & (objects[:, CLASS] == label)) for label, part in parts]
 
 
 @register("DetectionEvaluate", fork=Fork.SSD)
@@ -76,10 +86,10 @@ class DetectionEvaluate(HostLayer):
         counts[:, SCORE] = np.bincount(counted, minlength=settings.num_classes)[self._classes]
         rows = [counts]
         for image in np.unique(detections[:, IMAGE]):
-            found, there = detections[detections[:, IMAGE] == image], objects[:, IMAGE] == image
-            with np.errstate(all="ignore"):
-                marks = self._judge(found, objects[there], spared[there], places[int(image)])
-            rows.append(np.hstack([found[:, : SCORE + 1], marks]))
+            for found, there in _parts(detections[detections[:, IMAGE] == image], objects, objects[:, IMAGE] == image):
+                with np.errstate(all="ignore"):
+                    marks = self._judge(found, objects[there], spared[there], places[int(image)])
+                rows.append(np.hstack([found[:, : SCORE + 1], marks]))
         tops[0].reshape(1, 1, sum(map(len, rows)), ROW)
         tops[0].storage.write(np.vstack(rows).reshape(tops[0].shape))
 
