@@ -7,6 +7,7 @@ folder that holds its files.
 """
 
 import faulthandler
+import importlib
 import json
 import os
 import random
@@ -23,11 +24,17 @@ from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
 MEMORY, SECONDS = 1200 << 20, 20  # of address space, and of processor time for each trial
+KINDS = {  # each is a function of its module
+    "mutation_trials": ["layers", "indices", "forks", "data", "solvers", "prototxts", "snapshots", "fingerprints"],
+    "mutation_data": ["annotations", "label_maps", "records", "lists", "pictures"],
+    "mutation_onnx": ["operators", "quantized"],
+    "mutation_graphs": ["graphs"],
+}
 
 
 def capped(*arguments, **options):
     """Python with those arguments, short of memory."""
-    folders = "", "faults", "frontends/caffe/layers", "frontends/caffe/train", "../src"
+    folders = "", "faults", "digests", "frontends/caffe/layers", "frontends/caffe/train", "../src"
     paths = os.pathsep.join(str(TESTS / folder) for folder in folders)
     settings = {"ISOBREW_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1", "PYTHONPATH": paths}
     return subprocess.run(
@@ -55,10 +62,10 @@ def campaign(kind, start, stop, folder):
 
 
 def run_trials(kind, start, stop):
-    from mutation_trials import TRIALS
-
     from isobrew import Error
 
+    (module,) = (module for module, kinds in KINDS.items() if kind in kinds)
+    trial = getattr(importlib.import_module(module), kind)
     faulthandler.enable()
     faulthandler.register(signal.SIGPROF, all_threads=False, chain=True)
     warnings.simplefilter("ignore")
@@ -68,7 +75,7 @@ def run_trials(kind, start, stop):
         os.chdir(folder)
         signal.setitimer(signal.ITIMER_PROF, SECONDS)
         try:
-            TRIALS[kind](random.Random(f"{kind} {seed}"))
+            trial(random.Random(f"{kind} {seed}"))
             outcome = "result"
         except Error as error:
             outcome = "refusal" if len(str(error).split()) > 3 else f"a message that says too little: {error}"

@@ -1,14 +1,18 @@
-"""The onnx package's own one-node models, spoiled."""
+"""Trials of single operators: the onnx package's own models, and those of the quantized and fused operators."""
 
 import functools
 import signal
+from pathlib import Path
 
 import numpy as np
 import onnx
+import quant_cases
 from mutations import REAL, WHOLE, mutate_bytes, mutate_message
 from onnx.backend.test.case.node import collect_testcases
 
+import isobrew
 from isobrew.frontends.onnx.operator import OPERATORS
+from isobrew.frontends.onnx.schemas import operator_key, schema_of
 
 
 @functools.cache
@@ -23,7 +27,7 @@ def _by_operator():
     return [found[name] for name in sorted(found)]
 
 
-def _spoiled_array(rng, array):
+def spoiled_array(rng, array):
     if rng.random() < 0.3:
         return np.resize(array, rng.choice([(), (0,), (1,), (2, 1), (*array.shape, 1), (array.size + 1,)]))
     array = array.copy()
@@ -32,20 +36,36 @@ def _spoiled_array(rng, array):
     return array
 
 
-def spoiled_model(rng):
-    """The file's content and its inputs. Operands after the first become initializers, as in real models."""
+def operators(rng):
     content, inputs = rng.choice(rng.choice(_by_operator()))
-    model, inputs, roll = onnx.ModelProto.FromString(content), list(inputs), rng.random()
-    graph, node = model.graph, model.graph.node[0]
+    _spoil(rng, onnx.ModelProto.FromString(content), list(inputs))
+
+
+def quantized(rng):
+    case = rng.choice([case for case in quant_cases.CASES if case.opset <= onnx.defs.onnx_opset_version()])
+    model = quant_cases.model_of(case)
+    if model.graph.initializer and rng.random() < 0.3:
+        spoil_initializer(rng, model.graph)
+    _spoil(rng, model, list(quant_cases.feeds(case).values()))
+
+
+def spoil_initializer(rng, graph):
+    tensor = rng.choice(graph.initializer)
+    tensor.CopyFrom(onnx.numpy_helper.from_array(spoiled_array(rng, onnx.numpy_helper.to_array(tensor)), tensor.name))
+
+
+def _spoil(rng, model, inputs):
+    """Operands after the first become initializers, as in real models."""
+    graph, node, roll = model.graph, model.graph.node[-1], rng.random()
     if inputs and roll < 0.4:
         k = rng.randrange(len(inputs))
-        inputs[k] = _spoiled_array(rng, inputs[k])
+        inputs[k] = spoiled_array(rng, inputs[k])
         graph.input[k].type.tensor_type.ClearField("shape")
     if rng.random() < 0.8:
         while len(inputs) > 1:
             graph.initializer.append(onnx.numpy_helper.from_array(inputs.pop(), graph.input[len(inputs)].name))
     if 0.4 <= roll < 0.7:
-        kinds = onnx.defs.get_schema(node.op_type, model.opset_import[0].version).attributes
+        kinds = schema_of(operator_key(node), model.opset_import[0].version).attributes
         for name in rng.sample(sorted(kinds), min(len(kinds), rng.randint(1, 2))):
             given = next((attribute for attribute in node.attribute if attribute.name == name), None)
             if given is None:
@@ -59,4 +79,5 @@ def spoiled_model(rng):
     elif 0.7 <= roll < 0.9:
         mutate_message(rng, rng.choice([model, graph, graph, node]), present=0.9)
     content = model.SerializeToString()
-    return mutate_bytes(rng, content) if roll >= 0.9 else content, inputs
+    Path("net.onnx").write_bytes(mutate_bytes(rng, content) if roll >= 0.9 else content)
+    isobrew.load("net.onnx")(*inputs)

@@ -1,22 +1,34 @@
 """Trials: each writes something spoiled into the current folder, and uses it as a user would."""
 
+import functools
+import importlib
 import io
 import json
 import shutil
 from pathlib import Path
 
+import digest_layer_cases
 import numpy as np
 import test_layer_table
 import test_loss_and_sequence_table
 import train_support as jobs
-from click.testing import CliRunner
+from digest_inputs import drawn
 from google.protobuf import text_format
 from layer_support import IMAGES, Case, net_from, shape_of
-from mutations import REAL, WHOLE, mutate_bytes, mutate_hdf5, mutate_json, mutate_message, odd_array
+from mutations import (
+    REAL,
+    WHOLE,
+    command,
+    mutate_bytes,
+    mutate_hdf5,
+    mutate_json,
+    mutate_message,
+    odd_array,
+    spoil_bytes,
+)
 
 import caffe
-import isobrew
-from isobrew.cli import main
+from isobrew.frontends.caffe.formats import prototxt
 from isobrew.frontends.caffe.formats.schema import pb
 
 FINGERPRINT = Path(__file__).parents[1] / "audit" / "format1"
@@ -55,17 +67,6 @@ SHAPES = [
 ]
 
 
-def command(*arguments):
-    """An exception that would have been a traceback is a fault."""
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    if "Error: " in result.stderr:
-        raise isobrew.Error(result.stderr)
-
-
-def spoil_bytes(rng, path):
-    Path(path).write_bytes(mutate_bytes(rng, Path(path).read_bytes()))
-
-
 def _settings_of(rng, layer):
     """Its own *_param, as far as the name tells, or now and then the layer itself."""
     names = [field.name for field, _ in layer.ListFields() if field.name in SETTINGS.values()]
@@ -79,7 +80,7 @@ def _definition(case, shapes):
     for k, shape in enumerate(shapes):
         net.layer.add(name=f"x{k}", type="Input", top=[f"x{k}"]).input_param.shape.add(dim=shape)
     links = {"bottom": [f"x{k}" for k in range(len(shapes))], "top": [f"y{k}" for k in range(case.tops)]}
-    text_format.Parse(case.settings, net.layer.add(name="subject", type=case.type, **links))
+    prototxt.parse(case.settings, net.layer.add(name="subject", type=case.type, **links), "settings")
     return net
 
 
@@ -94,8 +95,11 @@ def _both_ways(definition, case, bottoms):
     net.backward()
 
 
-def layer_settings(rng):
-    case = rng.choice(BY_TYPE[rng.choice(list(BY_TYPE))])
+def layers(rng):
+    _spoil_settings(rng, rng.choice(BY_TYPE[rng.choice(list(BY_TYPE))]))
+
+
+def _spoil_settings(rng, case):
     shapes = list(map(shape_of, case.bottoms))
     if shapes and (reshapes := rng.random() < 0.3):
         which, shape = rng.randrange(-1, len(shapes)), rng.choice(SHAPES)
@@ -108,12 +112,33 @@ def layer_settings(rng):
 
 def indices(rng):
     """Labels, Embed, BatchReindex, regions of interest, unpooling masks and the like."""
-    case = rng.choice([*INDEXED, *BY_TYPE["Proposal"], *BY_TYPE["DetectionOutput"]])
+    _spoil_values(rng, rng.choice([*INDEXED, *BY_TYPE["Proposal"], *BY_TYPE["DetectionOutput"]]))
+
+
+def _spoil_values(rng, case):
     bottoms = [np.ones(bottom) if isinstance(bottom, tuple) else bottom.astype(float) for bottom in case.bottoms]
     for bottom in bottoms:
         for _ in range(rng.choice([0, 1, 3])):
             bottom.flat[rng.randrange(bottom.size)] = rng.choice([*WHOLE, *REAL, 2**24, 10**6, -(10**6)])
     _both_ways(_definition(case, [bottom.shape for bottom in bottoms]), case, bottoms)
+
+
+@functools.cache
+def _pinned_cases():
+    """Every layer type has a pinned case, so these cover what the tables lack."""
+    families = "evaluation", "faces", "multibox", "ocr", "yolo"
+    cases = [case for family in families for case in importlib.import_module(f"test_{family}_digests").CASES]
+    cases += [case for _, case in importlib.import_module("test_segmentation_digests").LAYERS]
+    return cases + [case for case in digest_layer_cases.CASES if case.name.partition("/")[0] not in BY_TYPE]
+
+
+def forks(rng):
+    """The forks' layers: their settings and shapes, or their labels and boxes."""
+    pinned = rng.choice(_pinned_cases())
+    bottoms = tuple(drawn(source, f"x{k}") for k, source in enumerate(pinned.bottoms))
+    Path("sizes.txt").write_text("a 11 17\nb 30 23\n")
+    case = Case(pinned.name.partition("/")[0], pinned.settings, bottoms, pinned.tops, pinned.phase)
+    rng.choice([_spoil_settings, _spoil_settings, _spoil_values])(rng, case)
 
 
 def _write_job(rng, settings=""):
@@ -124,7 +149,7 @@ def _write_job(rng, settings=""):
     return jobs.write_job(jobs.CLASSIFIER + jobs.ACCURACY, f'{jobs.SGD} max_iter: 2 snapshot_prefix: "s" {settings}')
 
 
-def data_layers(rng):
+def data(rng):
     _write_job(rng)
     command("convert_imageset", "./", "pictures.txt", "db")
     sources = [
@@ -208,23 +233,3 @@ def fingerprints(rng):
         mutate_json(rng, record := json.loads(path.read_text()))
         path.write_text(json.dumps(record))
     command("verify", str(path))
-
-
-def onnx_files(rng):
-    from mutation_onnx import spoiled_model
-
-    content, inputs = spoiled_model(rng)
-    Path("net.onnx").write_bytes(content)
-    isobrew.load("net.onnx")(*inputs)
-
-
-TRIALS = {
-    "layers": layer_settings,
-    "indices": indices,
-    "data": data_layers,
-    "solvers": solvers,
-    "prototxts": prototxts,
-    "snapshots": snapshots,
-    "fingerprints": fingerprints,
-    "onnx": onnx_files,
-}

@@ -1,14 +1,27 @@
-"""Ways to spoil a message, a file's bytes, an HDF5 file and JSON."""
+"""Ways to spoil a message, a file's bytes or text, an HDF5 file and JSON."""
 
 import math
+import re
+from pathlib import Path
 
 import numpy as np
+from click.testing import CliRunner
 from google.protobuf.descriptor import FieldDescriptor as Field
+
+import isobrew
+from isobrew.cli import main
 
 # Sizes are small or absurd. Those between are valid models that merely take long.
 WHOLE = [0, 0, 1, 2, 3, 5, 33, -1, -2, -5, 2**30, 2**31 - 1, -(2**31), 2**31, 2**32 - 1, 2**32 + 2, 2**63 - 1, -(2**63)]
 REAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, 1e-45, 1e-20, 2.0**31, 1e30, -1e30, 3.4e38, math.inf, -math.inf, math.nan]
 WORDS = ["", "x0", "y0", ".", "a/b", "é\n", "\0", "gaussian", "xavier", "msra", "bilinear", "uniform", "poly", "Adam"]
+TOKENS = [
+    *map(str, WHOLE + REAL),
+    *("1e999", "9" * 50, "9" * 5000, "1,5", "1_0", "0x1", "+", "²", "٣", "x" * 5000, "", ".", "a/b", "\0", "\\"),
+    *("\t", "\r", "\n", "\x0c", "\u2028", "\ufeff", "\udcff", "\\ud800", '"', "#", "null", "true", "[]", "{}"),
+    *("&e;", "&#0;", "<a/>", "<!--", "<![CDATA[", '<!DOCTYPE a [<!ENTITY e "&e;">]>', '<!DOCTYPE a SYSTEM "map">'),
+]
+RUNS = [" ", "\t", "\n", "1", " 1", "a ", ".a ", "- ", "#", "[", '{"a":', "<a>", "a {", '"', "<?xml"]
 RANGES = {
     Field.CPPTYPE_INT32: range(-(2**31), 2**31),
     Field.CPPTYPE_UINT32: range(2**32),
@@ -68,6 +81,30 @@ def mutate_bytes(rng, content):
     return bytes(content)
 
 
+def mutate_text(rng, content):
+    """Changes a word, a sign or a line, or puts in a long run, on which a parser may recurse or backtrack."""
+    for _ in range(rng.choice([1, 1, 2])):
+        roll = rng.random()
+        pieces = list(re.finditer(rb"[-.\d]+" if roll < 0.4 else rb"[-.\w]+|\W" if roll < 0.85 else rb".*\n", content))
+        start, end = rng.choice(pieces).span() if pieces else (0, 0)
+        if roll < 0.7:
+            new = rng.choice(TOKENS).encode(errors="surrogateescape")
+        elif roll < 0.85:
+            new = rng.choice(RUNS).encode() * rng.choice([2000, 30_000, 200_000]) + content[start:end]
+        else:
+            new = content[start:end] * rng.choice([0, 2, 400])
+        content = content[:start] + new + content[end:]
+    return content
+
+
+def spoil_bytes(rng, path):
+    Path(path).write_bytes(mutate_bytes(rng, Path(path).read_bytes()))
+
+
+def spoil_text(rng, path):
+    Path(path).write_bytes((mutate_text if rng.random() < 0.85 else mutate_bytes)(rng, Path(path).read_bytes()))
+
+
 def odd_array(rng):
     shape = rng.choice([(), (0,), (1,), (3,), (2, 2), (1, 0, 2)])
     return np.full(shape, rng.choice([*REAL, -7, 2**62])).astype(rng.choice(["f4", "f8", "i8", "u1", "c8", "S3", "?"]))
@@ -104,3 +141,10 @@ def mutate_json(rng, record):
         del record[key]
     else:
         record[key] = rng.choice([*WHOLE, *WORDS, 10**40, 0.5, None, True, [], {}, [[]], "\ud800", "x" * 5000])
+
+
+def command(*arguments):
+    """An exception that would have been a traceback is a fault."""
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    if "Error: " in result.stderr:
+        raise isobrew.Error(result.stderr)
