@@ -129,15 +129,16 @@ class Model:
     def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
         declared = self._declared
         try:
-            if len(arrays) + len(named) == len(declared) and (replica := self._replicas.choose()).repeat:
+            if len(arrays) + len(named) != len(declared):
+                return self._call_with_other_inputs(arrays, named)
+            if (replica := self._replicas.choose()).repeat:
                 in_order = (*map(named.get, declared),) if named else arrays
                 if (outputs := replica.call(in_order)) is not None:
                     return outputs
             given = dict(zip(declared, arrays, strict=False)) | named if arrays else named
-            if len(arrays) + len(named) != len(declared) or given.keys() != declared.keys():
+            if given.keys() != declared.keys():
                 return self._call_with_other_inputs(arrays, named)
-            inputs = [self._as_input(name, given[name]) for name in declared]
-            outputs = self._replicas.choose().call(inputs, given)
+            outputs = replica.call([self._as_input(name, given[name]) for name in declared], given)
         except MemoryError:
             with explaining_memory():  # entering it would be a tenth of a small model's call
                 raise
