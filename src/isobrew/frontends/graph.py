@@ -46,6 +46,11 @@ class Step(Operation):
         return ()
 
     @property
+    def is_pure(self) -> bool:
+        """Whether it only computes its outputs: it changes no parameter, touches no file and runs no user's code."""
+        return True
+
+    @property
     def is_source(self) -> bool:
         return self.on_host and not self.inputs
 
@@ -96,7 +101,7 @@ class Graph:
     def __init__(self, path: str, name: str, device: Callable[[], Device], real: Real, arithmetic: Arithmetic) -> None:
         """`device` is asked before each use, since pycaffe lets a script switch at any time."""
         self.path, self.name, self.device, self.real = path, name, device, real
-        self.arithmetic = arithmetic.held_in(real)
+        self.arithmetic = arithmetic
         self.variables: dict[str, Variable] = {}
         self.inputs: list[str] = []
         self.outputs: list[str] = []
@@ -148,6 +153,7 @@ class Graph:
         key = "forward", start, stop, keep
         if key not in self.functions:
             steps = sources_first(step for step in self.steps[start:stop] if not step.is_input)
+            steps = steps if keep is None else without_dead_host_calls(steps, keep)
             self.functions[key] = Function(steps, keep, parameters_are_constant=True, fuse=self.fuse)
         return self.functions[key]
 
@@ -198,6 +204,26 @@ def traced_shapes(steps: Iterable[Step], shape_of: Callable[[Variable], Shape]) 
         with error_context(step.where):
             found.update(step.new_shapes(latest))
     return found
+
+
+def without_dead_host_calls(steps: Sequence[Step], results: Iterable[Variable]) -> list[Step]:
+    """Leaves out the pure host calls that no result depends on, and the steps that read them.
+
+    The device's other dead steps stay: they cost no kernel, and they still check their shapes and indices.
+    """
+    needed, dead = {variable.storage for variable in results}, set()
+    for step in reversed(steps):
+        if step.is_pure and needed.isdisjoint(y.storage for y in step.outputs):
+            dead.add(step)
+        else:
+            needed.update(x.storage for x in step.inputs)
+    kept, unwritten = [], set[Storage]()
+    for step in steps:
+        if step in dead and (step.on_host or not unwritten.isdisjoint(x.storage for x in step.inputs)):
+            unwritten.update(y.storage for y in step.outputs)
+        else:
+            kept.append(step)
+    return kept
 
 
 def sources_first(steps: Iterable[AnyStep]) -> list[AnyStep]:

@@ -1,4 +1,4 @@
-"""A Caffe net: its passes, their random numbers, and those who look on."""
+"""A Caffe net: its passes, their random numbers and their callbacks."""
 
 import dataclasses
 import functools
@@ -101,7 +101,7 @@ class Net(Graph):
 
     @property
     def runs_by_layer(self) -> bool:
-        """Whether someone looks on between the layers."""
+        """Whether a callback or debug_info needs the blobs between the layers."""
         return self.debug_info or any(self.callbacks)
 
     @property
@@ -147,8 +147,7 @@ class Net(Graph):
     def is_pure(self) -> bool:
         if self.needs_key or self.carried or modules_behind(step.layer for step in self.steps):
             return False
-        moves_parameters = any(step.decays or step.projected for step in self.steps if isinstance(step, DeviceStep))
-        return not moves_parameters and all(step.layer.is_pure for step in self.steps if isinstance(step, HostStep))
+        return all(step.is_pure for step in self.steps)
 
     def replica(self) -> Graph:
         options: dict[str, Any] = {"arithmetic": self.arithmetic, "inference": self.is_inference}

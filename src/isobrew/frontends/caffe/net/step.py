@@ -111,6 +111,10 @@ class DeviceStep(LayerStep):
         self.reports: dict[int, Storage] = {}  # by index, where each pass is to leave its term for such an average
         self.originals: dict[int, Storage] = {}  # by position, where each pass is to leave a bottom as it found it
 
+    @property
+    def is_pure(self) -> bool:
+        return not (self.decays or self.projected)
+
     def output_shapes(self, inputs: Sequence[Shape], parameters: Sequence[Shape]) -> list[Shape]:
         return [top.shape for top in self._blank_tops(inputs, parameters)]
 
@@ -262,6 +266,10 @@ class HostStep(LayerStep):
     layer: HostLayer
     on_host = True
     _saved: tuple[list[Blob], list[Blob]] | None = None  # the bottoms and tops of the last forward pass
+
+    @property
+    def is_pure(self) -> bool:
+        return self.layer.is_pure
 
     def reshape(self) -> None:
         self.layer.reshape(self.bottoms, self.tops)

@@ -149,7 +149,7 @@ class Gradients:
                 step.trace_backward(tracer, calls[step], sums)
         inputs = {value: given.storage for value, given in tracer.inputs.items()}
         tracer.label("")
-        # MovingAverages and recurrent state stand still after a failed pass, which is repeated to find its cause.
+        # Moving averages and recurrent state stand still after a failed pass, which is repeated to find its cause.
         for storage, tensor in list(tracer.updates.items()):
             self._monitor.update_unless_stopped(tracer, storage, tensor)
         self._monitor.trace(tracer)
