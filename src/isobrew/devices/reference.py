@@ -107,12 +107,14 @@ class _Machine:
     def load(self, tensor: Tensor, coordinates: list[Array]) -> Array:
         if tensor.value is INTEGERS:
             return coordinates[0]
-        array = self.arrays[tensor.value]
+        array, inside = self.arrays[tensor.value], _inside(coordinates, tensor.value.shape)
+        if array.size and inside.all():
+            return np.asarray(array[tuple(coordinates)])
         fill = np.asarray(constant(tensor.fill, KINDS[tensor.dtype]).detail).astype(array.dtype)
         if not array.size:
             return fill
         clipped = tuple(np.clip(c, 0, extent - 1) for c, extent in zip(coordinates, tensor.value.shape, strict=True))
-        return np.where(_inside(coordinates, tensor.value.shape), array[clipped], fill)
+        return np.where(inside, array[clipped], fill)
 
     def read(self, tensor: Tensor) -> Array:
         if tensor.is_whole and tensor.value is not INTEGERS:

@@ -1,5 +1,6 @@
 """The meaning of the scalar language, in NumPy. The reference device and host code both compute with it."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -64,6 +65,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "pow": np.power,
     "tanh": np.tanh,
 }
+_ordered = functools.lru_cache(maxsize=256)(ordered)  # a fold evaluates the same expressions at each step
 
 
 @default_float_mode()
@@ -74,7 +76,7 @@ def evaluate(roots: tuple[Scalar, ...], leaf: Callable[..., ArrayLike], real: DT
     types: dict[Kind, DTypeLike] = {**DTYPES, "float": real}
     values: dict[Scalar, Array] = {}
     with np.errstate(all="ignore"):
-        for node in ordered(roots):
+        for node in _ordered(roots):
             args = [values[arg] for arg in node.args]
             if node.op == "const":
                 value = node.detail
