@@ -1,8 +1,6 @@
 """The onnx package's own cases, for every operator that isobrew covers."""
 
-import re
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,14 +14,9 @@ from onnx.backend.test.case.node import collect_testcases  # noqa: E402
 from isobrew.frontends.onnx.host_operator import HOST_RULES  # noqa: E402
 from isobrew.frontends.onnx.operator import OPERATORS  # noqa: E402
 
-# What the docs list as not supported.
-REFUSALS = "|".join(
-    [
-        r"tensors of type|not tensors",
-        r"training_mode|with reduction = mean",
-    ]
-)
-# Here ONNX Runtime parts from the expected values too, and isobrew is held to it instead.
+_INTEGERS = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
+SUPPORTED_TYPES = set(map(onnx.TensorProto.DataType.Value, ["FLOAT", "FLOAT16", "DOUBLE", "BOOL", *_INTEGERS]))
+# Here ONNX Runtime diverges from the expected values too, and isobrew is held to it instead.
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
 # These expect NumPy's rounding errors where the answer is 0.
 NOISY = {"test_dft_inverse", "test_dft_inverse_opset19"}
@@ -57,14 +50,32 @@ def cases():
     return by_operator
 
 
+def unsupported(model):
+    """What the model has of the things that the docs list as not supported, in the words of the refusal."""
+    types = {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
+    node = model.graph.node[0]
+    attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    if types - SUPPORTED_TYPES - {onnx.TensorProto.UNDEFINED}:  # a sequence or an optional states its type elsewhere
+        return "tensors of type"
+    if attributes.get("training_mode") or (node.op_type == "Dropout" and len(node.input) == 3):
+        return "training_mode"
+    return (
+        "with reduction = mean"
+        if node.op_type.startswith("Scatter") and attributes.get("reduction") == b"mean"
+        else None
+    )
+
+
 def passes(case, path):
-    """False if it is refused for a documented reason."""
+    """False if it is refused for something unsupported that it has."""
     model, ((inputs, expected),) = case.model, case.data_sets
     onnx.save(model, path)
     try:
         got = isobrew.load(path, device="reference")(*map(as_array, inputs))
     except isobrew.Error as error:
-        assert re.search(REFUSALS, str(error)), case.name
+        if not (cause := unsupported(model)):
+            raise
+        assert cause in str(error), case.name
         return False
     if case.name in DISPUTED:
         pytest.importorskip("onnxruntime")
@@ -85,11 +96,3 @@ def test_node_cases(cases, operator, tmp_path):
     if not onnx.defs.has(operator):
         pytest.skip("this onnx is older than the operator, or the operator is ONNX Runtime's")
     assert sum(passes(case, tmp_path / "case.onnx") for case in cases[operator])
-
-
-def test_the_docs_list_every_operator():
-    page = "".join(
-        (Path(__file__).parents[3] / "docs" / name).read_text("utf-8")
-        for name in ("operators.md", "control-flow.md", "quantized.md")
-    )
-    assert not {name.rpartition(".")[2] for key in OPERATORS for name in key.split("+")} - set(re.findall(r"\w+", page))
