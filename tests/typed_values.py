@@ -40,6 +40,11 @@ def assert_identical(got, expected, what=""):
     np.testing.assert_array_equal(np.signbit(got) & (got == 0), np.signbit(expected) & (got == 0), what)
 
 
+def assert_all_same(found, expected):
+    for pair in zip(found, expected, strict=True):
+        assert_identical(*pair)
+
+
 def each(function, dtype, *arrays):
     return wrap(np.frompyfunc(function, len(arrays), 1)(*(array.astype(object) for array in arrays)), dtype)
 

@@ -19,7 +19,7 @@ class ProcessLock:
         self._locks: dict[int, threading.RLock] = {}
 
     def own(self) -> "threading.RLock":
-        """A lock of the interpreter's, since a signal's exception could part an `__enter__` in Python from its exit."""
+        """A built-in lock, since a signal's exception could come between a Python `__enter__` and its exit."""
         process = len(_forks)
         return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
 

@@ -10,7 +10,7 @@ from emulated_cuda import EmulatedCuda
 from random_nets import RandomNet
 from resized_programs import ResizedBlockProgram, ResizedFunction, ResizedProgram, ResizedTypedProgram
 from support import open_or_skip
-from typed_values import assert_identical
+from typed_values import assert_all_same
 
 from isobrew.devices import open_device
 from isobrew.devices.cpu import contraction, loop
@@ -35,11 +35,6 @@ def eager_settings(monkeypatch):
     monkeypatch.setattr(loop, "TASK_ACCESSES", 8)
     monkeypatch.setattr(contraction, "TASK_PRODUCTS", 64)
     monkeypatch.setattr(variants, "MAX_SPECIALIZED", 99)
-
-
-def assert_all_same(found, expected):
-    for pair in zip(found, expected, strict=True):
-        assert_identical(*pair)
 
 
 def check(case, device):
@@ -86,10 +81,10 @@ def guard_pages(request, monkeypatch):
     """Each value of a symbolic variant starts right after a forbidden page, or ends one vector before one."""
     forbidden, packed = {}, stages.allocate
 
-    def spread(uses, kept, reuse_slots):
+    def spread(uses, *options):
         values = list(dict.fromkeys(value for values in uses for value in values))
         if not any(is_symbolic(value.size) for value in values):
-            return packed(uses, kept, reuse_slots)
+            return packed(uses, *options)
         offsets, pages = {}, forbidden.setdefault(CURRENT.get(), [0])
         for value in values:
             needed = (value.size * value.dtype.itemsize + 7) // 8 * 8 + 8 * choose("native").lanes

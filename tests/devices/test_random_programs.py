@@ -14,7 +14,7 @@ from random_nets import RandomNet
 from random_programs import BlockProgram, RandomProgram
 from support import assert_same_bits, open_or_skip, run
 from typed_programs import TypedProgram
-from typed_values import assert_identical
+from typed_values import assert_all_same
 
 from isobrew.devices import open_device
 from isobrew.devices.cpu import contraction, loop
@@ -39,11 +39,6 @@ def small_tasks(monkeypatch):
     """Has threads share even the smallest kernels."""
     monkeypatch.setattr(loop, "TASK_ACCESSES", 8)
     monkeypatch.setattr(contraction, "TASK_PRODUCTS", 64)
-
-
-def assert_all_same(found, expected):
-    for pair in zip(found, expected, strict=True):
-        assert_identical(*pair)
 
 
 def check_on_cpus(case, seed):

@@ -47,7 +47,7 @@ REDUCTIONS = {
     "ReduceSum": lambda terms, dtype: sum(terms),
     "ReduceSumSquare": lambda terms, dtype: sum(x * x for x in terms),
 }
-# The onnx package's evaluator rounds to float32 inside these, or parts from the float32 results that are pinned.
+# The onnx package's evaluator rounds to float32 inside these, or diverges from the float32 results that are pinned.
 # They are held to the float32 model on the float64 device, and the last only to float32's constants.
 NO_EVALUATOR = ("GroupNorm", "HardSwish", "LayerNorm", "LRN", "Sign", "Softmax/flat", "Gelu/tanh", "Resize/cubic")
 FORMULAS = {"Erf": math.erf, "Gelu": lambda x: x * (1 + math.erf(x / math.sqrt(2))) / 2}

@@ -1,4 +1,7 @@
-"""The circular and hyperbolic functions and their inverses, in the scalar language."""
+"""The circular and hyperbolic functions and their inverses, as OpenCV's layers and YOLO's CIoU compute them.
+
+Those layers' bits rest on these short float32 formulas. New code takes the more accurate `circular` and `hyperbolic`.
+"""
 
 import math
 

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 
 from isobrew.ir import primitives
 from isobrew.ir.functions import exp, log, sigmoid
-from isobrew.ir.primitives import coordinate, fold, gather, integers, map_many, reshape
+from isobrew.ir.primitives import coordinate, fold, gather, map_many, reshape
 from isobrew.ir.reduction import last_where
 from isobrew.ir.scalar import Scalar, is_finite, minimum, select, to_float, to_int
 from isobrew.ir.tensor import Tensor
 
+from .losses import known_count
 from .overlaps import Box, Overlap, Pair, box, centred
 
 OBJECTNESS, CLASSES = 4, 5  # planes, after x, y, width and height
@@ -29,10 +30,6 @@ def _across(x: Tensor) -> Tensor:
 def _along(x: Tensor) -> Tensor:
     """With its last axis moved on by one, for a fold to run over."""
     return x.arranged((*x.shape[:-1], 1, x.shape[-1]), [*range(x.ndim - 1), None, x.ndim - 1])
-
-
-def _whole(number: int) -> Tensor:
-    return primitives.map(to_float, integers((), (), number))
 
 
 def by_anchor(values: Sequence[float]) -> Tensor:
@@ -81,8 +78,8 @@ class Head:
         """x is (images, anchors * planes, height, width). A cell's side is `cell_size` in the anchors' unit."""
         images, channels, height, width = x.shape
         self.raw = reshape(x, (images, len(anchors), channels // len(anchors), height * width))
-        self.objects, self.grid = objects, (_whole(width), _whole(height))
-        self.units = _whole(width * cell_size), _whole(height * cell_size)
+        self.objects, self.grid = objects, (known_count(width), known_count(height))
+        self.units = known_count(width * cell_size), known_count(height * cell_size)
         self.anchor = self.sizes(*map(by_anchor, zip(*anchors, strict=True)))
         self.index = primitives.map(to_float, coordinate((height * width,), 0))
         cells = map_many(lambda *ks: [*map(to_float, ks)], *(coordinate((height, width), axis) for axis in (1, 0)))

@@ -9,6 +9,8 @@ import isobrew
 
 onnx = pytest.importorskip("onnx")
 
+from graph_support import numbers  # noqa: E402
+
 # The forms that PyTorch exports: a residual block, squeeze and excitation, a decoder and a detector's grid.
 NET = """(float[n, 3, h, w] x) => (float[n, 4, cells] boxes, int64[n, h, w] classes) {
     c = Conv <pads = [0, 0, 1, 1], strides = [2, 2]> (x, w1, b)
@@ -46,10 +48,6 @@ SQUEEZE = """(float[n, c] x) => (float[n] y) {
                      else_branch = b () => (float[] q) { q = Identity(x) }>
 }"""
 SCALE = "(float[n, 2] x) => (float[n, 2] y) { y = Mul(x, w) }"
-
-
-def numbers(*shape):
-    return np.random.default_rng(shape).integers(-999, 999, shape).astype(np.float32) / 512
 
 
 def write(folder, graph, opset=18, **weights):

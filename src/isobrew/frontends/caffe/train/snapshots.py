@@ -86,7 +86,7 @@ def write_snapshot(solver: TrainingState, prefix: str, others_carried: dict[str,
     state = SolverState(solver.iter, weights, solver.current_step, history, net.seed, extra, plateau)
     log(f"Snapshotting to {kind} file {weights}", "solver.cpp:447")
     log(f"Snapshotting solver state to {kind} file {path}", "sgd_solver.cpp:273")
-    # Both files get their room before either replaces one, so a full disk cannot part an earlier run's pair.
+    # Both files get their room before either replaces one, so a full disk cannot break up an earlier run's pair.
     try:
         with temporary_path(os.path.dirname(path) or ".") as unfinished:
             write_solver_state(unfinished, state, hdf5)
