@@ -67,6 +67,12 @@ def open_or_skip(name):
     return open_device(name)
 
 
+def skip_unless_slow(request):
+    """For what is costly only with some of a test's parameters."""
+    if not request.config.getoption("slow"):
+        pytest.skip("slow: pass --slow")
+
+
 def symlink_or_skip(link, target):
     with contextlib.suppress(OSError):
         link.symlink_to(target)

@@ -1,6 +1,7 @@
 """Every blob of whole nets has one digest, whatever runs them.
 
-`--thorough` adds the slow pairings, and `--zoo FOLDER` the trained models in that folder.
+`--slow` runs four of the nets in more ways, `--thorough` adds the slow devices, and
+`--zoo FOLDER` the trained models in that folder.
 """
 
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from support import digest, open_or_skip
+from support import digest, open_or_skip, skip_unless_slow
 
 import isobrew
 from benchmarks import nets
@@ -54,6 +55,7 @@ WAYS = {
     "cuda, unfused, inside a batch": Way("cuda", fuse=False, place=1),
 }
 SLOW_WAYS = {"generic", "opencl"}
+SLOW_NETS = {"vgg16", "resnet50", "densenet121", "mobilenet_v1"}
 QUICK_NET = "squeezenet_v1.1"
 
 
@@ -112,6 +114,8 @@ def test_the_digest_is_the_pinned_one(name, expected):
 def test_every_blob_has_the_same_bits(name, model, expected, way, request):
     if way in SLOW_WAYS and name != QUICK_NET and not request.config.getoption("thorough"):
         pytest.skip("slow: pass --thorough")
+    if name in SLOW_NETS and WAYS[way].device == "cpu":
+        skip_unless_slow(request)
     found = blob_digests(model, WAYS[way])
     assert len(found) > len(expected) / 2
     assert found == {blob: expected[blob] for blob in found}

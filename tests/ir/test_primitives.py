@@ -1,9 +1,11 @@
 """Seeded property tests: every primitive, on every device, has the reference's bits."""
 
+import itertools
+
 import numpy as np
 import pytest
 from convolution_cases import CONVOLUTIONS, convolution_case
-from support import SPECIALS, assert_same_bits, awkward, open_or_skip, run
+from support import SPECIALS, assert_same_bits, awkward, open_or_skip, run, skip_unless_slow
 
 from isobrew.devices import open_device
 from isobrew.ir import functions, primitives, random, reduction, scalar
@@ -12,6 +14,8 @@ from isobrew.nn import sliding as windows
 from isobrew.nn.sliding import Sliding
 
 CPUS = {"avx2": ("avx2", 5), "generic": ("generic", 1)}
+QUICK_CONVOLUTIONS = {"first layer", "two chains", "grouped and dilated", "depthwise", "winograd 2x2"}
+EXPECTED = {}  # by test and turn, since the reference takes longer than the devices that it judges
 
 
 @pytest.fixture(params=["cpu", *CPUS, "opencl", "cuda"])
@@ -23,8 +27,16 @@ def agrees(request, monkeypatch):
         name, threads = "cpu", CPUS[name][1]
     device = open_device(name, threads) if name == "cpu" else open_or_skip(name)
 
+    case = (
+        request.function,
+        repr({key: value for key, value in request.node.callspec.params.items() if key != "agrees"}),
+    )
+    turns = itertools.count()
+
     def check(record, *arrays, unfused=False, typed=False):
-        expected = run("reference", record, *arrays, typed=typed)
+        if (key := (case, next(turns))) not in EXPECTED:
+            EXPECTED[key] = run("reference", record, *arrays, typed=typed)
+        expected = EXPECTED[key]
         for fuse in (True, False)[: 1 + unfused]:
             for got, wanted in zip(run(device, record, *arrays, fuse=fuse, typed=typed), expected, strict=True):
                 assert_same_bits(got, wanted)
@@ -150,7 +162,9 @@ def test_matrix_products(agrees, rows, depth, columns):
 
 
 @pytest.mark.parametrize("case", CONVOLUTIONS)
-def test_convolutions(agrees, case):
+def test_convolutions(agrees, case, request):
+    if request.node.callspec.params["agrees"] in ("generic", "opencl") and case not in QUICK_CONVOLUTIONS:
+        skip_unless_slow(request)
     x, weights, dy, sliding, groups = convolution_case(case, lambda rng, shape: awkward(rng, shape, share=0.0003))
 
     def record(x, weights, dy):

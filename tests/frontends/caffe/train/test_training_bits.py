@@ -228,6 +228,7 @@ def growth_in_training():
     return objects, after(1000, lambda: tracemalloc.get_traced_memory()[0])
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_ten_thousand_iterations():
     # In a process of its own, since the counts take in whatever earlier tests left behind.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -27,7 +27,14 @@ from isobrew.frontends.caffe.train.tree import subtrees
 
 
 @needs_mpi
-@pytest.mark.parametrize(("workers", "overlaps"), [(2, True), (3, True), (6, True), (2, False), (3, False), (6, False)])
+@pytest.mark.parametrize(
+    ("workers", "overlaps"),
+    [
+        (3, True),
+        (2, False),
+        *(pytest.param(*x, marks=pytest.mark.slow) for x in [(2, True), (6, True), (3, False), (6, False)]),
+    ],
+)
 def test_mpi_workers_give_one_workers_weights_and_losses(workers, overlaps, capsys):
     expected = alone(6)
     job = write(6 // workers, f"max_iter: {ITERATIONS} layer_wise_reduce: {overlaps}")
@@ -38,6 +45,7 @@ def test_mpi_workers_give_one_workers_weights_and_losses(workers, overlaps, caps
 
 
 @needs_mpi
+@pytest.mark.slow
 def test_a_cpu_worker_beside_an_opencl_one():
     open_or_skip("opencl")
     expected, job = alone(2), write(1)
