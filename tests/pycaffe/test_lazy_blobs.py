@@ -15,7 +15,7 @@ from support import assert_same_bits, open_or_skip
 
 import caffe
 import isobrew
-from isobrew.frontends.caffe.net import reading_habits
+from isobrew.frontends.caffe.net import blob_usage
 from isobrew.runtime import lazy_function, variant
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -108,7 +108,7 @@ def setting(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GLOG_minloglevel", "2")
     monkeypatch.setitem(sys.modules, "lazy_layers", types.SimpleNamespace(Halve=Halve))
-    monkeypatch.setattr(reading_habits, "LEAST_SAVING", 0)
+    monkeypatch.setattr(blob_usage, "LEAST_SAVING", 0)
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def counts(monkeypatch):
 def set_laziness(monkeypatch, passes):
     """With 0, a net goes back to storing as little as it can straight after each wrong guess."""
     for name, value in ("PASSES", passes), ("COPY_COST", 0), ("LEAST_SHARE", 0):
-        monkeypatch.setattr(reading_habits, name, value)
+        monkeypatch.setattr(blob_usage, name, value)
 
 
 def make(text, phase=caffe.TRAIN):
@@ -425,14 +425,14 @@ def test_memory_never_exceeds_that_of_storing_every_blob():
     try:
         net.forward()
         every = arrays()
-        for _ in range(reading_habits.PASSES):
+        for _ in range(blob_usage.PASSES):
             net.forward()
         assert arrays() < every - 4
         assert not net.blobs["c"].data.any()
         net.forward()
         assert arrays() < every + 1.5  # the host's copy of that blob
         net = make(DEEP.replace("[2, 3, 4, 4]", "[2, 3, 256, 256]"))
-        for _ in range(reading_habits.PASSES + 1):
+        for _ in range(blob_usage.PASSES + 1):
             net.forward()
         del net
         assert tracemalloc.get_traced_memory()[0] < 2**20

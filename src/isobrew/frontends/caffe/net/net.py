@@ -25,9 +25,9 @@ from isobrew.runtime.storage import Storage
 from isobrew.runtime.variable import Variable
 
 from . import debug
+from .blob_usage import BlobUsage
 from .building import LayerLookup, NetBuilder
 from .gradient_flow import force_backward, mark_backward
-from .reading_habits import ReadingHabits
 from .setup_log import SetupLog
 from .step import Backward, Carried, CarriedStates, DeviceStep, HostStep, LayerStep
 
@@ -97,7 +97,7 @@ class Net(Graph):
         self.needs_key = bool(self._random_steps)
         self._drawn: set[Step] = set()  # those that have used the present key
         self._redraws = 0
-        self._habits: dict[tuple[int, int | None], ReadingHabits] = {}
+        self._usage: dict[tuple[int, int | None], BlobUsage] = {}
 
     @property
     def runs_by_layer(self) -> bool:
@@ -223,9 +223,9 @@ class Net(Graph):
             _call(self.callbacks.after_forward, step)
 
     def _forward_for_script(self, start: int, stop: int | None, wanted: Collection[Blob]) -> None:
-        if (start, stop) not in self._habits:
-            self._habits[start, stop] = ReadingHabits(self.steps, start, stop, self.results)
-        self._habits[start, stop].function(self, wanted)(self.device())
+        if (start, stop) not in self._usage:
+            self._usage[start, stop] = BlobUsage(self.steps, start, stop, self.results)
+        self._usage[start, stop].function(self, wanted)(self.device())
         self.weigh_losses()
 
     def continue_forward(self, start: int, stop: int | None, keep: frozenset[Variable] | None = None) -> None:

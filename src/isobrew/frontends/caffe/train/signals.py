@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 EFFECTS = ("stop", "snapshot", "none")
@@ -14,8 +14,7 @@ class Requests:
     snapshot: bool = False
 
 
-@contextlib.contextmanager
-def listening(requests: Requests, sigint: str, sighup: str) -> Iterator[None]:
+def listening(requests: Requests, sigint: str, sighup: str) -> contextlib.AbstractContextManager[None]:
     """SIGINT and SIGHUP each have one of EFFECTS. SIGTERM asks for a snapshot and a stop."""
     effects = {signal.SIGINT: [sigint], signal.SIGTERM: ["snapshot", "stop"]}
     if hasattr(signal, "SIGHUP"):
@@ -26,7 +25,12 @@ def listening(requests: Requests, sigint: str, sighup: str) -> Iterator[None]:
             if effect != "none":
                 setattr(requests, effect, True)
 
-    previous = {number: signal.signal(number, handle) for number in effects}
+    return handling(effects, handle)
+
+
+@contextlib.contextmanager
+def handling(numbers: Iterable[int], handle: Callable[[int, object], None]) -> Iterator[None]:
+    previous = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield
     finally:

@@ -9,10 +9,11 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from isobrew.errors import Error, ModelWarning
 from isobrew.frontends.caffe.log import log
+from isobrew.frontends.caffe.train.signals import handling
 from isobrew.temporaries import temporary_folder
 
 from . import launchers
@@ -90,16 +91,8 @@ def _watch(workers: Sequence[subprocess.Popen[bytes]]) -> None:
         time.sleep(POLL_SECONDS)
 
 
-@contextlib.contextmanager
-def _passing_signals(worker: subprocess.Popen[bytes]) -> Iterator[None]:
+def _passing_signals(worker: subprocess.Popen[bytes]) -> contextlib.AbstractContextManager[None]:
     """One worker is enough, since it tells the others. Windows itself gives Ctrl-C to every process of a console."""
     if sys.platform == "win32":
-        previous = {signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None)}
-    else:
-        numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
-        previous = {each: signal.signal(each, lambda received, _: worker.send_signal(received)) for each in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        return handling([signal.SIGINT], lambda *_: None)
+    return handling([signal.SIGINT, signal.SIGTERM, signal.SIGHUP], lambda number, _: worker.send_signal(number))

@@ -36,7 +36,7 @@ def _size(variables: Collection[Variable]) -> int:
     return sum({variable.storage: variable.count for variable in variables}.values())
 
 
-class ReadingHabits:
+class BlobUsage:
     """Of the passes over one span of a net's layers. It chooses only how they run, and no value depends on it."""
 
     def __init__(self, steps: Sequence[LayerStep], start: int, stop: int | None, results: Collection[Variable]) -> None:
