@@ -173,4 +173,4 @@ def test_each_program_is_installed_under_its_own_name(name, monkeypatch, capsys)
     monkeypatch.setattr("__main__.__package__", None)  # or click names the program after pytest
     with pytest.raises(SystemExit, match="0"):
         getattr(importlib.import_module(module), function)()
-    assert f" {function if 'tools' in module else name} [OPTIONS]" in capsys.readouterr().out
+    assert f" {name.removesuffix('.py') if 'tools' in module else name} [OPTIONS]" in capsys.readouterr().out
