@@ -1,4 +1,4 @@
-"""A Caffe net: its passes, their random numbers, and those who look on."""
+"""A Caffe net: its passes, their random numbers and their callbacks."""
 
 import dataclasses
 import functools
@@ -25,9 +25,9 @@ from isobrew.runtime.storage import Storage
 from isobrew.runtime.variable import Variable
 
 from . import debug
+from .blob_usage import BlobUsage
 from .building import LayerLookup, NetBuilder
 from .gradient_flow import force_backward, mark_backward
-from .reading_habits import ReadingHabits
 from .setup_log import SetupLog
 from .step import Backward, Carried, CarriedStates, DeviceStep, HostStep, LayerStep
 
@@ -97,11 +97,11 @@ class Net(Graph):
         self.needs_key = bool(self._random_steps)
         self._drawn: set[Step] = set()  # those that have used the present key
         self._redraws = 0
-        self._habits: dict[tuple[int, int | None], ReadingHabits] = {}
+        self._usage: dict[tuple[int, int | None], BlobUsage] = {}
 
     @property
     def runs_by_layer(self) -> bool:
-        """Whether someone looks on between the layers."""
+        """Whether a callback or debug_info needs the blobs between the layers."""
         return self.debug_info or any(self.callbacks)
 
     @property
@@ -147,8 +147,7 @@ class Net(Graph):
     def is_pure(self) -> bool:
         if self.needs_key or self.carried or modules_behind(step.layer for step in self.steps):
             return False
-        moves_parameters = any(step.decays or step.projected for step in self.steps if isinstance(step, DeviceStep))
-        return not moves_parameters and all(step.layer.is_pure for step in self.steps if isinstance(step, HostStep))
+        return all(step.is_pure for step in self.steps)
 
     def replica(self) -> Graph:
         options: dict[str, Any] = {"arithmetic": self.arithmetic, "inference": self.is_inference}
@@ -224,9 +223,9 @@ class Net(Graph):
             _call(self.callbacks.after_forward, step)
 
     def _forward_for_script(self, start: int, stop: int | None, wanted: Collection[Blob]) -> None:
-        if (start, stop) not in self._habits:
-            self._habits[start, stop] = ReadingHabits(self.steps, start, stop, self.results)
-        self._habits[start, stop].function(self, wanted)(self.device())
+        if (start, stop) not in self._usage:
+            self._usage[start, stop] = BlobUsage(self.steps, start, stop, self.results)
+        self._usage[start, stop].function(self, wanted)(self.device())
         self.weigh_losses()
 
     def continue_forward(self, start: int, stop: int | None, keep: frozenset[Variable] | None = None) -> None:
