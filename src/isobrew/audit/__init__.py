@@ -1,1 +1,1 @@
-"""Tools that find where two results part: fingerprints, comparisons with other runtimes, and inspection."""
+"""Tools that find where two results diverge: fingerprints, comparisons with other runtimes, and inspection."""

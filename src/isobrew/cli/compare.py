@@ -135,7 +135,7 @@ def command(
     device: str | None,
     threads: int | None,
 ) -> None:
-    """Find the layer at which another runtime parts from isobrew, or what block16 costs.
+    """Find the layer at which another runtime diverges from isobrew, or what block16 costs.
 
     The exit status is 0 if rounding explains every difference, 1 for a fault or a NaN, and 2 for an error.
     """

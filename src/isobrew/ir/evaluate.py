@@ -63,7 +63,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
     "log": np.log,
     "pow": np.power,
-    "tanh": np.tanh,
+    **{name: getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
 }
 _ordered = functools.lru_cache(maxsize=256)(ordered)  # a fold evaluates the same expressions at each step
 

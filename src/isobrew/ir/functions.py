@@ -251,6 +251,12 @@ DEFINITIONS: dict[str, Callable[..., Scalar]] = {"exp": _exp, "log": _log, "pow"
 DEFINITIONS |= CONVERSIONS
 
 
+def operation(definition: Callable[[Scalar], Scalar]) -> Callable[[Scalar], Scalar]:
+    """Makes a function one operation of its name, as `exp` is, so that the float64 device can compute it in full."""
+    DEFINITIONS[definition.__name__] = definition
+    return functools.wraps(definition)(lambda x: _call(definition.__name__, x))
+
+
 @functools.lru_cache(maxsize=1024)
 def expanded(roots: tuple[Scalar, ...], native: tuple[str, ...] = ()) -> tuple[Scalar, ...]:
     """The `native` operations stay, since the device has an instruction with their bits."""

@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 
 from isobrew.ir.formats import FORMATS
-from isobrew.ir.functions import polynomial, with_sign_of
+from isobrew.ir.functions import operation, polynomial, with_sign_of
 from isobrew.ir.pairs import Pair, choose
 from isobrew.ir.scalar import BITS, Scalar, bits, constant, convert, fma, is_finite, minimum, multiply_high, select
 
@@ -82,14 +82,17 @@ def _sine(size: Scalar, quarters: int) -> Scalar:
     return select(is_finite(size), select(((n + quarters) & 2).equals(0), y, -y), math.nan)
 
 
+@operation
 def sin(x: Scalar) -> Scalar:
     return with_sign_of(x, _sine(abs(x), 0))
 
 
+@operation
 def cos(x: Scalar) -> Scalar:
     return _sine(abs(x), 1)
 
 
+@operation
 def tan(x: Scalar) -> Scalar:
     n, r = _reduced(abs(x))
     (sine, cosine), is_even = _sine_and_cosine(r), (n & 1).equals(0)
@@ -110,6 +113,7 @@ def _angle(rise: Pair, run: Pair) -> Pair:
     return Pair.nearest(PI / 4, kind).scaled(eighths) + choose(is_steep, -rest, rest)
 
 
+@operation
 def atan(x: Scalar) -> Scalar:
     return with_sign_of(x, _angle(Pair.of(minimum(abs(x), 2.0**60)), Pair.of(constant(1, x.kind))).high)
 
@@ -119,10 +123,12 @@ def _other_leg(x: Scalar) -> Pair:
     return (-Pair.product(x, x) + 1.0).sqrt()
 
 
+@operation
 def asin(x: Scalar) -> Scalar:
     return with_sign_of(x, _angle(Pair.of(abs(x)), _other_leg(x)).high)
 
 
+@operation
 def acos(x: Scalar) -> Scalar:
     angle = _angle(_other_leg(x), Pair.of(abs(x)))
     return choose(x < 0, Pair.nearest(PI, x.kind) - angle, angle).high

@@ -3,7 +3,7 @@
 import math
 
 from isobrew.ir.formats import FORMATS
-from isobrew.ir.functions import LOG2_E, log_pair, nearest, polynomial, with_sign_of
+from isobrew.ir.functions import LOG2_E, log_pair, nearest, operation, polynomial, with_sign_of
 from isobrew.ir.pairs import Pair, choose
 from isobrew.ir.scalar import Scalar, bits, fma, from_bits, is_finite, maximum, minimum, select, truncated
 
@@ -44,6 +44,7 @@ def expm1(x: Scalar) -> Scalar:
     return _unless_tiny(x, _times_power_of_two(y.high, n), 1)
 
 
+@operation
 def sinh(x: Scalar) -> Scalar:
     """2^(n - 1) (p + (1 - q) + q p / (1 + p)) with q = 4^-n, in which nothing cancels."""
     n, p = _exponential(abs(x))
@@ -52,6 +53,7 @@ def sinh(x: Scalar) -> Scalar:
     return _unless_tiny(x, with_sign_of(x, _times_power_of_two(y.high, n - 1)), 2)
 
 
+@operation
 def cosh(x: Scalar) -> Scalar:
     n, p = _exponential(abs(x))
     q = _power_of_two(-minimum(2 * n, NEGLIGIBLE))
@@ -76,14 +78,17 @@ def _area(x: Scalar, sign: float) -> Scalar:
     return select(is_finite(x), choose(is_large, y + form.ln2_high + form.ln2_low, y).high, x)
 
 
+@operation
 def asinh(x: Scalar) -> Scalar:
     return _unless_tiny(x, with_sign_of(x, _area(abs(x), 1.0)), 2)
 
 
+@operation
 def acosh(x: Scalar) -> Scalar:
     return select(x < 1, math.nan, _area(x, -1.0))
 
 
+@operation
 def atanh(x: Scalar) -> Scalar:
     y = 0.5 * _log(Pair.sum(abs(x), 1.0) / Pair.sum(-abs(x), 1.0)).high
     return _unless_tiny(x, with_sign_of(x, select(abs(x) < 1, y, select(abs(x).equals(1), math.inf, math.nan))), 2)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from isobrew.ir.functions import power
 from isobrew.ir.scalar import Scalar, constant, maximum, minimum, select, to_float
 
-from .trigonometry import atan
+from .circular import atan
 
 
 class Overlap(enum.Enum):

@@ -16,7 +16,6 @@ from isobrew.ir.tensor import INTEGERS, Node, Value
 from .operands import Operands, substitute
 
 MAX_OPERATIONS = 6
-_COSTLY = {"div", "sqrt", *DEFINITIONS}
 
 
 def inline(nodes: list[Node], wanted: Iterable[Value]) -> list[Node]:
@@ -47,7 +46,9 @@ def _is_cheap(node: Loop) -> bool:
         return False
     operations = [n.op for n in ordered(node.results) if n.args]
     large = [t for t in node.reads() if t.value is not INTEGERS and 2 * hint(t.value.size) > hint(node.targets[0].size)]
-    return len(large) <= 1 and len(operations) <= MAX_OPERATIONS and _COSTLY.isdisjoint(operations)
+    return (
+        len(large) <= 1 and len(operations) <= MAX_OPERATIONS and {"div", "sqrt", *DEFINITIONS}.isdisjoint(operations)
+    )
 
 
 def _reads_once(user: Node, value: Value) -> bool:

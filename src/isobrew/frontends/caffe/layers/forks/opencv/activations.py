@@ -23,7 +23,8 @@ from isobrew.ir.functions import (
 from isobrew.ir.scalar import Operand, Scalar, fma, select, sign, sqrt
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.activations import elu, mish, softsign, thresholded_relu
-from isobrew.nn.trigonometry import acos, acosh, asin, asinh, atan, atanh, cos, cosh, cosine_from, sin, sinh
+from isobrew.nn.circular import acos, asin, atan, cos, sin, tan
+from isobrew.nn.hyperbolic import acosh, asinh, atanh, cosh, sinh
 
 # A function takes x, then by name the fields of its type's block in BLOCKS.
 FUNCTIONS: dict[str, Callable[..., Operand]] = {
@@ -56,7 +57,7 @@ FUNCTIONS: dict[str, Callable[..., Operand]] = {
     "Softplus": softplus,
     "Softsign": softsign,
     "Sqrt": sqrt,
-    "Tan": lambda x: sin(x) / cos(x),
+    "Tan": tan,
     "ThresholdedRelu": thresholded_relu,
 }
 BLOCKS = {
@@ -68,9 +69,9 @@ BLOCKS = {
 }
 # The other slopes are derived. These functions are pieced together, and a derived slope would be wrong at the seams.
 SLOPES: dict[str, Callable[[Scalar], Operand]] = {
-    "Acos": lambda x: -1 / cosine_from(x),
+    "Acos": lambda x: -1 / sqrt((1 - x) * (1 + x)),
     "Acosh": lambda x: 1 / (sqrt(x - 1) * sqrt(x + 1)),
-    "Asin": lambda x: 1 / cosine_from(x),
+    "Asin": lambda x: 1 / sqrt((1 - x) * (1 + x)),
     "Asinh": lambda x: 1 / sqrt(fma(x, x, 1.0)),
     "Atan": lambda x: 1 / fma(x, x, 1.0),
     "Atanh": lambda x: 1 / ((1 - x) * (1 + x)),
