@@ -30,6 +30,8 @@ BLOCK = re.compile(
     r"^```(?P<language>\w*)\n(?P<code>.*?)^```",
     re.DOTALL | re.MULTILINE,
 )
+SLOW = {f"docs/{name}.md" for name in ("audit", "onnx", "training", "workers")}
+SLOW |= {f"examples/{name}/README.md" for name in ("detector", "digits")}
 NEEDS = {"cv2": "cv2", "onnx": "onnxruntime"}  # a word in a page's examples, and the module that it takes
 # The package's programs need not be on the PATH.
 PROGRAMS = {"python": [sys.executable]} | dict.fromkeys(["isobrew", "caffe"], (sys.executable, "-m", "isobrew"))
@@ -125,7 +127,9 @@ def test_the_pages_that_the_code_names_exist():
     assert set(re.findall(r"\bdocs/[\w-]+\.md", code)) <= set(PAGES)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if has_examples(page)])
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, marks=pytest.mark.slow if page in SLOW else ()) for page in PAGES if has_examples(page)]
+)
 def test_examples_run(page, tmp_path):
     found = list(BLOCK.finditer(text(page)))
     for word, module in NEEDS.items():
