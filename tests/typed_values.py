@@ -1,4 +1,4 @@
-"""Edge values of every type, and what docs/types.md says of them, in Python's own integers."""
+"""Edge values of every type, and what docs/operators.md says of them, in Python's own integers."""
 
 import math
 from fractions import Fraction

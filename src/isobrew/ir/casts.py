@@ -1,4 +1,4 @@
-"""Conversions between all the types, each with a result for every value. docs/types.md states them."""
+"""Conversions between all the types, each with a result for every value. docs/operators.md states them."""
 
 from . import primitives
 from .half import from_half, to_half

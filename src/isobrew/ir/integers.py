@@ -1,4 +1,4 @@
-"""Integer operations that depend on the type, each with a result for all operands. docs/types.md states them."""
+"""Integer operations that depend on the type, each with a result for all operands. docs/operators.md states them."""
 
 from .scalar import BITS, Scalar, constant, divide_unsigned, select
 from .types import DType
