@@ -16,8 +16,8 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights
 from isobrew.frontends.graph import Step
+from isobrew.frontends.opening import open_net
 from isobrew.ir.arithmetic import BLOCK16, DEFAULT, Arithmetic, choose_arithmetic
-from isobrew.model import open_net
 from isobrew.runtime.storage import Storage
 
 from . import suite

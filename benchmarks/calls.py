@@ -33,7 +33,7 @@ CALLS_BY_EACH = 4  # in a pass of several callers, whose last calls leave some c
 class CallSuite(CpuSuite):
     def _one_layer(self, number: int, shape: tuple[int, ...], settings: str) -> dict[str, str]:
         from isobrew.export.model import export, save
-        from isobrew.model import open_net
+        from isobrew.frontends.opening import open_net
 
         text = f'input: "data" input_shape {{ dim: {list(shape)} }}\n'
         text += f'layer {{ name: "y" bottom: "data" top: "y" {settings} }}\n'

@@ -53,7 +53,7 @@ class CpuSuite(suite.Suite):
     def _exported(self, files: dict[str, str]) -> str:
         from isobrew.devices import open_device
         from isobrew.export.model import export, save
-        from isobrew.model import open_net
+        from isobrew.frontends.opening import open_net
 
         path = Path(files["weights"]).with_suffix(".onnx")
         if not path.exists():

@@ -14,7 +14,7 @@ import numpy as np
 from isobrew.devices import open_device
 from isobrew.frontends.caffe.formats.text import parse_as_written
 from isobrew.frontends.caffe.net.net import Net
-from isobrew.model import open_net
+from isobrew.frontends.opening import open_net
 
 from .nets import write_text
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from isobrew import extend
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "correlation"
 

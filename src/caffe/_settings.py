@@ -4,7 +4,7 @@ import operator
 
 from isobrew.errors import DeviceError
 from isobrew.frontends.caffe import log as glog
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
 from ._mode import MODE
 

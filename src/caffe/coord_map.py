@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, Layer
+from isobrew.frontends.caffe.layers.base import Layer
 from isobrew.frontends.caffe.layers.coordinates import NoCoordinateMap, crop_geometry, window_geometry
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 from isobrew.ir.types import Array
 
 from .net_spec import Function, Top

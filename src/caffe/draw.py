@@ -9,7 +9,8 @@ from isobrew.errors import Error
 from isobrew.files import StrPath, atomic_write
 from isobrew.frontends.caffe.definitions import net_from_message
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, Drawing, Layer
+from isobrew.frontends.caffe.layers.base import Drawing, Layer
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
 from .proto import caffe_pb2
 

@@ -1,9 +1,6 @@
 """`isobrew.load`: a net for inference that keeps only the outputs asked for."""
 
-import importlib.util
-import os
 import pickle
-import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,15 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .devices import open_device
-from .devices.base import Device
-from .errors import Error, InputError, ModelError, explaining_memory, passing_timeouts
-from .extras import needs
-from .files import StrPath, open_model_file
+from .errors import InputError, ModelError, explaining_memory
+from .files import StrPath
 from .frontends.graph import Container, Graph
 from .frontends.inputs import as_array, as_contents, converted
+from .frontends.opening import open_net
 from .frontends.replicas import Replicas
-from .identify import HEAD_SIZE, Kind, identify
-from .ir.arithmetic import choose_arithmetic
 from .ir.float_mode import default_float_mode
 from .ir.types import Array, DType
 from .locks import ProcessLock, cached_property
@@ -182,51 +176,6 @@ class Model:
         held = self._net.variables[name].storage.held
         borrowed = self._net.device().borrow(given, lambda array: converted(array, held, name))
         return as_array(given, held, name) if borrowed is None else borrowed
-
-
-def is_onnx(model: "Source") -> bool:
-    """By its suffix, or else by how it starts. A model in memory can be nothing else."""
-    if not isinstance(model, str | os.PathLike):
-        protos = [sys.modules["onnx"].ModelProto] if "onnx" in sys.modules else []
-        if not isinstance(model, (bytes, bytearray, memoryview, *protos)):
-            raise ModelError(
-                f"a model is a path, or an ONNX model as bytes or a ModelProto, not {type(model).__name__}"
-            )
-        return True
-    if os.fspath(model).lower().endswith(".onnx"):
-        return True
-    if not os.path.isfile(model):  # a pipe can be read only once
-        return False
-    with open_model_file(model) as file:
-        return identify(file.read(HEAD_SIZE)) is Kind.ONNX
-
-
-@passing_timeouts()
-@explaining_memory()
-@default_float_mode()  # settings are rounded as they are parsed
-def open_net(
-    model: "Source",
-    weights: StrPath | None,
-    device: Device,
-    *,
-    allow_python: bool = False,
-    arithmetic: str | None = None,
-) -> Graph:
-    """A prototxt in the TEST phase, or an .onnx file, as a graph on that device."""
-    chosen = choose_arithmetic(arithmetic)
-    if is_onnx(model):
-        if weights is not None:
-            name = os.fspath(model) if isinstance(model, str | os.PathLike) else "an ONNX model"
-            raise ModelError(f"{name} holds its own weights, so {os.fspath(weights)} cannot be used")
-        if not importlib.util.find_spec("onnx"):
-            raise Error(needs("an .onnx file", "onnx"))
-        from .frontends.onnx.graph import OnnxGraph
-
-        return OnnxGraph.read(model, device, chosen)
-    assert isinstance(model, str | os.PathLike)
-    from .frontends.caffe.net.opening import open_for_inference  # a hundred modules that ONNX has no use for
-
-    return open_for_inference(model, weights, device, chosen, allow_python)
 
 
 def load(

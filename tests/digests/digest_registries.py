@@ -5,7 +5,7 @@ import re
 
 
 def layer_types():
-    from isobrew.frontends.caffe.layers.base import LAYER_TYPES
+    from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
     return set(LAYER_TYPES)
 

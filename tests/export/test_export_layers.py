@@ -6,8 +6,8 @@ from test_export_faces_and_ocr import CASES as FACES_AND_OCR
 
 import isobrew
 from isobrew.extend import elementwise
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES
 from isobrew.frontends.caffe.layers.forks.opencv.activations import FUNCTIONS
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
 pytest.importorskip("onnxruntime")
 from isobrew.export.builder import exporter_of

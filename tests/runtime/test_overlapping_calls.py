@@ -147,7 +147,7 @@ def test_edited_weights_reach_every_replica(load):
 
 
 def test_a_plugin_that_comes_later_changes_no_replica(load, monkeypatch):
-    from isobrew.frontends.caffe.layers.base import LAYER_TYPES
+    from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
     model = load(CONVOLUTIONS + 'layer { name: "z" type: "TanH" bottom: "y" top: "z" }')
     expected = bits(model(X))

@@ -6,7 +6,7 @@ from google.protobuf import text_format
 
 from isobrew.files import atomic_write
 from isobrew.frontends.caffe.formats.weights import write_caffemodel
-from isobrew.model import is_onnx
+from isobrew.frontends.opening import is_onnx
 
 from .excerpt import caffe_excerpt, distinct_names, onnx_excerpt
 from .findings import Comparison, Finding

@@ -10,9 +10,9 @@ from isobrew.digest import digest, typed_digest
 from isobrew.errors import Error
 from isobrew.files import StrPath, atomic_write, read_bytes
 from isobrew.frontends.graph import Graph, Step
+from isobrew.frontends.opening import is_onnx
 from isobrew.ir.arithmetic import ARITHMETICS, FIRST_RELEASE, Arithmetic
 from isobrew.ir.types import FLOAT32, Array, DType
-from isobrew.model import is_onnx
 from isobrew.version import __version__
 
 from .flow import Activation, Flow, Inputs, layer_spec, parameters

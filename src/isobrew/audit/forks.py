@@ -2,8 +2,8 @@
 
 import re
 
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
 OPENCV_FIELDS = """
     adj adj_h adj_w ave_pool_padded_area group_by_classes loc_pred_transposed log_softmax max_value min_value

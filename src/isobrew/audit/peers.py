@@ -16,7 +16,7 @@ from isobrew.frontends.caffe.definitions import net_from_message
 from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import save_weights
-from isobrew.model import is_onnx
+from isobrew.frontends.opening import is_onnx
 from isobrew.stand_in import real_onnxruntime
 from isobrew.temporaries import temporary_folder
 

@@ -11,7 +11,7 @@ import numpy as np
 from isobrew.audit.flow import Flow, Inputs
 from isobrew.devices import open_device
 from isobrew.errors import Error, InputError
-from isobrew.model import is_onnx, open_net
+from isobrew.frontends.opening import is_onnx, open_net
 
 from . import explain
 from .inputs import Reader

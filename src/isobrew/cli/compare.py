@@ -21,8 +21,8 @@ from isobrew.audit.runtimes import OwnDevice, Runtime, Saved
 from isobrew.devices import open_device
 from isobrew.errors import Error, InputError, ModelWarning
 from isobrew.files import atomic_write
+from isobrew.frontends.opening import open_net
 from isobrew.ir.arithmetic import BLOCK16, DEFAULT
-from isobrew.model import open_net
 
 from . import auditing, options, results
 from .inputs import read_arrays

@@ -10,8 +10,9 @@ import click
 from isobrew.errors import Error, ModelWarning
 from isobrew.extras import needs
 from isobrew.frontends.caffe.net.net import Net
+from isobrew.frontends.opening import is_onnx
 from isobrew.ir.arithmetic import DEFAULT
-from isobrew.model import is_onnx, load
+from isobrew.model import load
 from isobrew.stand_in import why_no_onnxruntime
 
 from . import options

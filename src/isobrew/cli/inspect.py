@@ -19,8 +19,8 @@ from isobrew.frontends.caffe.layers.base import Layer
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights
 from isobrew.frontends.graph import Container, Step
+from isobrew.frontends.opening import is_onnx, open_net
 from isobrew.ir.arithmetic import BLOCK16
-from isobrew.model import is_onnx, open_net
 
 from . import auditing, options
 from .results import printable

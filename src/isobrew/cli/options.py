@@ -8,8 +8,9 @@ from isobrew.devices import open_device
 from isobrew.errors import Error
 from isobrew.files import StrPath
 from isobrew.frontends.graph import Graph
+from isobrew.frontends.opening import is_onnx, open_net
 from isobrew.ir.arithmetic import ARITHMETICS
-from isobrew.model import Model, is_onnx, open_net
+from isobrew.model import Model
 
 device = click.option(
     "--device", metavar="NAME", help="cpu, cuda[:N], opencl[:N] or reference. Default: ISOBREW_DEVICE, or else cpu."

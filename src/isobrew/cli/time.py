@@ -14,8 +14,8 @@ from isobrew.frontends.caffe.formats.schema import pb
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.weights import load_weights, split_paths
 from isobrew.frontends.graph import Graph
+from isobrew.frontends.opening import is_onnx, open_net
 from isobrew.ir.arithmetic import choose_arithmetic
-from isobrew.model import is_onnx, open_net
 
 from . import caffe_flags, kernels, options
 from .results import printable

@@ -7,8 +7,8 @@ import click
 
 from isobrew.audit import fingerprint
 from isobrew.errors import Error
+from isobrew.frontends.opening import is_onnx
 from isobrew.ir.arithmetic import requested_arithmetic
-from isobrew.model import is_onnx
 
 from . import auditing, options
 

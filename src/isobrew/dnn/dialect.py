@@ -11,7 +11,7 @@ from google.protobuf import text_format
 
 from isobrew.errors import ModelError, require
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, layer_class
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES, layer_class
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
 

@@ -13,9 +13,10 @@ from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.crop_alignment import align_crops
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
-from isobrew.frontends.caffe.layers.base import Layer, layer_class
+from isobrew.frontends.caffe.layers.base import Layer
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW, DetectionOutput
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import layer_class
 from isobrew.frontends.caffe.net.net import Net
 from isobrew.frontends.caffe.net.step import LayerStep
 from isobrew.ir.arithmetic import choose_arithmetic

@@ -12,7 +12,7 @@ from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition, parse_as_written
 from isobrew.frontends.caffe.formats.unknown_fields import UnknownField, remove_unknown_fields
 from isobrew.frontends.caffe.formats.weights import StoredLayer
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 from isobrew.identify import Kind, identify
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array

@@ -3,7 +3,7 @@
 import warnings
 
 from isobrew.errors import ModelWarning
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
 GROUP = "isobrew.plugins"
 

@@ -10,7 +10,7 @@ from support import assert_same_bits
 
 import isobrew
 from isobrew.devices import open_device
-from isobrew.model import open_net
+from isobrew.frontends.opening import open_net
 
 onnx = pytest.importorskip("onnx")
 

@@ -9,8 +9,8 @@ from support import assert_same_bits
 
 import isobrew
 from isobrew.devices import open_device
+from isobrew.frontends.opening import open_net
 from isobrew.identify import Kind, identify
-from isobrew.model import open_net
 
 onnx = pytest.importorskip("onnx")
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from isobrew.errors import ModelError, ModelWarning
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, Layer
+from isobrew.frontends.caffe.layers.base import Layer
 from isobrew.frontends.caffe.layers.coordinates import CoordinateMap, NoCoordinateMap
 from isobrew.frontends.caffe.layers.core.crop import Crop
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
 
 class _Place(NamedTuple):

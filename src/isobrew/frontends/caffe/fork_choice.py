@@ -10,8 +10,9 @@ from isobrew.frontends.caffe.formats.schema import Message
 from isobrew.frontends.caffe.formats.spelling import suggest
 from isobrew.frontends.caffe.formats.text import Definition
 from isobrew.frontends.caffe.formats.weights import read_weights
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, NAMESAKES, Layer, meant_class
+from isobrew.frontends.caffe.layers.base import Layer
 from isobrew.frontends.caffe.layers.origins import FORK_NAMES, Fork
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES, NAMESAKES, meant_class
 
 _FORK_LINE = re.compile(r"\s*#+[ \t]*fork[ \t]*:[ \t]*(.*?)\s*$", re.IGNORECASE | re.MULTILINE)
 # The forks that a net may show unasked, by their layer types or by these fields. The first that it shows counts.

@@ -7,8 +7,8 @@ import caffe
 from isobrew import ModelError
 from isobrew.frontends.caffe.definitions import parse_net
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
 
 def upgraded(text):

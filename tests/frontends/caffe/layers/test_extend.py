@@ -9,7 +9,7 @@ from layer_support import IMAGES, Case, apply, build, check_bits, check_gradient
 
 import isobrew
 from isobrew.extend import elementwise, fma, maximum, power, sigmoid, sqrt
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 
 PAGE = (Path(__file__).resolve().parents[4] / "docs" / "extending.md").read_text()
 CODE, NET = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)[:2]

@@ -8,8 +8,8 @@ from caffe import coord_map, draw
 from caffe import layers as L
 from isobrew.audit.forks import forks_needed
 from isobrew.frontends.caffe.definitions import parse_net
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, register
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES, register
 
 
 def test_a_type_is_not_replaced_in_silence():

@@ -21,9 +21,9 @@ from support import assert_same_bits
 from isobrew.errors import ModelError
 from isobrew.frontends.caffe.formats.blobs import array_to_blob
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, REFUSED_TYPES
 from isobrew.frontends.caffe.layers.forks.opencv.activations import FUNCTIONS
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES, REFUSED_TYPES
 from isobrew.frontends.caffe.net.weights import save_weights
 from isobrew.ir.evaluate import compute
 

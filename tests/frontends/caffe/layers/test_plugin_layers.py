@@ -12,8 +12,8 @@ from plugin_support import define, own_types  # noqa: F401
 import caffe
 import isobrew
 from isobrew import ModelError, dnn, extend
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, NAMESAKES, namesake
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES, NAMESAKES, namesake
 
 PROTO = """
     optional GainParameter gain_param = 7;  // a comment

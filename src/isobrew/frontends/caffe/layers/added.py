@@ -6,7 +6,8 @@ from typing import Any
 
 from isobrew.errors import ModelError
 
-from .base import LAYER_TYPES, DeviceLayer, Layer, register
+from .base import DeviceLayer, Layer
+from .registry import LAYER_TYPES, register
 
 # The types of the first release. This list never grows: any other name was free once, so programs may have taken it.
 _RESERVED = """

@@ -12,9 +12,10 @@ from isobrew.frontends.caffe.formats.blobs import blob_to_array
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
 from isobrew.frontends.caffe.formats.unknown_names import listing, unknown_type
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, MANY, DeviceLayer, HostLayer, Layer, Parameter
+from isobrew.frontends.caffe.layers.base import MANY, DeviceLayer, HostLayer, Layer, Parameter
 from isobrew.frontends.caffe.layers.fillers import fill
 from isobrew.frontends.caffe.layers.origins import FORK_NAMES, Fork
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES
 from isobrew.frontends.caffe.layers.sources.inputs import Input
 from isobrew.frontends.graph import Graph
 from isobrew.ir.random import KEY_TYPE, key_array, new_key

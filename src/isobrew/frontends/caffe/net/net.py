@@ -12,7 +12,8 @@ from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message, pb
 from isobrew.frontends.caffe.formats.text import Definition
 from isobrew.frontends.caffe.layers.added import import_types, modules_behind
-from isobrew.frontends.caffe.layers.base import REDRAW_BIT, meant_class
+from isobrew.frontends.caffe.layers.base import REDRAW_BIT
+from isobrew.frontends.caffe.layers.registry import meant_class
 from isobrew.frontends.caffe.layers.sources.files import FileSource
 from isobrew.frontends.graph import Graph, Step, sources_first
 from isobrew.interruptions import is_interruption

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends import traits
-from isobrew.frontends.caffe.layers.base import Elementwise, Parameter, register
+from isobrew.frontends.caffe.layers.base import Elementwise, Parameter
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.evaluate import compute
 from isobrew.ir.functions import exp, log, power, sigmoid, softplus, tanh
 from isobrew.ir.scalar import Operand, Scalar, constant, fma, maximum, minimum, select, sign, sqrt, to_float

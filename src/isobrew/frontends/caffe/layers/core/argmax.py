@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.primitives import concatenate, gather, reshape
 from isobrew.ir.tensor import Tensor
 from isobrew.limits import MAX_UNROLLED, within

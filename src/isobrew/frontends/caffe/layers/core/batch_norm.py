@@ -8,8 +8,9 @@ import numpy as np
 from isobrew.errors import ModelWarning, require
 from isobrew.frontends.caffe.formats.blobs import StoredBlob
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter
 from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.frontends.traits import Statistics
 from isobrew.ir import primitives
 from isobrew.ir.extent import greatest

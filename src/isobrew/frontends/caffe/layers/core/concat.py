@@ -6,8 +6,9 @@ from typing import Any
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Parameter
 from isobrew.frontends.caffe.layers.coordinates import IDENTITY, CoordinateMap
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor, replaced
 from isobrew.nn.indexing import parts

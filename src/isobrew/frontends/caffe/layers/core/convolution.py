@@ -6,9 +6,10 @@ from typing import Any
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Drawing, Parameter, register
+from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Drawing, Parameter
 from isobrew.frontends.caffe.layers.coordinates import CoordinateMap, window_centres
 from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.frontends.caffe.layers.uneven_pads import uneven_pads
 from isobrew.ir import primitives
 from isobrew.ir.extent import stays_equal

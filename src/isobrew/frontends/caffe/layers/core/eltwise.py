@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, Parameter
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.scalar import Scalar, select
 from isobrew.ir.tensor import Shape, Tensor

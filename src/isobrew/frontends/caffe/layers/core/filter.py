@@ -4,7 +4,8 @@ import numpy as np
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.layers.base import MANY, HostLayer, register
+from isobrew.frontends.caffe.layers.base import MANY, HostLayer
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.nn.shapes import count
 
 

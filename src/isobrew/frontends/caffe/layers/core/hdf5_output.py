@@ -6,7 +6,8 @@ import numpy as np
 
 from isobrew.errors import Error, InputError, require
 from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.layers.base import HostLayer, register
+from isobrew.frontends.caffe.layers.base import HostLayer
+from isobrew.frontends.caffe.layers.registry import register
 
 DATASETS = "data", "label"
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Drawing, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Drawing, Parameter
 from isobrew.frontends.caffe.layers.fused_relu import FusedReLU
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.arithmetic import DEFAULT, Arithmetic
 from isobrew.ir.primitives import reshape

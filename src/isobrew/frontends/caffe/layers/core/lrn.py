@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.lrn import LocalResponse
 

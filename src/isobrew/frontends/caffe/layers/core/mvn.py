@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.primitives import reshape
 from isobrew.ir.tensor import Tensor
 from isobrew.nn.normalization import centred, mvn, mvn_gradient

@@ -7,8 +7,9 @@ from typing import Any
 
 from isobrew.errors import ModelWarning, require
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Drawing, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Drawing, Parameter
 from isobrew.frontends.caffe.layers.coordinates import CoordinateMap, window_centres
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.frontends.caffe.layers.uneven_pads import uneven_pads
 from isobrew.ir import primitives
 from isobrew.ir.scalar import bits, select, to_float

@@ -12,7 +12,8 @@ from typing import Any
 from isobrew.errors import ModelError, require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import MANY, HostLayer, register
+from isobrew.frontends.caffe.layers.base import MANY, HostLayer
+from isobrew.frontends.caffe.layers.registry import register
 
 from .user_blob import BlobList, UserBlob
 

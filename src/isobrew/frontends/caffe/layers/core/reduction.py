@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.primitives import integers, reshape
 from isobrew.ir.reduction import sum_of

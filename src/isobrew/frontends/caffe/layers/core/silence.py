@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Tensor
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array
 from isobrew.nn.shapes import axis_of

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.primitives import add, concatenate, reshape
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.pooling import Bins, Windows

@@ -1,8 +1,8 @@
 """DepthwiseConvolution, from the ports of MobileNet."""
 
-from isobrew.frontends.caffe.layers.base import register
 from isobrew.frontends.caffe.layers.core.convolution import Convolution
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 
 
 @register("DepthwiseConvolution", fork=Fork.MOBILENET)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Drawing, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Drawing
 from isobrew.frontends.caffe.layers.core.convolution import Convolution
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.indexing import shuffled_channels
 

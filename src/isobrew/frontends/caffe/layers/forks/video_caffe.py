@@ -2,10 +2,11 @@
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import Drawing, register
+from isobrew.frontends.caffe.layers.base import Drawing
 from isobrew.frontends.caffe.layers.core.convolution import Convolution
 from isobrew.frontends.caffe.layers.core.pooling import PLAIN_FIELDS, VOLUME_FIELDS, Pooling, refuse_fields
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.tensor import Shape
 from isobrew.nn.sliding import Sliding
 

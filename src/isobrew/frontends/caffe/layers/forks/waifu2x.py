@@ -1,9 +1,9 @@
 """waifu2x's CropCenter."""
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import register
 from isobrew.frontends.caffe.layers.core.crop import Cutout
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.tensor import Shape
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.primitives import coordinate, gather, reshape
 from isobrew.ir.reduction import sum_of, sums

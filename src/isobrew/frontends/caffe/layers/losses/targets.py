@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import Call, register
+from isobrew.frontends.caffe.layers.base import Call
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.functions import sigmoid
 from isobrew.ir.primitives import reshape

@@ -16,8 +16,9 @@ from isobrew.frontends.caffe.data.source import Batch, RandomStream, Source
 from isobrew.frontends.caffe.data.transform import Transform
 from isobrew.frontends.caffe.data.window_source import WindowSource
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import MANY, Drawing, HostLayer, Layer, register
+from isobrew.frontends.caffe.layers.base import MANY, Drawing, HostLayer, Layer
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.limits import MAX_COUNT, within
 
 OLD_TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")

@@ -2,7 +2,8 @@
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.layers.base import MANY, HostLayer, register
+from isobrew.frontends.caffe.layers.base import MANY, HostLayer
+from isobrew.frontends.caffe.layers.registry import register
 
 
 @register("Input")

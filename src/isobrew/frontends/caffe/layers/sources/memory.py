@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from isobrew.errors import InputError, require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, HostLayer, Layer, register
+from isobrew.frontends.caffe.layers.base import MANY, Call, DeviceLayer, HostLayer, Layer
 from isobrew.frontends.caffe.layers.fillers import fill
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array
 

@@ -9,8 +9,8 @@ from isobrew.errors import InputError, require
 from isobrew.frontends.caffe.data.image_pairs import Draws, Line, PairSource, both_or_neither, mirrored, planes_of
 from isobrew.frontends.caffe.data.source import RandomStream, Source, below
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.layers.base import register
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.frontends.caffe.layers.sources.files import SEGMENTATION_FIELDS, FileSource
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_ELEMENTS, require_memory, within

@@ -1,9 +1,9 @@
 """happynear's Flip."""
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import register
 from isobrew.frontends.caffe.layers.forks.ocr.axes import Reverse
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.tensor import Shape
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import LAYER_TYPES, Call, DeviceLayer, Layer, Parameter, namesake
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Layer, Parameter
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import LAYER_TYPES, namesake
 from isobrew.ir import primitives
 from isobrew.ir.primitives import full, reshape
 from isobrew.ir.scalar import Scalar

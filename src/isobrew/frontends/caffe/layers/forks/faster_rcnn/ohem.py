@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
 from isobrew.frontends.caffe.layers.losses.base import Loss
 from isobrew.frontends.caffe.layers.losses.classes import SoftmaxWithLoss
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.functions import log
 from isobrew.ir.primitives import coordinate, gather, reshape

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.primitives import coordinate, merged
 from isobrew.ir.scalar import to_float

@@ -4,9 +4,10 @@ import functools
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.layers.base import MANY, register
+from isobrew.frontends.caffe.layers.base import MANY
 from isobrew.frontends.caffe.layers.forks.opencv.resize import Resize, Resizing
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.extent import larger
 from isobrew.ir.tensor import Shape
 from isobrew.nn.resize import Samples, aligned

@@ -6,8 +6,8 @@ from isobrew.errors import ModelWarning
 from isobrew.frontends.caffe.data.image_pairs import Draws, Line, PairSource, mirrored, planes_of
 from isobrew.frontends.caffe.data.source import RandomStream, Source
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import register
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.frontends.caffe.layers.sources.files import FileSource
 from isobrew.ir.types import Array
 from isobrew.pictures.images import decode

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import Call, Parameter, namesake
+from isobrew.frontends.caffe.layers.base import Call, Parameter
 from isobrew.frontends.caffe.layers.losses.base import Loss
 from isobrew.frontends.caffe.layers.losses.targets import paired
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import namesake
 from isobrew.ir import primitives
 from isobrew.ir.functions import sigmoid
 from isobrew.ir.scalar import Scalar, select

@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Call, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, Parameter
 from isobrew.frontends.caffe.layers.core.recurrent import LSTM
 from isobrew.frontends.caffe.layers.core.recurrent_base import State, TimeStep
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.primitives import full, reshape
 from isobrew.ir.scalar import maximum, minimum, to_float

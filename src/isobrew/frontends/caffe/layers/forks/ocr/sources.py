@@ -11,8 +11,8 @@ from isobrew.frontends.caffe.data.lists import read_lines
 from isobrew.frontends.caffe.data.source import RandomStream, Source
 from isobrew.frontends.caffe.data.transform import Transform
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.layers.base import namesake
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import namesake
 from isobrew.frontends.caffe.layers.sources.files import Data, ImageData
 from isobrew.ir.types import Array
 

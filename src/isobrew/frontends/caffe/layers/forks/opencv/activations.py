@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Call, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, Parameter
 from isobrew.frontends.caffe.layers.formula import Formula
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.functions import (
     ceil,

@@ -1,11 +1,11 @@
 """OpenCV's other names for layers that Caffe or a fork has."""
 
-from isobrew.frontends.caffe.layers.base import register
 from isobrew.frontends.caffe.layers.core.prelu import PReLU
 from isobrew.frontends.caffe.layers.core.softmax import Softmax
 from isobrew.frontends.caffe.layers.forks.ssd.normalize import Normalize
 from isobrew.frontends.caffe.layers.forks.ssd.prior_box import PriorBox
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 
 
 @register("ChannelsPReLU", fork=Fork.OPENCV)

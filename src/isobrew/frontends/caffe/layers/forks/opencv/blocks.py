@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.primitives import copy, reshape
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.nn.shapes import require_images

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.primitives import coordinate, integers, merged, reshape
 from isobrew.ir.scalar import Scalar, to_float

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
 from isobrew.frontends.caffe.layers.forks.segnet.upsample import unpooled, unpooled_gradient
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Tensor
 from isobrew.nn.shapes import require_images

@@ -7,12 +7,13 @@ import numpy as np
 
 from isobrew.errors import ModelError
 from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Parameter
 from isobrew.frontends.caffe.layers.core import batch_norm, eltwise, reshape, scale
 from isobrew.frontends.caffe.layers.forks.faster_rcnn import proposal
 from isobrew.frontends.caffe.layers.forks.faster_rcnn.roi_pooling import ROI
 from isobrew.frontends.caffe.layers.forks.ssd import prior_box
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array

@@ -1,6 +1,6 @@
 """The types that OpenCV registers for its other importers. Each is refused by name."""
 
-from isobrew.frontends.caffe.layers.base import REFUSED_TYPES
+from isobrew.frontends.caffe.layers.registry import REFUSED_TYPES
 
 FOR_ONNX = """
     Arg Attention Compare CumSum Einsum Expand Gather GatherElements Gemm GroupNormalization GRU InstanceNormalization

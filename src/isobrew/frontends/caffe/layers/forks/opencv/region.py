@@ -6,8 +6,9 @@ import numpy as np
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.layers.base import HostLayer, register
+from isobrew.frontends.caffe.layers.base import HostLayer
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.evaluate import compute
 from isobrew.ir.functions import exp, sigmoid
 from isobrew.ir.types import Array

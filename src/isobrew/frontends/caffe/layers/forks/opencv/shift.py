@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Tensor
 from isobrew.nn.broadcasting import collect, leading

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import Call, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, Parameter
 from isobrew.frontends.caffe.layers.core.batch_norm import Normalization, moving_average
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.frontends.traits import Statistics
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.ir.types import Array

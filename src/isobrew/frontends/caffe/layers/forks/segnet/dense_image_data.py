@@ -4,8 +4,8 @@ from isobrew.errors import require
 from isobrew.frontends.caffe.data.image_pairs import Draws, Line, PairSource, both_or_neither, mirrored, planes_of
 from isobrew.frontends.caffe.data.source import RandomStream, Source
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import register
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.frontends.caffe.layers.sources.files import FileSource
 from isobrew.ir.types import Array
 from isobrew.pictures.any_resizing import resize_by

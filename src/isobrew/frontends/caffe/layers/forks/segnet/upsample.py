@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from isobrew.errors import ModelWarning, require
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Layer, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, DeviceLayer, Layer, Parameter
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.primitives import merged
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_COUNT

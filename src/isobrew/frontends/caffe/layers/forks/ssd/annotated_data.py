@@ -7,8 +7,8 @@ from isobrew.frontends.caffe.data.annotated.source import AnnotatedSource, SsdTr
 from isobrew.frontends.caffe.data.prefetch import Team
 from isobrew.frontends.caffe.data.source import RandomStream, Source
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import register
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.frontends.caffe.layers.sources.files import Data, warn_ignored
 
 

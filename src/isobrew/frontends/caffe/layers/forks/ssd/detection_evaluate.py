@@ -6,8 +6,9 @@ import numpy as np
 
 from isobrew.errors import InputError, ModelWarning, require
 from isobrew.frontends.caffe.blob import Blob
-from isobrew.frontends.caffe.layers.base import HostLayer, register
+from isobrew.frontends.caffe.layers.base import HostLayer
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_COUNT, within
 from isobrew.nn.precision import verdicts

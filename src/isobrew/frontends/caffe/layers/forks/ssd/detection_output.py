@@ -7,9 +7,10 @@ import numpy as np
 from isobrew.errors import Error, passing_timeouts, require, warn
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import HostLayer, Layer, register
+from isobrew.frontends.caffe.layers.base import HostLayer, Layer
 from isobrew.frontends.caffe.layers.core.softmax import Softmax
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array
 from isobrew.nn.boxes import LAST_PIXEL, clipped, decoded

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import Call, IndexCheck, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, IndexCheck, Parameter
 from isobrew.frontends.caffe.layers.losses.base import Loss
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.functions import log, sigmoid
 from isobrew.ir.primitives import coordinate, gather, reshape

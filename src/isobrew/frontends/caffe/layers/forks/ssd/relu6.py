@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from isobrew.errors import require
-from isobrew.frontends.caffe.layers.base import Elementwise, Parameter, register
+from isobrew.frontends.caffe.layers.base import Elementwise, Parameter
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.scalar import Operand, Scalar, maximum, minimum, select
 from isobrew.ir.tensor import Shape
 from isobrew.ir.types import Array

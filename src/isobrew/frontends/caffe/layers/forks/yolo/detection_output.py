@@ -8,9 +8,10 @@ import numpy as np
 from isobrew.errors import require
 from isobrew.frontends.caffe.blob import Blob
 from isobrew.frontends.caffe.formats.schema import Message
-from isobrew.frontends.caffe.layers.base import MANY, HostLayer, register
+from isobrew.frontends.caffe.layers.base import MANY, HostLayer
 from isobrew.frontends.caffe.layers.forks.ssd.detection_output import ROW
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir.evaluate import compute
 from isobrew.ir.functions import exp, sigmoid
 from isobrew.ir.types import Array

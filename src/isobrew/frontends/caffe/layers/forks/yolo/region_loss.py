@@ -4,8 +4,9 @@ import warnings
 from collections.abc import Sequence
 
 from isobrew.errors import ModelWarning, require
-from isobrew.frontends.caffe.layers.base import Call, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, Parameter
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.functions import sigmoid
 from isobrew.ir.primitives import coordinate, gather

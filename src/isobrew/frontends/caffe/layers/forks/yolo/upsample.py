@@ -5,10 +5,11 @@ from typing import ClassVar
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import Message, pb
-from isobrew.frontends.caffe.layers.base import Call, Parameter, namesake
+from isobrew.frontends.caffe.layers.base import Call, Parameter
 from isobrew.frontends.caffe.layers.forks.opencv.resize import Resizing
 from isobrew.frontends.caffe.layers.forks.segnet.upsample import both_sides, given_fields, scale_of, warn_of_scale
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import namesake
 from isobrew.ir import primitives
 from isobrew.ir.tensor import Shape, Tensor
 from isobrew.limits import MAX_COUNT

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from isobrew.errors import require
 from isobrew.frontends.caffe.formats.schema import pb
-from isobrew.frontends.caffe.layers.base import Call, Parameter, register
+from isobrew.frontends.caffe.layers.base import Call, Parameter
 from isobrew.frontends.caffe.layers.origins import Fork
+from isobrew.frontends.caffe.layers.registry import register
 from isobrew.ir import primitives
 from isobrew.ir.functions import exp, log, sigmoid
 from isobrew.ir.primitives import coordinate, gather, map_many, reshape, scatter_add
