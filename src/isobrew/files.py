@@ -1,19 +1,23 @@
 """Reading and writing whole files, with errors that name the path."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import BinaryIO, TypeAlias
+from io import BufferedReader
+from typing import BinaryIO, TypeAlias, TypeVar
+
+import numpy as np
 
 from .errors import Error, ModelError, explaining_memory
 from .limits import MAX_FILE_BYTES, require_memory, within
 from .temporaries import temporary_path
 
 StrPath: TypeAlias = str | os.PathLike[str]
+Content = TypeVar("Content", bound=bytes | memoryview)
 
 
 @contextmanager
-def open_model_file(path: StrPath) -> Iterator[BinaryIO]:
+def open_model_file(path: StrPath) -> Iterator[BufferedReader]:
     """Open a definition, weights file or snapshot for reading."""
     name = os.fspath(path)
     if "\0" in name:
@@ -30,15 +34,29 @@ def open_model_file(path: StrPath) -> Iterator[BinaryIO]:
 
 
 def read_bytes(path: StrPath, limit: int = MAX_FILE_BYTES) -> bytes:
+    return _read(path, limit, lambda file, size: file.read(size))
+
+
+def read_view(path: StrPath) -> bytes | memoryview:
+    """For large files. NumPy's memory comes in huge pages, which fill in a third of the time."""
+
+    def into_array(file: BufferedReader, size: int) -> memoryview:
+        view = np.empty(size, np.uint8).data
+        return view[: file.readinto(view)].toreadonly()
+
+    return _read(path, MAX_FILE_BYTES, into_array)
+
+
+def _read(path: StrPath, limit: int, read: Callable[[BufferedReader, int], Content]) -> Content | bytes:
     with open_model_file(path) as file, explaining_memory():
         size = os.fstat(file.fileno()).st_size
         within(size, limit, f"{os.fspath(path)}: the file's size in bytes")
         require_memory(size)
-        pieces = [file.read(size)]
+        first, rest = read(file, size), []
         while piece := file.read(2**16):  # a pipe has no size, and may have no end
-            pieces.append(piece)
+            rest.append(piece)
             within(size := size + len(piece), limit, f"{os.fspath(path)}: the number of bytes so far")
-        return b"".join(pieces)
+        return b"".join([first, *rest]) if rest else first
 
 
 @contextmanager

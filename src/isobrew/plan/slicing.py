@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from isobrew.ir.nodes import Contraction, Loop, Scatter, values_read, values_written
-from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value, axes_outside, replaced
+from isobrew.ir.tensor import INTEGERS, Shape, Tensor, Value, replaced
 
 from .aliasing import Aliasing
 
@@ -89,8 +89,11 @@ def _slab_axis(tensor: Tensor, axis: int) -> int | None:
     along, step = tensor.axis_steps[axis]
     if step <= 0 or step * tensor.shape[axis] != tensor.value.shape[along]:
         return None
-    slab, first = replaced(tensor.value.shape, along, step), replaced(tensor.shape, axis, 1)
-    return None if along in axes_outside(slab, first, tensor.axis_steps, tensor.origin) else along
+    low = high = tensor.origin[along]
+    for other, (extent, (moved, by)) in enumerate(zip(tensor.shape, tensor.axis_steps, strict=True)):
+        if by and moved == along and other != axis:
+            low, high = low + min((extent - 1) * by, 0), high + max((extent - 1) * by, 0)
+    return along if low >= 0 and high < step else None
 
 
 class _Accesses(NamedTuple):

@@ -144,5 +144,5 @@ def _external_bytes(entries: dict[str, str], size: int, model_path: str) -> Arra
     with open_model_file(path) as file:
         file.seek(offset)
         content = host_zeros(size, zeroed=False)  # which a storage can take over
-        require(file.readinto(content) == size, f'its external data "{location}" is truncated')  # type: ignore[attr-defined]
+        require(file.readinto(content.data) == size, f'its external data "{location}" is truncated')
         return content

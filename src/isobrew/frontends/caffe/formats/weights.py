@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from google.protobuf.message import DecodeError
 
 from isobrew.errors import ModelError
-from isobrew.files import StrPath, read_bytes
+from isobrew.files import StrPath, read_view
 from isobrew.identify import Kind, wrong_kind
 from isobrew.ir.types import Array
 from isobrew.limits import MAX_NESTING, within
@@ -29,7 +29,7 @@ def read_weights(path: StrPath) -> list[StoredLayer]:
     HDF5 lists layers by name and holds a shared blob only under its owner. In the other layers that blob is None or,
     if no stored blob follows it, missing from the end of the list.
     """
-    return _read_hdf5(path) if hdf5.is_hdf5(path) else decode_caffemodel(read_bytes(path), str(path))
+    return _read_hdf5(path) if hdf5.is_hdf5(path) else decode_caffemodel(read_view(path), str(path))
 
 
 def write_caffemodel(
@@ -65,7 +65,7 @@ def write_hdf5_weights(
                 hdf5.write_arrays(_layer_group(file.require_group("diff"), name), diffs)
 
 
-def decode_caffemodel(content: bytes, path: str) -> list[StoredLayer]:
+def decode_caffemodel(content: bytes | memoryview, path: str) -> list[StoredLayer]:
     with wire.decoding(content, path, pb.NetParameter, Kind.WEIGHTS) as net:
         old = [_old_layer(chunk) for chunk in net.chunks("layers")]
         layers = [wire.Fields(pb.LayerParameter, chunk) for chunk in net.chunks("layer")]

@@ -86,12 +86,12 @@ def reading(path: StrPath, message_type: Message, expected: Kind) -> AbstractCon
 
 
 @contextmanager
-def decoding(content: bytes, name: str, message_type: Message, expected: Kind) -> Iterator[Fields]:
+def decoding(content: bytes | memoryview, name: str, message_type: Message, expected: Kind) -> Iterator[Fields]:
     """The message in a file. A DecodeError in the body becomes a ModelError that says what the file seems to be."""
     try:
         yield Fields(message_type, content)
     except DecodeError:
-        raise unreadable(name, identify(content), expected) from None
+        raise unreadable(name, identify(bytes(content)), expected) from None
 
 
 def field(message_type: Message, name: str, value: Pieces) -> Pieces:
