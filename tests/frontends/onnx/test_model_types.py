@@ -120,7 +120,7 @@ def test_an_input_that_is_traced_as_a_constant_keeps_the_sign_of_zero():
 
 def test_an_opencl_device_without_float64_refuses_only_the_models_that_use_it(monkeypatch):
     monkeypatch.setattr(
-        open_or_skip("opencl"), "_device", SimpleNamespace(double_fp_config=0, max_mem_alloc_size=2**30)
+        open_or_skip("opencl"), "_device", SimpleNamespace(type=0, double_fp_config=0, max_mem_alloc_size=2**30)
     )
     model = isobrew.load(write("(float[n] x) => (double[n] y) { y = Cast<to = 11>(x) }"), device="opencl")
     for length in 2, 3:  # the second is traced with a symbolic extent
