@@ -76,7 +76,7 @@ def quick_opencl_builds(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def default_settings(monkeypatch):
-    for name in "ISOBREW_DEVICE", "ISOBREW_THREADS", "ISOBREW_CPU":
+    for name in "ISOBREW_DEVICE", "ISOBREW_THREADS", "ISOBREW_CPU", "GLOG_minloglevel":
         monkeypatch.delenv(name, raising=False)
     for settings in MODE, WORKER:
         for name, value in vars(type(settings)()).items():
