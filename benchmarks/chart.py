@@ -7,9 +7,10 @@ from pathlib import Path
 PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 PANELS = {
     "Speed over the fastest peer": ("Two AMD cores, over the fastest peer", "#2a6fb0"),
-    "Speed over PyTorch float32": ("H200, over PyTorch float32", "#3a8f5c"),
+    "float32 over PyTorch float32": ("H200, over PyTorch float32", "#3a8f5c"),
+    "block16 over PyTorch TF32": ("H200, block16 over PyTorch TF32", "#b06a2a"),
 }
-PANEL, LABEL, UNIT, ROW, TOP = 420, 150, 62, 24, 40  # pixels; UNIT is a speed of 1x
+PANEL, LABEL, UNIT, ROW, TOP = 350, 130, 42, 24, 40  # pixels; UNIT is a speed of 1x
 
 
 def speeds(column: str) -> list[tuple[str, float]]:
