@@ -10,7 +10,7 @@ PANELS = {
     "float32 over PyTorch float32": ("H200, over PyTorch float32", "#3a8f5c"),
     "block16 over PyTorch TF32": ("H200, block16 over PyTorch TF32", "#b06a2a"),
 }
-PANEL, LABEL, UNIT, ROW, TOP = 350, 130, 42, 24, 40  # pixels; UNIT is a speed of 1x
+PANEL, LABEL, UNIT, ROW, TOP = 365, 145, 42, 24, 40  # pixels; UNIT is a speed of 1x
 
 
 def speeds(column: str) -> list[tuple[str, float]]:
