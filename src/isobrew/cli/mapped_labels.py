@@ -4,8 +4,7 @@ import os
 
 from isobrew.errors import Error
 from isobrew.files import StrPath
-from isobrew.frontends.caffe.formats import prototxt
-from isobrew.frontends.caffe.formats.schema import pb
+from isobrew.frontends.caffe.formats.label_map import parse_label_map
 
 from .labels import Labels
 
@@ -13,9 +12,9 @@ from .labels import Labels
 class MappedLabels(Labels):
     def __init__(self, path: StrPath) -> None:
         super().__init__(path)
-        prototxt.parse("\n".join(self._lines), label_map := pb.LabelMap(), os.fspath(path))
+        items = parse_label_map(self._lines, os.fspath(path))
         # Of several names for one label, the first.
-        self._by_label = {item.label: item.display_name or item.name for item in reversed(label_map.item)}
+        self._by_label = {item.label: item.display_name or item.name for item in reversed(items)}
         self._count = max(self._by_label, default=-1) + 1
 
     def of(self, classes: int) -> list[str] | None:

@@ -91,9 +91,10 @@ def _joined(rows: ShortRows, fold: Loop, maps: list[Loop], boxes: Tensor) -> Box
         placeholder = dict.fromkeys(fold.live_operands(), state(kept))
         return substitute(roots, placeholder, kept + 1)
 
-    results = [*rows.results, *of_fold(fold.results)]
+    folded = of_fold(fold.results)
+    results = [*rows.results, *folded]
     targets = [target.broadcast(boxes.shape, 0) for target in fold.targets]
-    known = {boxes: state(kept), **dict(zip(targets, of_fold(fold.results), strict=True))}
+    known = {boxes: state(kept), **dict(zip(targets, folded, strict=True))}
     for each in maps:
         results += substitute(each.results, {i: known[each.operands[i]] for i in each.live_operands()})
         targets += each.targets

@@ -89,7 +89,7 @@ def _slab_axis(tensor: Tensor, axis: int) -> int | None:
     along, step = tensor.axis_steps[axis]
     if step <= 0 or step * tensor.shape[axis] != tensor.value.shape[along]:
         return None
-    low = high = tensor.origin[along]
+    low = high = tensor.origin[along]  # `reach` for this axis alone, since all of them would slow the first call
     for other, (extent, (moved, by)) in enumerate(zip(tensor.shape, tensor.axis_steps, strict=True)):
         if by and moved == along and other != axis:
             low, high = low + min((extent - 1) * by, 0), high + max((extent - 1) * by, 0)

@@ -1,6 +1,7 @@
 """Cuts the epilogue of a contraction over blocks into passes over the tile of sums: one, or three if it reduces."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from isobrew.ir.scalar import Scalar, leaves, ordered, state, with_states
@@ -8,6 +9,7 @@ from isobrew.plan.kernels import Access, KernelSpec
 from isobrew.plan.row_passes import split_stores
 
 MAX_STREAMS = 2
+Stores = Sequence[tuple[Access, Scalar]]
 
 
 class Passes(NamedTuple):
@@ -25,7 +27,7 @@ def _kept(roots: tuple[Scalar, ...]) -> Scalar:
     return next((each for each in floats if 0 not in leaves(with_states(roots, {each: -1}))[1]), state(0))
 
 
-def of_reductions(roots: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
+def _of_reductions(roots: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
     """The largest parts that follow from the reductions alone, which are the states from 1 on."""
     reached, found = set(roots), []
     for each in reversed(ordered(roots)):
@@ -35,6 +37,17 @@ def of_reductions(roots: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
         elif each in reached:
             reached.update(each.args)
     return tuple(found)
+
+
+def stores_with_states(stores: Stores, numbers: dict[Scalar, int]) -> Stores:
+    results = with_states(tuple(result for _, result in stores), numbers)
+    return list(zip((access for access, _ in stores), results, strict=True))
+
+
+def hoisted(stores: Stores) -> tuple[tuple[Scalar, ...], Stores]:
+    """What follows from the reductions alone, and the stores with that as their states from 1 on."""
+    parts = _of_reductions(tuple(result for _, result in stores))
+    return parts, stores_with_states(stores, {part: number for number, part in enumerate(parts, 1)})
 
 
 def _streams(spec: KernelSpec, roots: tuple[Scalar, ...]) -> tuple[Scalar, ...]:
@@ -55,9 +68,8 @@ def in_passes(spec: KernelSpec) -> Passes:
     rest = iter(with_states(roots, {kept: 0}))
     states = tuple((number, initial, next(rest)) for number, initial, _ in spec.states)
     reducing = spec._replace(states=states, stores=tuple((access, next(rest)) for access, _ in once))
-    of_run = of_reductions(results := tuple(rest))
-    results = with_states(results, {part: number for number, part in enumerate(of_run, 1)})
-    last = spec._replace(stores=tuple(zip((access for access, _ in late), results, strict=True)))
+    of_run, by_runs = hoisted([(access, next(rest)) for access, _ in late])
+    last = spec._replace(stores=tuple(by_runs))
     early = [store for store in each if store not in late]
     streams = _streams(spec, first := (kept, *(result for _, result in early)))
     kept, *found = with_states(first, {load: number for number, load in enumerate(streams, 1)})

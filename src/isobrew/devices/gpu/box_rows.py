@@ -1,14 +1,13 @@
 """Specialises `box_rows.h` for a kernel."""
 
 import functools
-from collections.abc import Sequence
 
 from isobrew.ir.scalar import Scalar, leaves, state, with_states
-from isobrew.plan.kernels import Access, Kernel, KernelSpec
+from isobrew.plan.kernels import Kernel, KernelSpec
 from isobrew.plan.row_passes import split_stores
 
 from . import short_rows
-from .block_epilogue import of_reductions
+from .block_epilogue import Stores, hoisted, stores_with_states
 from .source import (
     Body,
     GpuDispatch,
@@ -23,7 +22,6 @@ from .source import (
 
 RESIDENT_THREADS = 1024  # on a multiprocessor, which caps the registers
 MAX_RESIDENT = 16
-Stores = Sequence[tuple[Access, Scalar]]
 
 
 def dispatch(kernel: Kernel) -> GpuDispatch:
@@ -40,17 +38,6 @@ def _assigned(roots: tuple[Scalar, ...], targets: list[str]) -> str:
     return " ".join(["{", *lines, *(f"{to} = {result};" for to, result in zip(targets, results, strict=True)), "}"])
 
 
-def _with_states(stores: Stores, parts: dict[Scalar, int]) -> Stores:
-    results = with_states(tuple(result for _, result in stores), parts)
-    return list(zip((access for access, _ in stores), results, strict=True))
-
-
-def _hoisted(stores: Stores) -> tuple[tuple[Scalar, ...], Stores]:
-    """What follows from the reductions alone, and the stores with that as their states from 1 on."""
-    parts = of_reductions(tuple(result for _, result in stores))
-    return parts, _with_states(stores, {part: number for number, part in enumerate(parts, 1)})
-
-
 @functools.cache
 def _source(spec: KernelSpec, is_aligned: bool) -> str:
     signature, indices, count = Signature(), ["box", "pixel", "at"], len(spec.merges)
@@ -61,11 +48,11 @@ def _source(spec: KernelSpec, is_aligned: bool) -> str:
     steps = with_states(tuple(step for _, _, step in spec.states), numbers)
     states = tuple((number + 1, initial, step) for (number, initial, _), step in zip(spec.states, steps, strict=True))
     folds = states[count + 1 :]
-    each, once = split_stores(spec._replace(stores=tuple(_with_states(spec.stores, numbers))))
+    each, once = split_stores(spec._replace(stores=tuple(stores_with_states(spec.stores, numbers))))
     last_states = [max(leaves((result,))[1], default=0) for _, result in each]
     early = [store for store, last in zip(each, last_states, strict=True) if last == 0]
-    of_row, by_rows = _hoisted([store for store, last in zip(each, last_states, strict=True) if 0 < last <= kept])
-    of_channel, by_folds = _hoisted([store for store, last in zip(each, last_states, strict=True) if last > kept])
+    of_row, by_rows = hoisted([store for store, last in zip(each, last_states, strict=True) if 0 < last <= kept])
+    of_channel, by_folds = hoisted([store for store, last in zip(each, last_states, strict=True) if last > kept])
     of_boxes = [store for store in by_folds if spec.stride_sets[store[0].stride_set][1] == 0]
 
     def body(stores: Stores = ()) -> Body:

@@ -9,6 +9,9 @@ from .text_files import read_text_lines
 
 def read_label_map(path: str) -> list[Message]:
     """Its items. As in any prototxt, a comment may hold any bytes."""
-    lines = read_text_lines(path, "backslashreplace", MAX_TEXT_BYTES)
+    return parse_label_map(read_text_lines(path, "backslashreplace", MAX_TEXT_BYTES), path)
+
+
+def parse_label_map(lines: list[str], path: str) -> list[Message]:
     prototxt.parse("\n".join(lines), label_map := pb.LabelMap(), path)
     return list(label_map.item)
