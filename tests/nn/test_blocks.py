@@ -5,7 +5,7 @@ import itertools
 import block_definition
 import numpy as np
 import pytest
-from support import assert_same_bits, awkward, run
+from support import assert_same_bits, awkward, run, skip_unless_slow
 from test_convolution import by_definition
 
 from isobrew.ir.arithmetic import BLOCK16, DIRECT
@@ -80,8 +80,8 @@ def test_a_convolution_and_its_gradients_are_rounded_a_little(case):
 @pytest.mark.parametrize("case", CASES)
 @np.errstate(all="ignore")
 def test_every_device_gives_the_references_bits(case, device, request):
-    if device.name.startswith("opencl") and case != "strided" and not request.config.getoption("thorough"):
-        pytest.skip("PoCL is slow to compile, and the pins cover the same forms; --thorough runs it")
+    if device.name.startswith("opencl") and case != "strided":
+        skip_unless_slow(request)
     for draw in normal, extreme:
         given = operands(*CASES[case], draw)
         for got, wanted in zip(products(device, *given), products("reference", *given), strict=True):

@@ -5,7 +5,7 @@ from support import assert_same_bits
 
 import caffe
 
-SEEDS = {"chain": (30, 2000)}
+SEEDS = {"chain": (60, 2000)}
 SHAPE = (3, 4, 2, 2)
 
 
